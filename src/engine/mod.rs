@@ -1,0 +1,4 @@
+//! Steps, plans, their execution and its events. Nothing here knows HTTP.
+
+pub mod events;
+pub mod step;

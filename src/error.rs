@@ -1,0 +1,108 @@
+//! What a command can end with, and the exit status of each.
+
+use std::fmt;
+
+use serde::Serialize;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Ordered so that merging two errors keeps the class that must win.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    /// Bad input or a failed check. Nothing was changed.
+    Refused,
+    /// Failed while working, or a service could not be reached.
+    Failed,
+    /// A signal or `--timeout` asked the run to stop.
+    Stopped,
+}
+
+/// One thing that is wrong, and what to do about it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Problem {
+    pub message: String,
+    pub hint: Option<String>,
+}
+
+impl Problem {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), hint: None }
+    }
+
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+}
+
+/// Every problem that a piece of work found, so that one run reports them all.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Error {
+    pub class: Class,
+    pub problems: Vec<Problem>,
+}
+
+impl Error {
+    pub fn refused(message: impl Into<String>) -> Self {
+        Self { class: Class::Refused, problems: vec![Problem::new(message)] }
+    }
+
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self { class: Class::Failed, problems: vec![Problem::new(message)] }
+    }
+
+    pub fn stopped() -> Self {
+        Self { class: Class::Stopped, problems: Vec::new() }
+    }
+
+    /// Refuses unless `problems` is empty.
+    pub fn refuse_any(problems: Vec<Problem>) -> Result<()> {
+        if problems.is_empty() { Ok(()) } else { Err(Self { class: Class::Refused, problems }) }
+    }
+
+    /// Gives the hint to each problem that has none of its own.
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        let hint = hint.into();
+        for problem in &mut self.problems {
+            problem.hint.get_or_insert_with(|| hint.clone());
+        }
+        self
+    }
+
+    /// Says what was being done, in front of each message.
+    pub fn context(mut self, doing: impl fmt::Display) -> Self {
+        for problem in &mut self.problems {
+            problem.message = format!("{doing}: {}", problem.message);
+        }
+        self
+    }
+
+    /// For an error met after the first change, when "nothing was changed" would be untrue.
+    pub fn after_changes(mut self) -> Self {
+        self.class = self.class.max(Class::Failed);
+        self
+    }
+
+    /// Fails with the problems of all `errors`, if there are any.
+    pub fn all(errors: impl IntoIterator<Item = Error>) -> Result<()> {
+        let merged = errors.into_iter().reduce(|mut merged, next| {
+            merged.class = merged.class.max(next.class);
+            for problem in next.problems {
+                if !merged.problems.contains(&problem) {
+                    merged.problems.push(problem);
+                }
+            }
+            merged
+        });
+        merged.map_or(Ok(()), Err)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let messages: Vec<&str> = self.problems.iter().map(|problem| problem.message.as_str()).collect();
+        f.write_str(&if messages.is_empty() { "stopped".to_owned() } else { messages.join("; ") })
+    }
+}
+
+impl std::error::Error for Error {}

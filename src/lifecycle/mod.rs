@@ -1,0 +1,1 @@
+//! The nodes' life after the install.

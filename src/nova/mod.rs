@@ -1,0 +1,1 @@
+//! Nova's services on the cluster.

@@ -1,0 +1,1 @@
+//! Faults that can be known before anything changes.

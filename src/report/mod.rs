@@ -1,0 +1,1 @@
+//! Readers of the event stream, and everything else that is printed.
