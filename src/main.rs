@@ -4,6 +4,7 @@ mod cloud;
 mod commands;
 mod engine;
 mod error;
+mod files;
 mod install;
 mod inventory;
 mod kubernetes;
