@@ -1,1 +1,4 @@
-//! The nodes' life after the install.
+//! The cluster's life after the install: health, draining, replacement and repair.
+
+pub mod hooks;
+mod script;

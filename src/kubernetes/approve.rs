@@ -1,0 +1,269 @@
+//! The loop that lets nodes in: it approves what the policy accepts, and marks each node as it joins.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use futures::future::join_all;
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::client::{Attempt, Kube, Listing};
+use super::csr::{CSRS, Claim, Csr, Evidence, Kind, Ledger, Member, Window};
+use super::nodes::{NODES, Node};
+use super::objects::some_of;
+use super::waits::{Obstacle, timed_out};
+use crate::engine::events::Progress;
+use crate::error::{Class, Result};
+use crate::inventory::Machine;
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_DOUBT: Duration = Duration::from_secs(60);
+const WRITES_AT_ONCE: usize = 16;
+
+/// The cloud's side of an approval.
+#[async_trait]
+pub trait Roster: Send + Sync {
+    /// A fresh listing from Nova.
+    async fn members(&self) -> Result<Vec<Member>>;
+    /// The only machines that are approved or waited for. The list may shrink.
+    fn expected(&self) -> Vec<Machine>;
+    /// The DNS domains that may follow a node's name.
+    fn domains(&self) -> Vec<String>;
+    /// Nova's clock.
+    fn now(&self) -> Timestamp;
+}
+
+impl Kube {
+    /// Approves both rounds until every expected node is Ready, is marked, and has its serving certificate.
+    pub async fn approve_nodes(&self, roster: &dyn Roster, progress: &Progress, limit: Duration) -> Result<()> {
+        let mut approver = Approver::new(self.clone(), Window::Open);
+        let began = Instant::now();
+        loop {
+            let Some(obstacle) = approver.round(roster).await? else { return Ok(()) };
+            if began.elapsed() >= limit {
+                let hint = "a node that never asks has usually failed in Ignition: see its console log or `upi gather`";
+                return Err(timed_out("not every node joined", limit, &obstacle).hint(hint));
+            }
+            progress.say(obstacle);
+            approver.pause().await?;
+        }
+    }
+}
+
+/// What is remembered about a request for as long as the API lists it.
+struct Case {
+    claim: Result<Claim, String>,
+    /// The reason last given for leaving it pending.
+    said: Option<String>,
+    /// After Nova spoke against it: when, and how long that stands. Nova may lag, so it is asked again.
+    doubt: Option<(Instant, Duration)>,
+}
+
+pub struct Approver {
+    kube: Kube,
+    window: Window,
+    cases: BTreeMap<String, Case>,
+    /// Seen without a Node or a serving certificate, so only an issued one proves that they have it.
+    newcomers: BTreeSet<String>,
+    /// The resource versions of the requests and the nodes, if the last round saw both.
+    versions: Option<(String, String)>,
+    /// How long the last round spent listing.
+    effort: Duration,
+}
+
+/// What the policy made of one look.
+#[derive(Default)]
+struct Rulings<'a> {
+    approve: Vec<(&'a Csr, &'a Claim)>,
+    leave: Vec<(&'a Csr, String)>,
+    doubted: Vec<&'a Csr>,
+    /// Why Nova could not be asked.
+    outage: Option<String>,
+}
+
+impl Approver {
+    pub fn new(kube: Kube, window: Window) -> Self {
+        Self {
+            kube,
+            window,
+            cases: BTreeMap::new(),
+            newcomers: BTreeSet::new(),
+            versions: None,
+            effort: Duration::ZERO,
+        }
+    }
+
+    /// Does what can be done now, and says what is left. Fails only when it is stopped.
+    pub async fn round(&mut self, roster: &dyn Roster) -> Result<Obstacle> {
+        let expected = roster.expected();
+        let (csrs, nodes) = match self.kube.stop.clone().or_abandon(self.look()).await? {
+            Ok(both) => both,
+            Err(trouble) => return Ok(Some(trouble.message)),
+        };
+        let claims: Vec<_> = csrs.iter().filter_map(|csr| Some((csr, self.case(csr)?.claim.clone().ok()?))).collect();
+        let names = expected.iter().map(|machine| machine.name.as_str());
+        let ledger = Ledger::new(names, &nodes, claims.iter().map(|(csr, claim)| (*csr, claim)));
+        let rulings = self.rule(&csrs, &claims, &ledger, roster).await?;
+        self.remember(&rulings);
+
+        let mut failures = Vec::from_iter(rulings.outage);
+        for batch in rulings.approve.chunks(WRITES_AT_ONCE) {
+            let outcomes = join_all(batch.iter().map(|(csr, claim)| self.approve(csr, claim))).await;
+            failures.extend(outcomes.into_iter().filter_map(|outcome| Some(outcome.err()?.message)));
+        }
+        for machine in &expected {
+            if let Some(patch) = ledger.node(&machine.name).and_then(|node| node.missing_marks(&machine.pool))
+                && let Err(trouble) = self.kube.patch_node(&machine.name, &patch).await
+            {
+                failures.push(format!("{} lacks its labels or taints: {trouble}", machine.name));
+            }
+        }
+        let signing: BTreeSet<&str> = rulings.approve.iter().map(|(_, claim)| claim.node.as_str()).collect();
+        let awaited = self.awaited(&expected, &ledger, &signing);
+        if !failures.is_empty() {
+            self.versions = None;
+        }
+        let obstacles: Vec<String> = awaited.into_iter().chain(failures.into_iter().take(1)).collect();
+        Ok((!obstacles.is_empty()).then(|| obstacles.join("; ")))
+    }
+
+    /// Until a request or a node changes, but long enough that a large cluster is not listed without rest.
+    pub async fn pause(&self) -> Result<()> {
+        let kube = &self.kube;
+        let change = async {
+            let Some((csrs, nodes)) = &self.versions else { return tokio::time::sleep(LONGEST_PAUSE / 8).await };
+            tokio::select! {
+                () = kube.changed(CSRS, csrs) => {}
+                () = kube.changed(NODES, nodes) => {}
+                () = tokio::time::sleep(LONGEST_PAUSE) => {}
+            }
+        };
+        let rest = tokio::time::sleep(self.effort.clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+        kube.stop.or_abandon(futures::future::join(rest, change)).await.map(drop)
+    }
+
+    async fn look(&mut self) -> Attempt<(Vec<Csr>, Vec<Node>)> {
+        let began = Instant::now();
+        self.versions = None;
+        // In this order, or a node that has just joined would be missed and its name given away again.
+        let csrs: Listing<Csr> = self.kube.list(CSRS).await?;
+        let nodes: Listing<Node> = self.kube.list(NODES).await?;
+        self.effort = began.elapsed();
+        self.versions = Some((csrs.version, nodes.version));
+        let mut known = std::mem::take(&mut self.cases);
+        for csr in &csrs.items {
+            let case =
+                known.remove(&key(csr)).unwrap_or_else(|| Case { claim: Claim::of(csr), said: None, doubt: None });
+            self.cases.insert(key(csr), case);
+        }
+        Ok((csrs.items, nodes.items))
+    }
+
+    fn case(&self, csr: &Csr) -> Option<&Case> {
+        self.cases.get(&key(csr))
+    }
+
+    async fn rule<'a>(
+        &self,
+        csrs: &'a [Csr],
+        claims: &'a [(&'a Csr, Claim)],
+        ledger: &Ledger<'_>,
+        roster: &dyn Roster,
+    ) -> Result<Rulings<'a>> {
+        let mut rulings = Rulings::default();
+        let misshapen = |csr: &'a Csr| Some((csr, self.case(csr)?.claim.clone().err()?));
+        rulings.leave.extend(csrs.iter().filter(|csr| csr.pending()).filter_map(misshapen));
+        let mut for_nova = Vec::new();
+        for (csr, claim) in claims.iter().filter(|(csr, _)| csr.pending()) {
+            match ledger.screen(csr, claim) {
+                Ok(()) => for_nova.push((*csr, claim)),
+                Err(why) => rulings.leave.push((csr, why)),
+            }
+        }
+        let due = |csr| self.case(csr).and_then(|case| case.doubt).is_none_or(|(since, span)| since.elapsed() >= span);
+        if !for_nova.iter().any(|(csr, _)| due(csr)) {
+            return Ok(rulings);
+        }
+        let members = match self.kube.stop.or_abandon(roster.members()).await? {
+            Ok(members) => members,
+            Err(error) if error.class == Class::Stopped => return Err(error),
+            Err(error) => {
+                rulings.outage = Some(format!("requests wait for Nova: {error}"));
+                return Ok(rulings);
+            }
+        };
+        let skew = self.kube.now().duration_since(roster.now());
+        let evidence = Evidence { members: &members, domains: &roster.domains(), skew, window: self.window };
+        for (csr, claim) in for_nova {
+            match ledger.judge(csr, claim, &evidence) {
+                Ok(()) => rulings.approve.push((csr, claim)),
+                Err(why) => {
+                    rulings.leave.push((csr, why));
+                    rulings.doubted.extend(due(csr).then_some(csr));
+                }
+            }
+        }
+        Ok(rulings)
+    }
+
+    fn remember(&mut self, rulings: &Rulings<'_>) {
+        for (csr, why) in &rulings.leave {
+            if let Some(case) = self.cases.get_mut(&key(csr))
+                && case.said.replace(why.clone()).is_none()
+            {
+                self.kube.events.note(format!("left the certificate request {} pending: {why}", csr.metadata.name));
+            }
+        }
+        for csr in &rulings.doubted {
+            if let Some(case) = self.cases.get_mut(&key(csr)) {
+                let span = case.doubt.map_or(Duration::from_secs(1), |(_, span)| (span * 2).min(LONGEST_DOUBT));
+                case.doubt = Some((Instant::now(), span));
+            }
+        }
+    }
+
+    async fn approve(&self, csr: &Csr, claim: &Claim) -> Attempt<()> {
+        let message = format!("upi checked this request against the Nova server {}", claim.node);
+        let approval = json!({"type": "Approved", "status": "True", "reason": "UpiApprove", "message": message});
+        // The version makes sure that what is approved is what was inspected.
+        let patch = json!({
+            "metadata": {"resourceVersion": csr.metadata.resource_version},
+            "status": {"conditions": [approval]},
+        });
+        self.kube.patch(&format!("{CSRS}/{}/approval", csr.metadata.name), &patch).await
+    }
+
+    /// Names the machines that are not done, by what each lacks.
+    fn awaited(&mut self, expected: &[Machine], ledger: &Ledger<'_>, signing: &BTreeSet<&str>) -> Vec<String> {
+        let mut lacking: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+        let known = std::mem::take(&mut self.newcomers);
+        for name in expected.iter().map(|machine| machine.name.as_str()) {
+            let node = ledger.node(name);
+            let served = node.is_some() && ledger.served(name).unwrap_or(!known.contains(name));
+            if !served {
+                self.newcomers.insert(name.to_owned());
+            }
+            let refusal = |kind| {
+                let newest = ledger.requests(name, kind).filter(|csr| csr.pending()).max_by_key(|csr| csr.age_order());
+                newest.and_then(|csr| self.case(csr)?.said.as_ref()).map(|why| format!(" (last request: {why})"))
+            };
+            let lack = match node {
+                _ if signing.contains(name) => "being approved".to_owned(),
+                None if ledger.requests(name, Kind::Client).any(Csr::approved) => "approved but not registered".into(),
+                None => refusal(Kind::Client).map_or("not asked to join".into(), |why| format!("not let in{why}")),
+                Some(node) if !node.ready() => "not Ready".into(),
+                Some(_) if !served => format!("no serving certificate{}", refusal(Kind::Serving).unwrap_or_default()),
+                Some(_) => continue,
+            };
+            lacking.entry(lack).or_default().push(name);
+        }
+        lacking.iter().map(|(lack, names)| format!("{lack}: {}", some_of(names))).collect()
+    }
+}
+
+/// A name can be used again; a UID cannot.
+fn key(csr: &Csr) -> String {
+    format!("{}/{}", csr.metadata.name, csr.metadata.uid)
+}

@@ -1,0 +1,174 @@
+//! The two waits of `openshift-install wait-for`, each saying what it is still waiting for.
+
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use super::client::{Attempt, Kube};
+use super::objects::{Conditions, some_of, text};
+use super::operators::Operator;
+use crate::engine::events::Progress;
+use crate::error::{Error, Result};
+
+const BOOTSTRAP: &str = "/api/v1/namespaces/kube-system/configmaps/bootstrap";
+const ETCD: &str = "/apis/operator.openshift.io/v1/etcds/cluster";
+const VERSION: &str = "/apis/config.openshift.io/v1/clusterversions/version";
+const MEMBER_REMOVED: &str = "EtcdBootstrapMemberRemoved";
+/// The first release whose etcd operator publishes [`MEMBER_REMOVED`].
+const PUBLISHES_REMOVAL: (u32, u32) = (4, 15);
+
+/// What a wait is still waiting for; `None` when it is over.
+pub type Obstacle = Option<String>;
+
+impl Kube {
+    pub async fn wait_for_bootstrap(&self, progress: &Progress, limit: Duration) -> Result<()> {
+        let waiting =
+            self.wait("bootstrap did not complete", progress, limit, &|| self.bootstrap_obstacle().boxed()).await;
+        waiting.map_err(|error| error.hint("`upi gather` collects the evidence; `upi up` goes on waiting"))
+    }
+
+    /// Returns the console's URL, if the cluster has one.
+    pub async fn wait_for_install(&self, progress: &Progress, limit: Duration) -> Result<Option<String>> {
+        let waiting =
+            self.wait("the install did not complete", progress, limit, &|| self.install_obstacle().boxed()).await;
+        waiting.map_err(|error| error.hint("`oc get clusteroperators` has the details; `upi up` goes on waiting"))?;
+        Ok(self.console_url().await)
+    }
+
+    /// Looks until nothing is in the way, briskly at first. A failed request is one more obstacle.
+    pub async fn wait<'a>(
+        &self,
+        failure: &str,
+        progress: &Progress,
+        limit: Duration,
+        look: &(dyn Fn() -> BoxFuture<'a, Attempt<Obstacle>> + Sync),
+    ) -> Result<()> {
+        let began = Instant::now();
+        loop {
+            let obstacle = self.stop.or_abandon(look()).await?.unwrap_or_else(|trouble| Some(trouble.message));
+            let Some(obstacle) = obstacle else { return Ok(()) };
+            if began.elapsed() >= limit {
+                return Err(timed_out(failure, limit, &obstacle));
+            }
+            progress.say(obstacle);
+            let pause = (began.elapsed() / 10).clamp(Duration::from_millis(25), Duration::from_secs(2));
+            self.stop.sleep(pause).await?;
+        }
+    }
+
+    async fn bootstrap_obstacle(&self) -> Attempt<Obstacle> {
+        let map = self.get(BOOTSTRAP).await?;
+        if map.as_ref().and_then(|map| text(map, "/data/status")) != Some("complete") {
+            return Ok(Some("the API is up; the bootstrap machine is still starting the control plane".into()));
+        }
+        let (etcd, version) = futures::try_join!(self.get(ETCD), self.get(VERSION))?;
+        Ok(etcd_obstacle(&Conditions::of(etcd.as_ref()), version.as_ref().and_then(release)))
+    }
+
+    async fn install_obstacle(&self) -> Attempt<Obstacle> {
+        let (version, operators) = futures::try_join!(self.get(VERSION), self.operators())?;
+        Ok(install_obstacle(&Conditions::of(version.as_ref()), &operators, self.now()))
+    }
+}
+
+pub(super) fn timed_out(failure: &str, limit: Duration, obstacle: &str) -> Error {
+    let limit = SignedDuration::try_from(limit).unwrap_or(SignedDuration::MAX);
+    Error::failed(format!("{failure} within {limit:#}: {obstacle}"))
+}
+
+fn release(version: &Value) -> Option<(u32, u32)> {
+    let mut numbers = text(version, "/status/desired/version")?.split('.');
+    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+}
+
+/// The operator adds its condition only once the member is gone, so its absence means "not yet" unless
+/// the release is known to be too old to publish it. Removing bootstrap early can cost etcd its quorum.
+fn etcd_obstacle(etcd: &Conditions, release: Option<(u32, u32)>) -> Obstacle {
+    let released = match etcd.get(MEMBER_REMOVED) {
+        Some(_) => etcd.is_true(MEMBER_REMOVED),
+        None => {
+            etcd.get("EtcdRunningInCluster").is_some_and(|running| running.reason == "BootstrapAlreadyRemoved")
+                || release.is_some_and(|release| release < PUBLISHES_REMOVAL)
+        }
+    };
+    (!released).then(|| "the control plane is up; etcd has not released the bootstrap member yet".into())
+}
+
+fn install_obstacle(version: &Conditions, operators: &[Operator], now: Timestamp) -> Obstacle {
+    let rolled_out = version.is_true("Available") && version.is_false("Failing") && version.is_false("Progressing");
+    let unsettled: Vec<&str> = operators.iter().filter(|operator| !operator.stable(now)).map(Operator::name).collect();
+    let state = if !rolled_out {
+        let kind = if version.is_true("Failing") { "Failing" } else { "Progressing" };
+        version.why(kind).unwrap_or("the cluster version operator has not reported yet").to_owned()
+    } else if !unsettled.is_empty() {
+        format!("waiting for operators to settle: {}", some_of(&unsettled))
+    } else {
+        return None;
+    };
+    let faults: Vec<String> = operators.iter().filter_map(Operator::fault).collect();
+    Some(if faults.is_empty() { state } else { format!("{state}; {}", some_of(&faults)) })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn conditions(list: Value) -> Conditions {
+        serde_json::from_value(list).unwrap()
+    }
+
+    #[test]
+    fn a_missing_etcd_condition_holds_bootstrap_unless_the_release_is_too_old_for_it() {
+        let removed = |status| json!([{"type": MEMBER_REMOVED, "status": status}]);
+        let running = |reason| json!([{"type": "EtcdRunningInCluster", "status": "True", "reason": reason}]);
+        for (etcd, release, released) in [
+            (removed("True"), None, true),
+            (removed("False"), Some((4, 14)), false),
+            (json!([]), Some((4, 14)), true),
+            (json!([]), Some((4, 15)), false),
+            (json!([]), Some((5, 0)), false),
+            (json!(null), None, false),
+            (running("EnoughEtcdMembers"), Some((4, 21)), false),
+            (running("BootstrapAlreadyRemoved"), None, true),
+        ] {
+            assert_eq!(etcd_obstacle(&conditions(etcd.clone()), release).is_none(), released, "{etcd} {release:?}");
+        }
+        assert_eq!(release(&json!({"status": {"desired": {"version": "4.9.0-0.okd-2022"}}})), Some((4, 9)));
+    }
+
+    #[test]
+    fn an_install_is_complete_when_rolled_out_and_every_operator_has_settled() {
+        let version = |failing| {
+            conditions(json!([
+                {"type": "Available", "status": "True"},
+                {"type": "Progressing", "status": "False"},
+                {"type": "Failing", "status": failing, "message": "ingress is stuck\nmore"},
+            ]))
+        };
+        let ingress = |degraded| -> [Operator; 1] {
+            let conditions = json!([
+                {"type": "Available", "status": "True"},
+                {"type": "Degraded", "status": degraded, "message": "no router runs"},
+                {"type": "Progressing", "status": "False", "lastTransitionTime": "1970-01-01T00:00:00Z"},
+            ]);
+            [serde_json::from_value(json!({"metadata": {"name": "ingress"}, "status": {"conditions": conditions}}))
+                .unwrap()]
+        };
+        let at = |seconds| Timestamp::from_second(seconds).unwrap();
+        assert_eq!(install_obstacle(&version("False"), &ingress("False"), at(31)), None);
+        assert_eq!(
+            install_obstacle(&version("False"), &ingress("False"), at(30)).unwrap(),
+            "waiting for operators to settle: ingress"
+        );
+        assert_eq!(
+            install_obstacle(&version("True"), &ingress("True"), at(31)).unwrap(),
+            "ingress is stuck; operator ingress is degraded (no router runs)"
+        );
+        assert!(install_obstacle(&Conditions::default(), &[], at(31)).is_some());
+    }
+}
