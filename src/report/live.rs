@@ -1,0 +1,135 @@
+//! The live view on a terminal: a row for each step, and under it the tasks that are running.
+
+use std::time::Duration;
+
+use console::{Term, style};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+
+use super::ledger::{Ledger, Running, Tally};
+use super::redact::Redactor;
+use super::{lines, words};
+use crate::engine::step::Step;
+
+pub const FRAME: Duration = Duration::from_millis(100);
+const MAX_HEIGHT: usize = 30;
+const BAR_WIDTH: u64 = 20;
+const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
+
+/// Clears itself when dropped.
+pub struct Live {
+    area: ProgressBar,
+}
+
+impl Live {
+    pub fn on_terminal() -> Option<Self> {
+        let area = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr())
+            .with_style(ProgressStyle::with_template("{msg}").ok()?)
+            .with_finish(ProgressFinish::AndClear);
+        (!area.is_hidden()).then_some(Self { area })
+    }
+
+    pub fn suspend<T>(&self, write: impl FnOnce() -> T) -> T {
+        if self.area.message().is_empty() { write() } else { self.area.suspend(write) }
+    }
+
+    pub fn draw(&self, ledger: &Ledger, redactor: &Redactor) {
+        let (height, width) = Term::stderr().size();
+        let rows = frame(ledger, redactor, usize::from(height).saturating_sub(2).min(MAX_HEIGHT));
+        let width = usize::from(width).saturating_sub(1).max(1);
+        let frame = rows.iter().map(|row| console::truncate_str(row, width, "…")).collect::<Vec<_>>().join("\n");
+        if frame != self.area.message() {
+            self.area.set_message(frame);
+        }
+    }
+}
+
+fn frame(ledger: &Ledger, redactor: &Redactor, height: usize) -> Vec<String> {
+    let turn = (ledger.began.elapsed().as_millis() / FRAME.as_millis()) as usize;
+    let spinner = SPINNER[turn % SPINNER.len()];
+    let mut busy_steps = ledger.steps.values().filter(|tally| tally.running > 0).count();
+    // On a short screen, finished steps give way to running work.
+    let crowded = ledger.steps.len() + 2 * busy_steps > height;
+    let steps: Vec<_> = ledger.steps.iter().filter(|(_, tally)| !(crowded && tally.is_over())).collect();
+    let mut spare = height.saturating_sub(steps.len());
+    let mut rows = Vec::new();
+    for (step, tally) in steps {
+        rows.push(step_row(*step, tally, spinner));
+        if tally.running > 0 {
+            let running = ledger.running.values().filter(|running| running.task.step == *step);
+            let tasks = task_rows(running, tally.running, spare / busy_steps, redactor);
+            (spare, busy_steps) = (spare - tasks.len(), busy_steps - 1);
+            rows.extend(tasks);
+        }
+    }
+    rows.truncate(height);
+    rows
+}
+
+fn step_row(step: Step, tally: &Tally, spinner: &str) -> String {
+    let mark = match tally {
+        _ if tally.running > 0 => style(spinner).cyan(),
+        _ if !tally.failures.is_empty() => style("✗").red(),
+        _ if tally.is_over() && tally.skipped == 0 => style("✓").green(),
+        _ => style("·").dim(),
+    };
+    let count = format!("{}/{}", tally.finished, tally.planned);
+    let time = if tally.time().is_zero() { String::new() } else { words::duration(tally.time()) };
+    let bar = bar(tally.finished as u64, tally.planned as u64);
+    format!("{} {step:<18} {bar} {count:>9} {}", mark.for_stderr(), style(time).for_stderr().dim())
+}
+
+fn task_rows<'a>(
+    running: impl Iterator<Item = &'a Running>,
+    count: usize,
+    room: usize,
+    redactor: &Redactor,
+) -> Vec<String> {
+    let shown = if count > room { room.saturating_sub(1).max(room.min(1)) } else { count };
+    let mut rows: Vec<String> = running.take(shown).map(|running| task_row(running, redactor)).collect();
+    if count > shown && room > shown {
+        rows.push(style(format!("    and {} more", count - shown)).for_stderr().dim().to_string());
+    }
+    rows
+}
+
+fn task_row(running: &Running, redactor: &Redactor) -> String {
+    let state = match running.transferred {
+        Some((bytes, Some(total))) => format!("{} {}", bar(bytes, total), lines::transferred(bytes, Some(total))),
+        Some((bytes, None)) => lines::transferred(bytes, None),
+        None => redactor.line(&running.message),
+    };
+    let doing = format!("{} {}", words::forms(running.task.verb).ongoing, words::subject(&running.task));
+    let time = style(words::duration(running.since.elapsed())).for_stderr().dim();
+    format!("    {} {time} {state}", redactor.line(&doing))
+}
+
+fn bar(done: u64, total: u64) -> String {
+    let filled = (done.min(total).saturating_mul(BAR_WIDTH) / total.max(1)) as usize;
+    let (filled, empty) = ("━".repeat(filled), "─".repeat(BAR_WIDTH as usize - filled));
+    format!("{}{}", style(filled).for_stderr().green(), style(empty).for_stderr().dim())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+    use crate::engine::events::Event;
+    use crate::report::ledger::tests::task;
+
+    #[test]
+    fn a_thousand_workers_fit_any_screen() {
+        let now = Instant::now();
+        let mut ledger = Ledger::new(now);
+        for id in 0..1_003 {
+            let step = if id < 3 { Step::ControlPlane } else { Step::ComputeNodes };
+            ledger.record(&Event::Planned { tasks: vec![task(id, step, "server", &format!("n{id}"), &[])] }, now);
+            ledger.record(&Event::Started { task: id }, now);
+        }
+        for height in 0..MAX_HEIGHT {
+            assert!(frame(&ledger, &Redactor::default(), height).len() <= height);
+        }
+        let rows = frame(&ledger, &Redactor::default(), 10).join("\n");
+        assert!(rows.contains("Creating server n2 ") && rows.contains("and 996 more"), "{rows}");
+    }
+}
