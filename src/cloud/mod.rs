@@ -1,1 +1,22 @@
-//! `clouds.yaml`, Keystone, and the one path that every request to OpenStack takes.
+//! Everything that speaks to OpenStack: settings, login, and one request path with retries and paging.
+
+mod catalog;
+mod client;
+mod error;
+mod guest;
+mod keystone;
+mod message;
+mod paging;
+mod request;
+mod retry;
+mod service;
+mod settings;
+mod throttle;
+mod transport;
+
+pub use client::Cloud;
+pub use error::ApiError;
+pub use keystone::Token;
+pub use request::{Reply, Request};
+pub use service::Service;
+pub use settings::Settings;

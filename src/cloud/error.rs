@@ -1,0 +1,207 @@
+//! Why a request failed, with all that a retry decision and a person need.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::message;
+use super::request::Reply;
+use super::service::Service;
+use crate::error::Error;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cause {
+    /// The service, or a proxy in front of it, answered with this status.
+    Status(u16),
+    /// No connection, so nothing was sent.
+    Unreachable,
+    Tls,
+    /// The connection broke after the request may have left.
+    Broken,
+    TimedOut,
+    /// A successful reply that is not what the API describes.
+    Unreadable,
+    /// We declined to send it.
+    NotSent,
+    /// Keystone rejected the credentials. Kept apart from its status, which a caller would take
+    /// for the answer to its own request.
+    Login,
+    Stopped,
+}
+
+#[derive(Debug, Clone)]
+pub struct ApiError {
+    service: &'static str,
+    pub(super) cause: Cause,
+    message: Box<str>,
+    error_type: Option<Box<str>>,
+    request_id: Option<Box<str>>,
+    pub(super) retry_after: Option<Duration>,
+}
+
+impl ApiError {
+    pub(super) fn new(service: &'static str, cause: Cause, message: impl AsRef<str>) -> Self {
+        let message = message::tidy(message.as_ref()).into();
+        Self { service, cause, message, error_type: None, request_id: None, retry_after: None }
+    }
+
+    pub(super) fn stopped() -> Self {
+        Self::new("", Cause::Stopped, "")
+    }
+
+    pub(super) fn with_request_id(mut self, request_id: Option<String>) -> Self {
+        self.request_id = request_id.map(Into::into);
+        self
+    }
+
+    pub(super) fn not_before(self, wait: Duration) -> Self {
+        Self { retry_after: self.retry_after.max(Some(wait)), ..self }
+    }
+
+    /// `token` is what the request carried, in case the reply quotes it.
+    pub(super) fn from_reply(reply: &Reply, retry_after: Option<Duration>, token: Option<&str>) -> Self {
+        let (mut message, error_type) = message::explain(&reply.body);
+        if let Some(token) = token.filter(|token| !token.is_empty()) {
+            message = message.replace(token, "[hidden]");
+        }
+        let error = Self::new(reply.service, Cause::Status(reply.status), message);
+        Self { error_type: error_type.map(Into::into), retry_after, ..error }.with_request_id(reply.request_id())
+    }
+
+    pub(super) fn from_transport(service: &'static str, url: &reqwest::Url, error: reqwest::Error) -> Self {
+        let error = error.without_url();
+        let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+        let why = chain.last().map(ToString::to_string).unwrap_or_default();
+        // rustls's errors reach us only as text inside an `io::Error`.
+        let tls = ["certificate", "fatal alert", "corrupt message", "peer is incompatible"];
+        let cause = if tls.iter().any(|sign| why.contains(sign)) {
+            Cause::Tls
+        } else if error.is_connect() {
+            Cause::Unreachable
+        } else if error.is_builder() {
+            Cause::NotSent
+        } else {
+            Cause::Broken
+        };
+        let why = if error.is_timeout() { "the connection timed out" } else { &why };
+        Self::new(service, cause, format!("{}: {why}", url.origin().ascii_serialization()))
+    }
+
+    pub fn status(&self) -> Option<u16> {
+        match self.cause {
+            Cause::Status(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    /// Such as `IpAddressAlreadyAllocated`. Designate's `type` is given too.
+    pub fn neutron_type(&self) -> Option<&str> {
+        self.error_type.as_deref()
+    }
+
+    pub fn is_quota(&self) -> bool {
+        let message = self.message.to_lowercase();
+        matches!(self.neutron_type(), Some("OverQuota" | "over_quota"))
+            || matches!(self.status(), Some(403 | 409 | 413))
+                && message.contains("exceed")
+                && ["quota", "maximum number", "limit"].iter().any(|sign| message.contains(sign))
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.cause == Cause::Stopped
+    }
+
+    /// The service may or may not have acted.
+    pub fn is_uncertain(&self) -> bool {
+        matches!(self.cause, Cause::Broken | Cause::TimedOut | Cause::Status(408 | 500 | 502..=504 | 520..=529))
+    }
+
+    /// The service did not act, and may if it is asked again.
+    pub(super) fn is_turned_away(&self) -> bool {
+        // 498 is Swift's 429.
+        matches!(self.cause, Cause::Unreachable | Cause::Status(429 | 498))
+    }
+
+    pub(super) fn is_throttling(&self) -> bool {
+        matches!(self.status(), Some(429 | 498 | 503))
+    }
+
+    /// For a failed login, whose status must not pass for that of the request that needed it.
+    pub(super) fn during_login(mut self) -> Self {
+        if let Some(status) = self.status().filter(|_| !self.is_uncertain() && !self.is_turned_away()) {
+            self.message = format!("{}: {}", status_line(status), self.message).into();
+            self.cause = Cause::Login;
+        }
+        self
+    }
+
+    fn hint(&self) -> Option<&'static str> {
+        Some(match self.cause {
+            _ if self.is_quota() => "free some of the project's quota or have it raised, then run the command again",
+            Cause::Login => {
+                "check auth_url, the user, the password or credential, the project and their domains; \
+                 `upi config` shows what was read"
+            }
+            Cause::Status(401) if self.service == Service::Identity.name() => "check the credentials",
+            Cause::Status(401) => {
+                "the token has expired or was revoked; with a password or an application credential, upi logs in again"
+            }
+            Cause::Status(403) => "the cloud's policy forbids this; ask its operator for the role that allows it",
+            Cause::Tls => {
+                "set `cacert` in clouds.yaml (or OS_CACERT) to the CA that signed the cloud's certificate, \
+                 and `cert` and `key` if it wants a client certificate; check the URL's host and scheme"
+            }
+            Cause::Unreachable => "check the address, this machine's network, and HTTPS_PROXY and NO_PROXY",
+            Cause::Unreadable => "check that the URL is the service's API, not a dashboard or a proxy's page",
+            _ if self.is_uncertain() || self.is_turned_away() => {
+                "the cloud is failing or overloaded; run the command again to go on from here"
+            }
+            _ => return None,
+        })
+    }
+}
+
+fn status_line(status: u16) -> String {
+    match http::StatusCode::from_u16(status).ok().and_then(|code| code.canonical_reason()) {
+        Some(reason) => format!("{status} {reason}"),
+        None => status.to_string(),
+    }
+}
+
+impl fmt::Display for ApiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { service, message, .. } = self;
+        match self.cause {
+            Cause::Status(status) => {
+                let line = status_line(status);
+                match message.strip_prefix(&line).unwrap_or(message).trim_start() {
+                    "" => write!(f, "{service} answered {line}"),
+                    message => write!(f, "{service} answered {line}: {message}"),
+                }
+            }
+            Cause::Unreachable => write!(f, "cannot reach {service} at {message}"),
+            Cause::Tls => write!(f, "TLS failed with {service} at {message}"),
+            Cause::Broken => write!(f, "lost the connection to {service} at {message}"),
+            Cause::TimedOut => write!(f, "{service} did not answer {message}"),
+            Cause::Unreadable => write!(f, "cannot read the reply of {service}: {message}"),
+            Cause::NotSent => write!(f, "cannot ask {service}: {message}"),
+            Cause::Login => write!(f, "{service} refused the login with {message}"),
+            Cause::Stopped => f.write_str("stopped"),
+        }?;
+        self.request_id.as_ref().map_or(Ok(()), |id| write!(f, " (request {id})"))
+    }
+}
+
+impl std::error::Error for ApiError {}
+
+impl From<ApiError> for Error {
+    fn from(error: ApiError) -> Self {
+        if error.is_stopped() {
+            return Error::stopped();
+        }
+        let failed = Error::failed(error.to_string());
+        match error.hint() {
+            Some(hint) => failed.hint(hint),
+            None => failed,
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! One attempt at a request: its slot, its deadline, its redirects and its event.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Duration, Instant};
+
+use futures::StreamExt;
+use jiff::{SignedDuration, Timestamp};
+use reqwest::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Client, ClientBuilder, Method, Url};
+use secrecy::{ExposeSecret, SecretString};
+use tokio::sync::Notify;
+
+use super::error::{ApiError, Cause};
+use super::request::{Body, Reply, Request};
+use super::retry::Retry;
+use super::throttle::Throttle;
+use crate::engine::events::{Event, Events};
+use crate::stop::Stop;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
+/// For a request that can be resent. It is doubled after a timeout.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
+/// Glance may copy a whole image to its store between the last byte and its answer.
+const UPLOAD_STALL: Duration = Duration::from_secs(600);
+/// How long an open write may take to return once the run has been asked to stop.
+const STOP_GRACE: Duration = Duration::from_secs(15);
+const MOST_REDIRECTS: usize = 5;
+const LARGEST_REPLY: usize = 256 << 20;
+
+/// What all our clients share. reqwest would keep the token on a redirect to any host.
+pub fn client_builder() -> ClientBuilder {
+    Client::builder()
+        .user_agent(concat!("upi/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        // Apache closes an idle connection after five seconds, and a POST that meets that is in doubt.
+        .pool_idle_timeout(Duration::from_secs(4))
+}
+
+/// Where a request may be redirected to.
+#[derive(Clone, Copy)]
+pub enum Redirects<'a> {
+    /// Only to the hosts of these URLs, since it carries a token or a password.
+    Within(&'a [Url]),
+    /// Anywhere, leaving the token behind, as Ignition does.
+    WithoutToken,
+}
+
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub client: &'a Client,
+    /// Who is asked, for messages.
+    pub peer: &'static str,
+    pub request: &'a Request,
+    pub url: &'a Url,
+    pub token: Option<&'a SecretString>,
+    pub redirects: Redirects<'a>,
+}
+
+pub struct Transport {
+    pub events: Events,
+    throttle: Throttle,
+    reply_timeout: Duration,
+    /// The cloud's clock minus ours, in seconds.
+    skew: AtomicI64,
+}
+
+impl Transport {
+    pub fn new(events: Events, concurrency: usize, reply_timeout: Option<Duration>) -> Self {
+        let reply_timeout = reply_timeout.unwrap_or(REPLY_TIMEOUT);
+        Self { events, throttle: Throttle::new(concurrency), reply_timeout, skew: AtomicI64::new(0) }
+    }
+
+    pub fn now(&self) -> Timestamp {
+        let now = Timestamp::now();
+        now.checked_add(SignedDuration::from_secs(self.skew.load(Ordering::Relaxed))).unwrap_or(now)
+    }
+
+    pub fn retry<'a>(&'a self, request: &Request, url: &Url, stop: &'a Stop) -> Retry<'a> {
+        Retry::new(format!("{} {}", request.method, url.path()), &self.events, stop)
+    }
+
+    /// Repeats a harmless request until it gets a lasting answer.
+    pub async fn persist(&self, call: Call<'_>, mut retry: Retry<'_>, stop: &Stop) -> Result<Reply, ApiError> {
+        loop {
+            match self.attempt(call, retry.stretch(), stop).await {
+                Err(error) if error.is_turned_away() || error.is_uncertain() => retry.pause(error).await?,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Any status but 2xx is an error. `stretch` multiplies the deadline.
+    pub async fn attempt(&self, call: Call<'_>, stretch: u32, stop: &Stop) -> Result<Reply, ApiError> {
+        let _slot = stop.or_abandon(self.throttle.enter()).await.map_err(|_| ApiError::stopped())?;
+        stop.check().map_err(|_| ApiError::stopped())?;
+        let writes = !call.request.method.is_safe() && !matches!(call.request.body, Body::Stream(_));
+        let stopped = async {
+            let _ = stop.or_abandon(std::future::pending::<()>()).await;
+            tokio::time::sleep(if writes { STOP_GRACE } else { Duration::ZERO }).await;
+        };
+        let outcome = tokio::select! {
+            outcome = self.follow(call, self.deadline(call.request) * stretch) => outcome,
+            () = stopped => Err(ApiError::stopped()),
+        };
+        match &outcome {
+            Err(error) if error.is_throttling() => self.throttle.shrink(),
+            Ok(_) => self.throttle.recover(),
+            Err(_) => {}
+        }
+        outcome
+    }
+
+    /// Giving up early on a creating call risks a duplicate, and bulk calls take time in proportion.
+    fn deadline(&self, request: &Request) -> Duration {
+        let base = self.reply_timeout * if request.repeatable { 1 } else { 2 };
+        let seconds = |seconds: usize| Duration::from_secs(seconds as u64);
+        match &request.body {
+            Body::Empty => base,
+            Body::Json(json) if request.service == super::Service::Network => base + seconds(json.len() / 1_000),
+            Body::Json(bytes) | Body::Bytes(bytes) => base + seconds(bytes.len() / 100_000),
+            Body::Stream(_) => UPLOAD_STALL,
+        }
+    }
+
+    async fn follow(&self, call: Call<'_>, deadline: Duration) -> Result<Reply, ApiError> {
+        let (mut url, mut token) = (call.url.clone(), call.token);
+        for _ in 0..=MOST_REDIRECTS {
+            let reply = self.exchange(Call { url: &url, token, ..call }, deadline).await?;
+            let redirected = match reply.status {
+                200..=299 => return Ok(reply),
+                301 | 302 | 307 | 308 => true,
+                303 => call.request.method.is_safe(),
+                _ => false,
+            };
+            let Some(next) = reply.header("location").filter(|_| redirected).and_then(|to| url.join(to).ok()) else {
+                let token = call.token.map(ExposeSecret::expose_secret);
+                return Err(ApiError::from_reply(&reply, self.retry_after(&reply), token));
+            };
+            match call.redirects {
+                Redirects::WithoutToken => token = None,
+                Redirects::Within(hosts) if is_trusted(&next, hosts) && !is_downgrade(&url, &next) => {}
+                Redirects::Within(_) => {
+                    let host = next.origin().ascii_serialization();
+                    let why = format!("it redirects to {host}, and credentials go only to the catalog's hosts");
+                    return Err(ApiError::new(call.peer, Cause::NotSent, why));
+                }
+            }
+            url = next;
+        }
+        Err(ApiError::new(call.peer, Cause::NotSent, "it redirects in a circle"))
+    }
+
+    async fn exchange(&self, call: Call<'_>, deadline: Duration) -> Result<Reply, ApiError> {
+        let started = Instant::now();
+        let moving = Arc::new(Notify::new());
+        let stalled = async { while tokio::time::timeout(deadline, moving.notified()).await.is_ok() {} };
+        let outcome = tokio::select! {
+            outcome = transfer(call, &moving) => outcome,
+            () = stalled => Err(ApiError::new(call.peer, Cause::TimedOut, format!("within {} s", deadline.as_secs()))),
+        };
+        let reply = outcome.as_ref().ok();
+        if let (Some(date), Redirects::Within(_)) =
+            (reply.and_then(|reply| http_date(reply.header("date")?)), call.redirects)
+        {
+            // The header has whole seconds, so a small difference says nothing.
+            let skew = date.duration_since(Timestamp::now()).as_secs();
+            self.skew.store(if skew.abs() > 2 { skew } else { 0 }, Ordering::Relaxed);
+        }
+        self.events.emit(Event::Request {
+            service: call.peer,
+            method: call.request.method.to_string(),
+            path: call.url.path().to_owned(),
+            status: reply.map(|reply| reply.status),
+            seconds: started.elapsed().as_secs_f64(),
+            request_id: reply.and_then(Reply::request_id),
+        });
+        outcome
+    }
+
+    fn retry_after(&self, reply: &Reply) -> Option<Duration> {
+        let value = reply.header("retry-after")?.trim();
+        match value.parse::<f64>() {
+            Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+            Err(_) => http_date(value)?.duration_since(self.now()).try_into().ok(),
+        }
+    }
+}
+
+/// Tells `moving` of each piece of an upload, which puts the deadline off.
+async fn transfer(call: Call<'_>, moving: &Arc<Notify>) -> Result<Reply, ApiError> {
+    let failed = |error| ApiError::from_transport(call.peer, call.url, error);
+    let builder = call.client.request(call.request.method.clone(), call.url.clone()).headers(headers(call)?);
+    let builder = match &call.request.body {
+        Body::Empty => builder,
+        Body::Json(bytes) | Body::Bytes(bytes) => builder.body(bytes.clone()),
+        Body::Stream(open) => {
+            let moving = Arc::clone(moving);
+            builder.body(reqwest::Body::wrap_stream(open().inspect(move |_| moving.notify_one())))
+        }
+    };
+    let mut response = builder.send().await.map_err(failed)?;
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(failed)? {
+        if body.len() + chunk.len() > LARGEST_REPLY {
+            return Err(ApiError::new(call.peer, Cause::Unreadable, format!("it is over {} MiB", LARGEST_REPLY >> 20)));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    let headers = std::mem::take(response.headers_mut());
+    Ok(Reply { status: response.status().as_u16(), headers, body: body.into(), service: call.peer })
+}
+
+fn headers(call: Call<'_>) -> Result<HeaderMap, ApiError> {
+    let mut headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("application/json"))]);
+    match call.request.body {
+        Body::Json(_) => headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json")),
+        Body::Bytes(_) | Body::Stream(_) => {
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"))
+        }
+        // Swift and some proxies answer 411 without it.
+        Body::Empty if matches!(call.request.method, Method::PUT | Method::POST) => {
+            headers.insert(CONTENT_LENGTH, HeaderValue::from(0))
+        }
+        Body::Empty => None,
+    };
+    let own = call.request.headers.iter().map(|(name, value)| (*name, value.as_str()));
+    for (name, value) in own.chain(call.token.map(|token| ("x-auth-token", token.expose_secret()))) {
+        let (Ok(header), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::from_bytes(value.as_bytes()))
+        else {
+            return Err(ApiError::new(call.peer, Cause::NotSent, format!("the {name} header has a control character")));
+        };
+        value.set_sensitive(header.as_str().ends_with("-token"));
+        headers.insert(header, value);
+    }
+    Ok(headers)
+}
+
+/// The same scheme, host and port as one of `hosts`, or its upgrade to TLS.
+pub fn is_trusted(url: &Url, hosts: &[Url]) -> bool {
+    hosts.iter().any(|known| {
+        known.origin() == url.origin()
+            || known.host() == url.host() && known.port() == url.port() && url.scheme() == "https"
+    })
+}
+
+fn is_downgrade(from: &Url, to: &Url) -> bool {
+    from.scheme() == "https" && to.scheme() != "https"
+}
+
+fn http_date(text: &str) -> Option<Timestamp> {
+    jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()
+}
