@@ -1,0 +1,46 @@
+"""Runs a contender's program and measures it."""
+
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+# A child of Python starts with Python's own peak memory, so a small program must stand between them.
+GNU_TIME = Path("/usr/bin/time")
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float = 0.0
+    peak_mb: float | None = None
+    """Of the largest single process. None without GNU time."""
+
+    def __add__(self, other: "Cost") -> "Cost":
+        peaks = [peak for peak in (self.peak_mb, other.peak_mb) if peak is not None]
+        return Cost(self.seconds + other.seconds, max(peaks, default=None))
+
+
+def clean_environment() -> dict[str, str]:
+    """Without anything that would send a contender to another cloud, or through a proxy."""
+    return {
+        key: value
+        for key, value in os.environ.items()
+        if not key.startswith("OS_") and not key.upper().endswith(("_PROXY", "_CA_BUNDLE"))
+    }
+
+
+def measure(command: list[str], log: Path, env: dict[str, str]) -> Cost:
+    """Runs in the log's folder, and exits if the command fails."""
+    peak = log.with_suffix(".peak")
+    meter = [str(GNU_TIME), "-f", "%M", "-o", str(peak)] if GNU_TIME.exists() else []
+    with log.open("a") as file:
+        began = time.monotonic()
+        status = subprocess.call(
+            meter + command, cwd=log.parent, env=env, stdin=subprocess.DEVNULL, stdout=file, stderr=file
+        )
+        seconds = time.monotonic() - began
+    if status:
+        sys.exit(f"`{' '.join(command)}` exited with {status}; see {log}")
+    return Cost(seconds, int(peak.read_text()) / 1024 if meter else None)
