@@ -10,11 +10,11 @@ use serde_json::json;
 
 use super::client::{Attempt, Kube, Listing};
 use super::csr::{CSRS, Claim, Csr, Evidence, Kind, Ledger, Member, Window};
-use super::nodes::{NODES, Node};
+use super::nodes::{Hold, NODES, Node};
 use super::objects::some_of;
 use super::waits::{Obstacle, timed_out};
 use crate::engine::events::Progress;
-use crate::error::{Class, Result};
+use crate::error::{Class, Error, Result};
 use crate::inventory::Machine;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
@@ -33,6 +33,10 @@ pub trait Roster: Send + Sync {
     fn domains(&self) -> Vec<String>;
     /// Nova's clock.
     fn now(&self) -> Timestamp;
+    /// The hold that each node gets as it joins.
+    fn hold(&self) -> Option<Hold> {
+        None
+    }
 }
 
 impl Kube {
@@ -102,9 +106,8 @@ impl Approver {
             Ok(both) => both,
             Err(trouble) => return Ok(Some(trouble.message)),
         };
-        let claims: Vec<_> = csrs.iter().filter_map(|csr| Some((csr, self.case(csr)?.claim.clone().ok()?))).collect();
-        let names = expected.iter().map(|machine| machine.name.as_str());
-        let ledger = Ledger::new(names, &nodes, claims.iter().map(|(csr, claim)| (*csr, claim)));
+        let claims = self.claims(&csrs);
+        let ledger = ledger(&expected, &nodes, &claims);
         let rulings = self.rule(&csrs, &claims, &ledger, roster).await?;
         self.remember(&rulings);
 
@@ -113,11 +116,12 @@ impl Approver {
             let outcomes = join_all(batch.iter().map(|(csr, claim)| self.approve(csr, claim))).await;
             failures.extend(outcomes.into_iter().filter_map(|outcome| Some(outcome.err()?.message)));
         }
-        for machine in &expected {
-            if let Some(patch) = ledger.node(&machine.name).and_then(|node| node.missing_marks(&machine.pool))
-                && let Err(trouble) = self.kube.patch_node(&machine.name, &patch).await
-            {
-                failures.push(format!("{} lacks its labels or taints: {trouble}", machine.name));
+        for (machine, node) in expected.iter().filter_map(|machine| Some((machine, ledger.node(&machine.name)?))) {
+            let held = roster.hold().and_then(|hold| node.holding(Some(hold)));
+            for patch in [node.missing_marks(&machine.pool), held].iter().flatten() {
+                if let Err(trouble) = self.kube.patch_node(&machine.name, patch).await {
+                    failures.push(format!("{} is not marked yet: {trouble}", machine.name));
+                }
             }
         }
         let signing: BTreeSet<&str> = rulings.approve.iter().map(|(_, claim)| claim.node.as_str()).collect();
@@ -127,6 +131,16 @@ impl Approver {
         }
         let obstacles: Vec<String> = awaited.into_iter().chain(failures.into_iter().take(1)).collect();
         Ok((!obstacles.is_empty()).then(|| obstacles.join("; ")))
+    }
+
+    /// The pending requests that the policy would approve. Changes nothing.
+    pub async fn overdue(&mut self, roster: &dyn Roster) -> Result<Vec<String>> {
+        let expected = roster.expected();
+        let (csrs, nodes) = self.look().await?;
+        let claims = self.claims(&csrs);
+        let rulings = self.rule(&csrs, &claims, &ledger(&expected, &nodes, &claims), roster).await?;
+        let names = rulings.approve.iter().map(|(csr, claim)| format!("{} of {}", csr.metadata.name, claim.node));
+        rulings.outage.clone().map_or(Ok(names.collect()), |outage| Err(Error::failed(outage)))
     }
 
     /// Until a request or a node changes, but long enough that a large cluster is not listed without rest.
@@ -163,6 +177,10 @@ impl Approver {
 
     fn case(&self, csr: &Csr) -> Option<&Case> {
         self.cases.get(&key(csr))
+    }
+
+    fn claims<'a>(&self, csrs: &'a [Csr]) -> Vec<(&'a Csr, Claim)> {
+        csrs.iter().filter_map(|csr| Some((csr, self.case(csr)?.claim.clone().ok()?))).collect()
     }
 
     async fn rule<'a>(
@@ -261,6 +279,11 @@ impl Approver {
         }
         lacking.iter().map(|(lack, names)| format!("{lack}: {}", some_of(names))).collect()
     }
+}
+
+fn ledger<'a>(expected: &'a [Machine], nodes: &'a [Node], claims: &'a [(&'a Csr, Claim)]) -> Ledger<'a> {
+    let names = expected.iter().map(|machine| machine.name.as_str());
+    Ledger::new(names, nodes, claims.iter().map(|(csr, claim)| (*csr, claim)))
 }
 
 /// A name can be used again; a UID cannot.

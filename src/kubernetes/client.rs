@@ -22,6 +22,7 @@ use crate::stop::Stop;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
+const RESTART: Duration = Duration::from_secs(90);
 const PAGE: usize = 500;
 
 #[derive(Clone)]
@@ -96,6 +97,10 @@ impl Kube {
 
     /// One object, or `None` if it or its kind does not exist.
     pub async fn get(&self, path: &str) -> Attempt<Option<Value>> {
+        self.get_as(path).await
+    }
+
+    pub(super) async fn get_as<T: DeserializeOwned>(&self, path: &str) -> Attempt<Option<T>> {
         match self.send(Method::GET, path, None).await {
             Ok(body) => self.parse(&body).map(Some),
             Err(Trouble { status: Some(404), .. }) => Ok(None),
@@ -123,6 +128,31 @@ impl Kube {
     /// A JSON merge patch. With `metadata.resourceVersion` in it, a changed object answers 409.
     pub async fn patch(&self, path: &str, patch: &Value) -> Attempt<()> {
         self.send(Method::PATCH, path, Some(patch)).await.map(drop)
+    }
+
+    /// Succeeds if it is gone already.
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        let attempt = || async move {
+            match self.send(Method::DELETE, path, None).await {
+                Ok(_) | Err(Trouble { status: Some(404), .. }) => Ok(()),
+                Err(trouble) => Err(trouble),
+            }
+        };
+        self.insist(attempt).await
+    }
+
+    /// Repeats `attempt`, which must be safe to repeat, through a restart of the API.
+    /// The first try is made even after a stop, so that a cordon can still be lifted.
+    pub async fn insist<T, F: Future<Output = Attempt<T>>>(&self, attempt: impl Fn() -> F) -> Result<T> {
+        let began = Instant::now();
+        loop {
+            match attempt().await {
+                Err(Trouble { status: None | Some(429 | 500..), .. }) if began.elapsed() < RESTART => {
+                    self.stop.sleep(pause_after(began)).await?;
+                }
+                outcome => return Ok(outcome?),
+            }
+        }
     }
 
     /// Returns once the list at `path` changes after `version`, or cannot be watched.
@@ -179,6 +209,11 @@ impl Kube {
     fn no_answer(&self, why: &str) -> Trouble {
         Trouble { status: None, message: format!("the Kubernetes API at {} {why}", self.address) }
     }
+}
+
+/// Brisk at first, and gentler the longer a wait has lasted.
+pub(super) fn pause_after(began: Instant) -> Duration {
+    (began.elapsed() / 10).clamp(Duration::from_millis(25), Duration::from_secs(2))
 }
 
 pub(super) fn escape(text: &str) -> String {

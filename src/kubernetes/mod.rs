@@ -3,13 +3,16 @@
 mod approve;
 mod client;
 mod csr;
+mod drain;
 mod kubeconfig;
 mod nodes;
 mod objects;
 mod operators;
 mod waits;
 
-pub use approve::Roster;
+pub use approve::{Approver, Roster};
 pub use client::{Kube, Trouble};
-pub use csr::Member;
-pub use nodes::NodeState;
+pub use csr::{Member, Window};
+pub use nodes::{Hold, Node, NodeState};
+pub use objects::some_of;
+pub use operators::Operator;

@@ -9,6 +9,9 @@ use crate::error::Result;
 use crate::inventory::Pool;
 
 pub const NODES: &str = "/api/v1/nodes";
+const HOLD: &str = "upi/hold";
+/// Present when the cordon is ours, and so ours to lift.
+const CORDONED: &str = "upi/cordoned";
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
@@ -32,6 +35,20 @@ pub struct NodeSpec {
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeStatus {
     pub conditions: Conditions,
+    pub volumes_attached: Vec<AttachedVolume>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct AttachedVolume {
+    pub name: String,
+}
+
+/// Why `upi` keeps new pods off a node. It is written on the Node, so that any later run can lift it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Hold {
+    Test,
+    Drain,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -39,6 +56,7 @@ pub struct NodeState {
     pub name: String,
     pub ready: bool,
     pub cordoned: bool,
+    pub hold: Option<Hold>,
     pub roles: Vec<String>,
     /// Why it is not Ready.
     pub reason: Option<String>,
@@ -53,6 +71,24 @@ impl Node {
         self.status.conditions.is_true("Ready")
     }
 
+    /// Its kubelet has stopped reporting.
+    pub fn silent(&self) -> bool {
+        !self.ready() && !self.status.conditions.is_false("Ready")
+    }
+
+    pub fn hold(&self) -> Option<Hold> {
+        self.metadata.annotations.get(HOLD).map(|hold| if hold == "test" { Hold::Test } else { Hold::Drain })
+    }
+
+    /// The patch that sets or lifts our hold, if one is needed. Someone else's cordon stays.
+    pub fn holding(&self, hold: Option<Hold>) -> Option<Value> {
+        let ours = self.metadata.annotations.contains_key(CORDONED) || !self.spec.unschedulable;
+        let cordoned = hold.is_some() || !ours;
+        let annotations = json!({HOLD: hold, CORDONED: (ours && cordoned).then_some("true")});
+        (hold != self.hold() || cordoned != self.spec.unschedulable)
+            .then(|| json!({"metadata": {"annotations": annotations}, "spec": {"unschedulable": cordoned}}))
+    }
+
     /// Also true before the cloud provider has said whose it is.
     pub fn may_belong_to(&self, server_id: &str) -> bool {
         self.spec.provider_id.is_empty() || self.spec.provider_id.rsplit('/').next() == Some(server_id)
@@ -64,6 +100,7 @@ impl Node {
             name: self.metadata.name.clone(),
             ready: self.ready(),
             cordoned: self.spec.unschedulable,
+            hold: self.hold(),
             roles: roles.map(str::to_owned).collect(),
             reason: self.status.conditions.why("Ready").filter(|_| !self.ready()).map(str::to_owned),
         }
@@ -102,10 +139,33 @@ fn field<'a>(taint: &'a Value, name: &str) -> &'a str {
 impl Kube {
     /// One attempt with a short deadline.
     pub async fn nodes(&self) -> Result<Vec<NodeState>> {
-        Ok(self.briefly(self.list::<Node>(NODES)).await?.items.iter().map(Node::state).collect())
+        Ok(self.briefly(self.all_nodes()).await?.iter().map(Node::state).collect())
     }
 
-    pub async fn patch_node(&self, name: &str, patch: &Value) -> Attempt<()> {
+    pub async fn all_nodes(&self) -> Attempt<Vec<Node>> {
+        Ok(self.list(NODES).await?.items)
+    }
+
+    pub async fn node(&self, name: &str) -> Attempt<Option<Node>> {
+        self.get_as(&format!("{NODES}/{name}")).await
+    }
+
+    /// Cordons the node, or lifts our cordon. An absent node needs neither.
+    pub async fn set_hold(&self, name: &str, hold: Option<Hold>) -> Result<()> {
+        let attempt = || async move {
+            match self.node(name).await?.and_then(|node| node.holding(hold)) {
+                Some(patch) => self.patch_node(name, &patch).await,
+                None => Ok(()),
+            }
+        };
+        self.insist(attempt).await
+    }
+
+    pub async fn delete_node(&self, name: &str) -> Result<()> {
+        self.delete(&format!("{NODES}/{name}")).await
+    }
+
+    pub(super) async fn patch_node(&self, name: &str, patch: &Value) -> Attempt<()> {
         self.patch(&format!("{NODES}/{name}"), patch).await
     }
 }

@@ -10,11 +10,19 @@ use serde_json::Value;
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     pub name: String,
+    pub namespace: String,
     pub uid: String,
     pub resource_version: String,
     pub creation_timestamp: Option<Timestamp>,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
+    pub deletion_timestamp: Option<Timestamp>,
+    pub owner_references: Vec<Owner>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Owner {
+    pub kind: String,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]

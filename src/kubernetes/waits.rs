@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::client::{Attempt, Kube};
+use super::client::{Attempt, Kube, pause_after};
 use super::objects::{Conditions, some_of, text};
 use super::operators::Operator;
 use crate::engine::events::Progress;
@@ -54,8 +54,7 @@ impl Kube {
                 return Err(timed_out(failure, limit, &obstacle));
             }
             progress.say(obstacle);
-            let pause = (began.elapsed() / 10).clamp(Duration::from_millis(25), Duration::from_secs(2));
-            self.stop.sleep(pause).await?;
+            self.stop.sleep(pause_after(began)).await?;
         }
     }
 
@@ -75,7 +74,7 @@ impl Kube {
 }
 
 pub(super) fn timed_out(failure: &str, limit: Duration, obstacle: &str) -> Error {
-    let limit = SignedDuration::try_from(limit).unwrap_or(SignedDuration::MAX);
+    let limit = SignedDuration::from_secs(limit.as_secs_f64().round() as i64);
     Error::failed(format!("{failure} within {limit:#}: {obstacle}"))
 }
 

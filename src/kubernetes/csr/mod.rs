@@ -2,6 +2,8 @@
 
 mod claim;
 mod policy;
+#[cfg(test)]
+mod tests;
 
 use jiff::Timestamp;
 use serde::Deserialize;
