@@ -102,6 +102,13 @@ pub struct Ipv6Subnet {
     pub ra_mode: String,
 }
 
+impl Ipv6Subnet {
+    /// Whether each address follows from its port's MAC, so that Neutron lets nobody choose one.
+    pub fn assigns_addresses_itself(&self) -> bool {
+        self.address_mode != "dhcpv6-stateful"
+    }
+}
+
 /// An absent address is left for Neutron to pick, or, for IPv4 on an existing subnet whose range the
 /// inventory does not give, is offset 5 or 7 of that subnet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -117,6 +124,15 @@ pub enum Floating {
     Auto,
     /// The user's: bound and unbound, never released.
     Given(Ipv4Addr),
+}
+
+impl Serialize for Floating {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Floating::Auto => serializer.serialize_str("auto"),
+            Floating::Given(address) => serializer.collect_str(address),
+        }
+    }
 }
 
 /// `svc_subnet_range`, `os_svc_network_range`, `cluster_network_cidrs`, `host_prefix`.
@@ -212,7 +228,7 @@ pub struct ExtraNetwork {
     pub security_groups: Vec<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Taint {
     pub key: String,
     pub value: Option<String>,

@@ -1,5 +1,74 @@
 //! YAML and Jinja in, one validated [`Cluster`] out.
 
 mod cluster;
+mod extras;
+mod generation;
+mod jinja;
+mod kuryr;
+mod network;
+mod overrides;
+mod pools;
+mod section;
+mod security;
+mod shown;
+mod values;
+mod variables;
+
+use std::path::Path;
 
 pub use cluster::*;
+use section::Section;
+use variables::Variables;
+
+use crate::error::{Error, Problem, Result};
+
+#[derive(Debug, Clone)]
+pub struct Inventory {
+    pub cluster: Cluster,
+    /// The variables under their inventory names: typed, with defaults filled in and secrets hidden.
+    pub shown: serde_json::Value,
+    pub warnings: Vec<Problem>,
+    /// The variables that have no effect.
+    pub ignored: Vec<String>,
+}
+
+/// Reads `file`, with Ansible's `-e` arguments on top, for the installer's folder `dir`.
+pub fn load(dir: &Path, file: &Path, overrides: &[String], infra_id: Option<&str>) -> Result<Inventory> {
+    let mut top = open(dir, file, overrides, infra_id)?;
+    let (generation, net_id) = generation::recognise(&mut top, dir);
+    let names = generation::names(&mut top, generation, net_id.as_deref().or(infra_id));
+    let network = network::read(&mut top, generation, names);
+    let pools::Pools { bootstrap, masters, workers } = pools::read(&mut top, &network);
+    let cluster = Cluster {
+        generation,
+        infra_id: infra_id.map(str::to_owned),
+        net_id,
+        security: security::read(&mut top, &workers),
+        image: extras::image_source(&mut top),
+        dns_zone: top.get("os_dns_zone", values::name),
+        ignition: extras::ignition(&mut top),
+        hooks: extras::hooks(&mut top),
+        checks: extras::checks(&mut top),
+        disposable: top.or("os_disposable", values::boolean, false),
+        protected: top.or("os_protected", values::boolean, false),
+        nova: top.block("nova"),
+        network,
+        bootstrap,
+        masters,
+        workers,
+    };
+    let outcome = top.finish();
+    Error::refuse_any(outcome.problems)?;
+    let shown = shown::without_secrets(outcome.shown.into());
+    Ok(Inventory { cluster, shown, warnings: outcome.warnings, ignored: outcome.ignored })
+}
+
+fn open(dir: &Path, file: &Path, overrides: &[String], infra_id: Option<&str>) -> Result<Section> {
+    let mut variables = Variables::read(file)?;
+    generation::add_installer_facts(&mut variables, dir, infra_id);
+    for argument in overrides {
+        overrides::apply(&mut variables, argument);
+    }
+    let entries = jinja::resolve(&variables.list);
+    Ok(Section::top(entries, variables.origin, variables.problems))
+}

@@ -1,0 +1,85 @@
+//! What the two security groups let in, beyond the playbooks' rules.
+
+use super::section::Section;
+use super::values::{self, Parsed};
+use super::{ExtraRule, Pool, Security};
+use crate::files::yaml::Node;
+
+/// The names that Neutron takes. The first five have ports.
+const PROTOCOLS: [&str; 23] = [
+    "tcp",
+    "udp",
+    "sctp",
+    "dccp",
+    "udplite",
+    "ah",
+    "egp",
+    "esp",
+    "gre",
+    "icmp",
+    "icmpv6",
+    "igmp",
+    "ipip",
+    "ipv6-encap",
+    "ipv6-frag",
+    "ipv6-icmp",
+    "ipv6-nonxt",
+    "ipv6-opts",
+    "ipv6-route",
+    "ospf",
+    "pgm",
+    "rsvp",
+    "vrrp",
+];
+const NUMBERS_WITH_PORTS: [&str; 5] = ["6", "17", "132", "33", "136"];
+
+pub fn read(top: &mut Section, workers: &[Pool]) -> Security {
+    let compact = workers.iter().all(|pool| pool.count == 0);
+    let masters_schedulable = top.or("os_master_schedulable", values::boolean, compact);
+    if compact && !masters_schedulable {
+        top.warn(
+            "os_master_schedulable",
+            "is false and there is no worker, so ingress has nowhere to run",
+            "remove it, or add workers",
+        );
+    }
+    Security {
+        masters_schedulable,
+        api_sources: top.words("os_api_sources", values::source).unwrap_or_default(),
+        ssh_sources: top.words("os_ssh_sources", values::source).unwrap_or_default(),
+        ipsec: top.or("os_ipsec", values::boolean, false),
+        extra_rules: top.maps("os_security_rules", rule),
+    }
+}
+
+fn rule(rule: &mut Section) -> Option<ExtraRule> {
+    let groups = rule.words("groups", values::choice(&["master", "worker"]));
+    let groups = groups.unwrap_or_else(|| vec!["master".to_owned(), "worker".to_owned()]);
+    rule.show("groups", &groups);
+    let protocol = rule.require("protocol", protocol, "a name such as tcp, or a number");
+    let ports = rule.get("ports", ports);
+    rule.show("ports", ports.map(|(first, last)| format!("{first}-{last}")));
+    let source = rule.get("source", values::source);
+    let protocol = protocol?;
+    if ports.is_some() && !PROTOCOLS.iter().take(5).chain(&NUMBERS_WITH_PORTS).any(|&name| name == protocol) {
+        rule.refuse("ports", format!("protocol {protocol} has no ports"), "remove this key");
+    }
+    if source.is_some_and(|source| source.addr().is_ipv4()) && protocol.contains("v6") {
+        rule.refuse("source", format!("protocol {protocol} needs an IPv6 source"), "give one, or remove this key");
+    }
+    let has = |name: &str| groups.iter().any(|group| group == name);
+    Some(ExtraRule { masters: has("master"), workers: has("worker"), protocol, ports, source })
+}
+
+fn protocol(node: &Node) -> Parsed<String> {
+    values::number(1..=255_u8)(node).map(|number| number.to_string()).or_else(|_| values::choice(&PROTOCOLS)(node))
+}
+
+fn ports(node: &Node) -> Parsed<(u16, u16)> {
+    let text = node.text().unwrap_or_default();
+    let (first, last) = text.split_once(['-', ':']).unwrap_or((text, text));
+    match (first.trim().parse(), last.trim().parse()) {
+        (Ok(first), Ok(last)) if 0 < first && first <= last => Ok((first, last)),
+        _ => Err(values::wrong(node, "a port or a range of ports", "write it like 443 or 8000-8080, one to a rule")),
+    }
+}
