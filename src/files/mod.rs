@@ -2,6 +2,8 @@
 
 mod duration;
 pub mod json;
+#[cfg(test)]
+mod tests;
 mod text;
 pub mod yaml;
 
@@ -25,6 +27,19 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
         Ok(())
     };
     write().map_err(|error| Error::failed(format!("cannot write {}: {error}", path.display())))
+}
+
+/// Saves `bytes` as `path`, or as `path.2` and so on, so that no earlier backup is lost.
+pub fn back_up(path: &Path, bytes: &[u8]) -> Result<()> {
+    let mut candidate = path.to_owned();
+    for number in 2_usize.. {
+        match std::fs::read(&candidate) {
+            Ok(kept) if kept == bytes => break,
+            Err(_) if !candidate.exists() => return write_private(&candidate, bytes),
+            _ => candidate = path.with_added_extension(number.to_string()),
+        }
+    }
+    Ok(())
 }
 
 /// The folder that holds `path`, which is `.` for a bare file name.

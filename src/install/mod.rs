@@ -1,6 +1,8 @@
 //! The installer's files. Only `upi prepare` changes any, and only those that the guide has users edit.
 
 pub mod ignition;
+pub mod install_config;
+pub mod manifests;
 mod metadata;
 
 use std::path::Path;
@@ -10,8 +12,10 @@ pub use metadata::Metadata;
 use crate::files::yaml;
 
 pub const INSTALL_CONFIG: &str = "install-config.yaml";
-/// The installer deletes its input, so `upi prepare` keeps the original under this name.
-pub const INSTALL_CONFIG_BACKUP: &str = "install-config.yaml.orig";
+/// The installer deletes its input, so `upi prepare` keeps what it hands over under this name.
+pub const INSTALL_CONFIG_BACKUP: &str = "install-config.yaml.prepared";
+/// The user's own file, from before `upi prepare` edited it.
+pub const INSTALL_CONFIG_ORIGINAL: &str = "install-config.yaml.orig";
 
 /// `<name>.<base domain>`, from the first file that still tells it.
 pub fn domain(dir: &Path) -> Option<String> {

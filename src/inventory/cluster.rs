@@ -109,6 +109,14 @@ impl Ipv6Subnet {
     }
 }
 
+/// `service_subnet6_range`, `cluster_network6_cidr`, `cluster_network6_prefix`: for the installer alone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Overlay6 {
+    pub services: Ipv6Net,
+    pub pods: Ipv6Net,
+    pub host_prefix: u8,
+}
+
 /// An absent address is left for Neutron to pick, or, for IPv4 on an existing subnet whose range the
 /// inventory does not give, is offset 5 or 7 of that subnet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -5,11 +5,11 @@ use std::path::Path;
 use super::section::Section;
 use super::variables::{Origin, Variable, Variables};
 use super::{Generation, NetworkNames, values};
-use crate::error::Problem;
-use crate::files::{json, yaml::Node};
+use crate::error::{Problem, Result};
+use crate::files::{self, json, yaml::Node};
 
-pub const NET_ID_FILE: &str = "netid.json";
-pub const NET_ID_KEY: &str = "os_net_id";
+const NET_ID_FILE: &str = "netid.json";
+const NET_ID_KEY: &str = "os_net_id";
 const NAME_KEYS: [&str; 5] = ["os_network", "os_subnet", "os_router", "os_port_api", "os_port_ingress"];
 
 /// Adds what the playbooks load from the installer's folder.
@@ -43,7 +43,7 @@ pub fn recognise(top: &mut Section, dir: &Path) -> (Generation, Option<String>) 
     if generation != Generation::NetId {
         return (generation, None);
     }
-    if !top.has(NET_ID_KEY) && !dir.join(NET_ID_FILE).exists() {
+    if net_id_is_missing(top, dir) {
         top.refuse(
             NET_ID_KEY,
             format!(
@@ -55,6 +55,19 @@ pub fn recognise(top: &mut Section, dir: &Path) -> (Generation, Option<String>) 
         );
     }
     (generation, top.get(NET_ID_KEY, values::name))
+}
+
+pub fn net_id_is_missing(top: &Section, dir: &Path) -> bool {
+    !top.has(NET_ID_KEY) && !dir.join(NET_ID_FILE).exists()
+}
+
+/// In the form that the guide gives it.
+pub fn new_net_id() -> String {
+    format!("openshift-{:08x}", fastrand::u32(..))
+}
+
+pub fn save_net_id(dir: &Path, net_id: &str) -> Result<()> {
+    files::write_private(&dir.join(NET_ID_FILE), format!("{}\n", serde_json::json!({NET_ID_KEY: net_id})).as_bytes())
 }
 
 pub fn guess(top: &mut Section) -> Generation {

@@ -11,12 +11,15 @@ mod pools;
 mod section;
 mod security;
 mod shown;
+#[cfg(test)]
+mod tests;
 mod values;
 mod variables;
 
 use std::path::Path;
 
 pub use cluster::*;
+pub use generation::{new_net_id, save_net_id};
 use section::Section;
 use variables::Variables;
 
@@ -30,6 +33,7 @@ pub struct Inventory {
     pub warnings: Vec<Problem>,
     /// The variables that have no effect.
     pub ignored: Vec<String>,
+    pub overlay6: Overlay6,
 }
 
 /// Reads `file`, with Ansible's `-e` arguments on top, for the installer's folder `dir`.
@@ -57,10 +61,17 @@ pub fn load(dir: &Path, file: &Path, overrides: &[String], infra_id: Option<&str
         masters,
         workers,
     };
+    let overlay6 = network::overlay6(&mut top, &cluster.network);
     let outcome = top.finish();
     Error::refuse_any(outcome.problems)?;
     let shown = shown::without_secrets(outcome.shown.into());
-    Ok(Inventory { cluster, shown, warnings: outcome.warnings, ignored: outcome.ignored })
+    Ok(Inventory { cluster, shown, warnings: outcome.warnings, ignored: outcome.ignored, overlay6 })
+}
+
+/// Whether the inventory takes its names from a `netid.json` that `dir` does not have yet.
+pub fn lacks_net_id(dir: &Path, file: &Path, overrides: &[String]) -> Result<bool> {
+    let mut top = open(dir, file, overrides, None)?;
+    Ok(generation::guess(&mut top) == Generation::NetId && generation::net_id_is_missing(&top, dir))
 }
 
 fn open(dir: &Path, file: &Path, overrides: &[String], infra_id: Option<&str>) -> Result<Section> {

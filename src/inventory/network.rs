@@ -1,12 +1,12 @@
 //! The subnets, the VIPs and the floating IPs.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use ipnet::{IpAdd, Ipv4Net};
+use ipnet::{IpAdd, Ipv4Net, Ipv6Net};
 
 use super::section::Section;
 use super::values::{self, Parsed};
-use super::{Floating, Generation, Ipv6Subnet, Network, NetworkNames, Vip, kuryr};
+use super::{Floating, Generation, Ipv6Subnet, Network, NetworkNames, Overlay6, Vip, kuryr};
 use crate::files::yaml::Node;
 
 /// Where the allocation pool starts, counted from the subnet's own address.
@@ -76,10 +76,6 @@ fn ipv6_subnet(top: &mut Section, generation: Generation) -> Option<Ipv6Subnet> 
     } else if !dual_stack && !single_stack && top.has("os_machines_subnet6") {
         top.refuse("os_dualstack", "is false, but os_machines_subnet6 is set", "remove one of the two");
     }
-    // The installer's own, for `upi prepare`.
-    top.glance("service_subnet6_range", values::range6);
-    top.glance("cluster_network6_cidr", values::range6);
-    top.glance("cluster_network6_prefix", values::number(1..=128_u8));
 
     let (address_key, ra_key) = ("os_subnet6_address_mode", "os_subnet6_router_advertisements_mode");
     if !dual_stack && !single_stack {
@@ -119,6 +115,24 @@ fn ipv6_subnet(top: &mut Section, generation: Generation) -> Option<Ipv6Subnet> 
         top.warn(address_key, "OpenShift does not support slaac in single-stack IPv6", "use dhcpv6-stateful");
     }
     Some(subnet)
+}
+
+pub fn overlay6(top: &mut Section, network: &Network) -> Overlay6 {
+    let shipped = Overlay6 {
+        services: Ipv6Net::new_assert(Ipv6Addr::new(0xfd02, 0, 0, 0, 0, 0, 0, 0), 112),
+        pods: Ipv6Net::new_assert(Ipv6Addr::new(0xfd01, 0, 0, 0, 0, 0, 0, 0), 48),
+        host_prefix: 64,
+    };
+    let [services, pods, prefix] = ["service_subnet6_range", "cluster_network6_cidr", "cluster_network6_prefix"];
+    if network.ipv6.is_none() && !top.has("os_machines_subnet6") {
+        [services, pods, prefix].iter().for_each(|key| top.allow(key));
+        return shipped;
+    }
+    Overlay6 {
+        services: top.or(services, values::range6, shipped.services),
+        pods: top.or(pods, values::range6, shipped.pods),
+        host_prefix: top.or(prefix, values::number(1..=128), shipped.host_prefix),
+    }
 }
 
 fn check_subnets(top: &mut Section, network: &Network) {

@@ -2,10 +2,12 @@
 //! type: a password `007` stays as it was written.
 
 mod parse;
+mod write;
 
 use std::path::Path;
 
 pub use parse::{parse, parse_leniently};
+pub use write::{to_line, to_text};
 
 use crate::error::Result;
 
@@ -44,6 +46,28 @@ impl Node {
     /// The value under `key`, if this is a map that has it.
     pub fn get(&self, key: &str) -> Option<&Node> {
         self.entries().iter().find(|(name, _)| name == key).map(|(_, node)| node)
+    }
+
+    /// The value at the end of a path of keys, unless it is null.
+    pub fn find(&self, path: &[&str]) -> Option<&Node> {
+        path.iter().try_fold(self, |node, key| node.get(key)).filter(|node| node.value != Value::Null)
+    }
+
+    /// Puts `new` at the end of a path of keys, making the maps on the way. `None` removes the last key.
+    pub fn put(&mut self, path: &[&str], new: Option<Node>) {
+        let Some((&key, rest)) = path.split_first() else { return };
+        if new.is_some() && !matches!(self.value, Value::Map(_)) {
+            self.value = Value::Map(Vec::new());
+        }
+        let Value::Map(entries) = &mut self.value else { return };
+        if new.is_some() && entries.iter().all(|(name, _)| name != key) {
+            entries.push((key.to_owned(), Node::new(self.line, Value::Null)));
+        }
+        match (entries.iter_mut().find(|(name, _)| name == key), new) {
+            (Some((_, node)), new) if !rest.is_empty() => node.put(rest, new),
+            (Some((_, node)), Some(new)) => *node = new,
+            _ => entries.retain(|(name, _)| name != key),
+        }
     }
 
     /// Empty unless this is a map.

@@ -41,7 +41,7 @@ pub fn parse_leniently(name: &str, text: &str) -> Result<(Node, Vec<Problem>)> {
         .map(|(number, _)| builder.problem(number, "a tab is used for indentation").hint("indent with spaces"))
         .collect();
     let place = format!("{name}:{}:", fault.line);
-    if !tabs.iter().any(|tab| tab.message.starts_with(&place)) {
+    if !tabs.iter().any(|tab| fault.blames_tab || tab.message.starts_with(&place)) {
         let problem = builder.problem(fault.line, &fault.cause);
         builder.problems.push(Problem { hint: fault.hint.map(str::to_owned), ..problem });
     }
@@ -54,11 +54,12 @@ struct Fault {
     line: usize,
     cause: String,
     hint: Option<&'static str>,
+    blames_tab: bool,
 }
 
 impl Fault {
     fn new(line: usize, cause: impl Into<String>) -> Self {
-        Self { line, cause: cause.into(), hint: None }
+        Self { line, cause: cause.into(), hint: None, blames_tab: false }
     }
 }
 
@@ -74,7 +75,8 @@ impl From<ScanError> for Fault {
             _ => (error.info(), "check the indentation, quotes and brackets here and just above"),
         };
         let (line, column) = (error.marker().line(), error.marker().col() + 1);
-        Self { line, cause: format!("invalid YAML at column {column}: {cause}"), hint: Some(hint) }
+        let blames_tab = *error.kind() == ErrorKind::TabInPlainScalar;
+        Self { line, cause: format!("invalid YAML at column {column}: {cause}"), hint: Some(hint), blames_tab }
     }
 }
 

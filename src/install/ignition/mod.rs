@@ -4,6 +4,8 @@ mod config;
 mod expiry;
 mod merge;
 mod shim;
+#[cfg(test)]
+mod tests;
 
 use std::net::IpAddr;
 use std::path::Path;

@@ -1,0 +1,19 @@
+# Ignition snippets, merged into the user data. Paths start from this file's folder.
+all:
+  hosts:
+    localhost:
+      os_flavor_master: m1.xlarge
+      os_flavor_worker: m1.large
+      os_image_rhcos: rhcos
+      os_compute_nodes_number: 2
+      os_subnet_range: 10.0.0.0/16
+      os_external_network: external
+      os_api_fip: auto
+      os_ingress_fip: auto
+
+      # Every machine, bootstrap too.
+      os_ignition: [../ignition/chrony.json]
+      os_bootstrap:
+        ignition: [../ignition/journal-to-console.yaml]
+      os_compute:
+        ignition: [../ignition/sysctl.yaml]
