@@ -168,6 +168,16 @@ impl Kube {
 
     pub async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Attempt<Bytes> {
         let media = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        self.send_as(method, path, media, body).await
+    }
+
+    pub(super) async fn send_as(
+        &self,
+        method: Method,
+        path: &str,
+        media: &str,
+        body: Option<&Value>,
+    ) -> Attempt<Bytes> {
         let request = Request::builder()
             .method(method)
             .uri(path)
@@ -196,7 +206,7 @@ impl Kube {
         Ok(outcome.map_err(|_| self.too_slow(DEADLINE))??)
     }
 
-    fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Attempt<T> {
+    pub(super) fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Attempt<T> {
         // Only the position: serde's own message may quote a Secret.
         serde_json::from_slice(body)
             .map_err(|error| self.no_answer(&format!("sent a reply that is unreadable at byte {}", error.column())))

@@ -165,7 +165,7 @@ impl Kube {
         self.delete(&format!("{NODES}/{name}")).await
     }
 
-    pub(super) async fn patch_node(&self, name: &str, patch: &Value) -> Attempt<()> {
+    pub async fn patch_node(&self, name: &str, patch: &Value) -> Attempt<()> {
         self.patch(&format!("{NODES}/{name}"), patch).await
     }
 }

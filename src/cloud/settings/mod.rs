@@ -14,11 +14,12 @@ use serde_json::{Map, Value, json};
 use sources::Environment;
 use tls::Tls;
 pub(super) use tls::trusting;
-use values::Values;
+use values::{Entry, Values};
 
 use super::catalog::web_url;
 use super::service::Service;
 use crate::error::{Error, Problem, Result};
+use crate::files::yaml::{self, Node};
 
 const LONGEST_API_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -49,6 +50,16 @@ impl Settings {
     /// The cloud that `--cloud` names, else `OS_CLOUD`, else `metadata.json`, else the `OS_*` variables.
     pub fn load(flag: Option<&str>, from_metadata: Option<&str>) -> Result<Option<Settings>> {
         Environment::of_process().find(flag, from_metadata)?.map(Settings::resolve).transpose()
+    }
+
+    /// A cloud from these keys of `clouds.yaml` alone, which no file or variable can add to.
+    pub fn explicit(origin: &str, keys: &[(&str, &String)]) -> Result<Settings> {
+        let mut values = Values::new(origin);
+        for (key, text) in keys {
+            let node = Node::new(0, yaml::Value::Scalar { text: text.to_string(), quoted: true });
+            values.set(key, Entry { node, origin: origin.to_owned() });
+        }
+        Settings::resolve(values)
     }
 
     fn resolve(mut values: Values) -> Result<Settings> {

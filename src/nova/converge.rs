@@ -1,0 +1,272 @@
+//! `up` and `plan`: applies the objects stage by stage, each once the one before it is ready.
+
+use futures::FutureExt;
+use serde_json::Value;
+
+use super::api::Api;
+use super::catalog::Catalog;
+use super::inputs::Inputs;
+use super::objects::{HOST_IMAGES, POOL, Stage};
+use super::survey::{Survey, Wanted, is_compute, is_retired};
+use super::{Change, Nova, Standing, guests, readiness, schema};
+use crate::engine::events::Verb;
+use crate::error::{Error, Problem, Result};
+use crate::kubernetes::{Effect, Object, some_of};
+
+/// A host can be up a moment before it has written the record that discovery looks for.
+const DISCOVERIES: usize = 5;
+
+fn verb(object: &Object, effect: Effect) -> Option<Verb> {
+    match effect {
+        Effect::Nothing => None,
+        Effect::Create | Effect::Replace if object.is("Job") => Some(Verb::Run),
+        Effect::Create => Some(Verb::Create),
+        Effect::Update | Effect::Replace => Some(Verb::Update),
+    }
+}
+
+impl Nova {
+    /// Changes nothing.
+    pub async fn plan(&self, prune: bool) -> Result<Vec<Change>> {
+        let survey = self.survey().await?;
+        survey.permit(&self.settings)?;
+        let api = self.api(&survey.inputs).await?;
+        let mut changes: Vec<Change> = (survey.wanted.iter())
+            .filter_map(|it| Some(Change::new(verb(&it.object, it.effect)?, it.object.kind.noun, it.object.name(), "")))
+            .collect();
+        if let Some(plane) = &self.settings.control_plane {
+            changes.extend(Catalog::read(&api, &self.settings).await?.edits(Some(plane))?.changes());
+        }
+        let hosts = self.settings.hosts();
+        let retired =
+            survey.nodes.iter().filter(|node| is_retired(node) && hosts.iter().any(|host| host == node.name()));
+        changes.extend(retired.map(|node| Change::new(Verb::Update, "node", node.name(), "back into Nova")));
+        let stranded = stranded(&survey);
+        if prune {
+            changes.extend(
+                stranded
+                    .iter()
+                    .map(|host| Change::new(Verb::Delete, "compute-host", host, "after its guests have moved")),
+            );
+        }
+        if prune || stranded.is_empty() {
+            changes
+                .extend(survey.surplus().map(|object| Change::new(Verb::Delete, object.kind.noun, object.name(), "")));
+        }
+        Ok(changes)
+    }
+
+    /// With `prune`, also retires the hosts of a pool that is no longer Nova's.
+    pub async fn up(&self, prune: bool) -> Result<()> {
+        let survey = self.survey().await?;
+        survey.permit(&self.settings)?;
+        let api = self.api(&survey.inputs).await?;
+        if let Some(plane) = &self.settings.control_plane {
+            Catalog::read(&api, &self.settings).await?.edits(Some(plane))?;
+        }
+        self.refuse_reboots(&survey, &api).await?;
+        self.converge(&survey, &api, prune).await.map_err(Error::after_changes)
+    }
+
+    /// Waits until a new host can take guests.
+    pub async fn admit(&self, host: &str) -> Result<()> {
+        let survey = self.survey().await?;
+        let (api, hosts) = (self.api(&survey.inputs).await?, [host.to_owned()]);
+        self.recall(&survey.nodes, &hosts).await?;
+        self.wait_until_up(&api, &hosts).await?;
+        // As it is on the cluster: the inventory may name an image whose schema has yet to be made.
+        let job = survey.wanted.iter().find(|it| it.stage == Stage::Discovery && it.effect == Effect::Nothing);
+        self.discover(&api, job.map(|wanted| &wanted.object), &survey.inputs, &hosts).await?;
+        self.enable(&api, &hosts).await
+    }
+
+    async fn converge(&self, survey: &Survey, api: &Api, prune: bool) -> Result<()> {
+        let (plane, hosts) = (self.settings.control_plane.as_ref(), self.settings.hosts());
+        self.stage(survey, Stage::Access).await?;
+        self.stage(survey, Stage::Schema).await?;
+        self.record_schema(survey).await?;
+        for stage in [Stage::Cells, Stage::UpgradeCheck, Stage::Conductors, Stage::Services, Stage::Api] {
+            self.stage(survey, stage).await?;
+        }
+        if plane.is_some() {
+            self.register(api, plane).await?;
+        }
+        self.isolate(survey).await?;
+        self.recall(&survey.nodes, &hosts).await?;
+        self.stage(survey, Stage::HostDaemons).await?;
+        self.stage(survey, Stage::Compute).await?;
+        self.wait_until_up(api, &hosts).await?;
+        self.stage(survey, Stage::Discovery).await?;
+        let job = survey.wanted.iter().find(|wanted| wanted.stage == Stage::Discovery);
+        self.discover(api, job.map(|wanted| &wanted.object), &survey.inputs, &hosts).await?;
+        self.enable(api, &hosts).await?;
+        for wanted in survey.wanted.iter().filter(|wanted| held_back(wanted).is_some()) {
+            self.change(&wanted.object, Effect::Update).await?;
+            self.settle(&wanted.object, &survey.inputs).await?;
+        }
+        self.stage(survey, Stage::DataMigrations).await?;
+        self.prune(survey, api, prune).await
+    }
+
+    async fn stage(&self, survey: &Survey, stage: Stage) -> Result<()> {
+        let all = || survey.wanted.iter().filter(move |wanted| wanted.stage == stage);
+        for wanted in all() {
+            match held_back(wanted) {
+                None => self.change(&wanted.object, wanted.effect).await?,
+                Some(object) => {
+                    let effect = self.kube.effect(&object, wanted.live.as_ref().map(|live| &live.value)).await?;
+                    self.change(&object, effect).await?;
+                }
+            }
+        }
+        for wanted in all().filter(|wanted| ["Job", "Deployment", "DaemonSet"].contains(&wanted.object.kind.name)) {
+            self.settle(&wanted.object, &survey.inputs).await?;
+        }
+        Ok(())
+    }
+
+    async fn change(&self, object: &Object, effect: Effect) -> Result<()> {
+        let Some(verb) = verb(object, effect) else { return Ok(()) };
+        self.stop.check()?;
+        let work = async {
+            if effect == Effect::Replace
+                && let Some(value) = self.kube.get(&object.path()).await?
+            {
+                self.kube.remove(&Object { value, ..*object }).await?;
+            }
+            self.kube.apply(object).await.map(drop)
+        };
+        let progress = self.begin(verb, object.kind.noun, object.name());
+        progress.end(work.await.map_err(|trouble| Error::from(trouble).context(object.title())))
+    }
+
+    async fn settle(&self, object: &Object, inputs: &Inputs) -> Result<()> {
+        self.wait(object.kind.noun, object.name(), &|| self.standing(object, inputs).boxed()).await
+    }
+
+    async fn record_schema(&self, survey: &Survey) -> Result<()> {
+        let Some(plane) = &self.settings.control_plane else { return Ok(()) };
+        for wanted in survey.wanted.iter().filter(|wanted| wanted.stage == Stage::Schema && wanted.object.is("Job")) {
+            let Some(value) = self.kube.get(&wanted.object.path()).await? else { continue };
+            let pods = self.pods_of(&Object { value, ..wanted.object }).await?;
+            let Some(version) = readiness::result(&pods) else { continue };
+            let history = survey.history().with(version, &schema::images(plane));
+            if let Some(record) = history.object(&self.settings.namespace).filter(|_| history != survey.history()) {
+                self.kube.apply(&record).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn discover(&self, api: &Api, job: Option<&Object>, inputs: &Inputs, hosts: &[String]) -> Result<()> {
+        let unmapped = async || {
+            let mapped = api.mapped_hosts().await?;
+            let missing: Vec<&String> = hosts.iter().filter(|host| !mapped.contains(host)).collect();
+            Ok::<_, Error>((!missing.is_empty()).then(|| format!("in no cell yet: {}", some_of(&missing))))
+        };
+        for round in 0..=DISCOVERIES {
+            let Some(obstacle) = unmapped().await? else { break };
+            let Some(job) = job else {
+                let hint = "run `nova-manage cell_v2 discover_hosts` on their control plane, or `upi up nova` if it is this one";
+                self.events.warn(Problem::new(obstacle).hint(hint));
+                break;
+            };
+            if round == DISCOVERIES {
+                return Err(Error::failed(obstacle).hint("the logs of their nova-compute pods should say why"));
+            }
+            self.change(job, Effect::Replace).await?;
+            self.settle(job, inputs).await?;
+        }
+        Ok(())
+    }
+
+    /// OpenShift reboots a node for a change of its kernel's arguments, and its drain moves no guest.
+    async fn refuse_reboots(&self, survey: &Survey, api: &Api) -> Result<()> {
+        let changed = survey.wanted.iter().filter(|it| it.effect != Effect::Nothing).map(|it| &it.object);
+        let changed = changed.chain(survey.surplus()).filter(|object| object.kind.name.starts_with("MachineConfig"));
+        let runs = |pool: &str| {
+            survey
+                .wanted
+                .iter()
+                .any(|it| it.live.as_ref().is_some_and(|live| is_compute(live) && live.label(POOL) == Some(pool)))
+        };
+        let hosts: Vec<String> = changed
+            .filter_map(|object| object.label(POOL))
+            .filter(|pool| runs(pool))
+            .flat_map(|pool| survey.hosts_of(pool))
+            .collect();
+        if hosts.is_empty() {
+            return Ok(());
+        }
+        let mut refusals = Vec::new();
+        for record in api.hosts().await?.iter().filter(|record| hosts.contains(&record.host)) {
+            let guests = api.guests(record).await?;
+            if !guests.is_empty() {
+                let why = format!("a change of cpu_dedicated_set reboots {}, which has guests", record.host);
+                refusals.push(guests::refusal(
+                    &why,
+                    &guests,
+                    "add a pool with the new set, and prune this one into it",
+                ));
+            }
+        }
+        Error::all(refusals)
+    }
+
+    async fn isolate(&self, survey: &Survey) -> Result<()> {
+        self.stage(survey, Stage::Isolation).await?;
+        for pool in &self.settings.pools {
+            let of_pool = |object: &&Object| {
+                object.kind.name.starts_with("MachineConfig") && object.label(POOL) == Some(&pool.name)
+            };
+            // At once, so that the nodes reboot once for both the new set and the end of the old.
+            for old in survey.surplus().filter(of_pool) {
+                self.remove(old).await?;
+            }
+            let wanted: Vec<&Object> = survey.wanted.iter().map(|wanted| &wanted.object).filter(of_pool).collect();
+            let [config, machines] = wanted[..] else { continue };
+            let look = async || {
+                let live = self.kube.get(&machines.path()).await?.unwrap_or_default();
+                Ok(Standing::unless(readiness::pool_obstacle(&live, config.name())))
+            };
+            self.wait(machines.kind.noun, machines.name(), &|| look().boxed()).await?;
+        }
+        Ok(())
+    }
+
+    async fn prune(&self, survey: &Survey, api: &Api, retire: bool) -> Result<()> {
+        let stranded = stranded(survey);
+        if !stranded.is_empty() {
+            if !retire {
+                let message = format!("Nova still runs on {}, though not by the inventory", some_of(&stranded));
+                self.events.warn(Problem::new(message).hint("`upi up --prune` moves their guests and removes it"));
+                return Ok(());
+            }
+            self.retire_with(api, &stranded).await?;
+        }
+        let isolated = |object: &Object| {
+            object.kind.name.starts_with("MachineConfig")
+                && self.settings.pools.iter().any(|pool| object.label(POOL) == Some(&pool.name))
+        };
+        for object in survey.surplus().filter(|object| !isolated(object)) {
+            self.remove(object).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The hosts of pools that are no longer Nova's. Nothing is pruned while their guests may need it.
+fn stranded(survey: &Survey) -> Vec<String> {
+    survey.former_pools().into_iter().flat_map(|pool| survey.hosts_of(pool)).collect()
+}
+
+/// A Deployment as it is applied before the hosts have their new image, if they are to get one.
+fn held_back(wanted: &Wanted) -> Option<Object> {
+    const ANNOTATIONS: &str = "/spec/template/metadata/annotations";
+    let before: &Value =
+        wanted.live.as_ref().filter(|live| live.is("Deployment"))?.value.pointer(ANNOTATIONS)?.get(HOST_IMAGES)?;
+    let mut object = wanted.object.clone();
+    let after = object.value.pointer_mut(ANNOTATIONS)?.get_mut(HOST_IMAGES).filter(|after| **after != *before)?;
+    *after = before.clone();
+    Some(object)
+}

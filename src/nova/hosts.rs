@@ -1,0 +1,152 @@
+//! Taking compute hosts out of Nova without losing a guest, and bringing them in.
+
+use std::collections::BTreeSet;
+
+use futures::FutureExt;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use super::api::{Api, Record};
+use super::guests::{self, Next};
+use super::objects::{NAME, RETIRED};
+use super::survey::{self, is_retired};
+use super::{Nova, Standing};
+use crate::engine::events::{Progress, Verb};
+use crate::error::{Error, Result};
+use crate::kubernetes::{NODES, Node, Trouble, text};
+
+const HOST: &str = "compute-host";
+
+impl Nova {
+    /// Empties each host and removes it from Nova, or refuses and leaves it in service. All are disabled
+    /// first, so that no guest moves onto a host that is about to go.
+    pub async fn retire(&self, hosts: &[String]) -> Result<()> {
+        let api = self.api(&survey::inputs(&self.kube, &self.settings).await?).await?;
+        self.retire_with(&api, hosts).await
+    }
+
+    pub(super) async fn retire_with(&self, api: &Api, hosts: &[String]) -> Result<()> {
+        let outcome = self.empty_all(api, hosts).await;
+        if outcome.is_err() && self.stop.reason().is_none() {
+            if let Err(error) = self.enable(api, hosts).await {
+                error.problems.into_iter().for_each(|problem| self.events.warn(problem));
+            }
+        }
+        outcome?;
+        for host in hosts {
+            let progress = self.begin(Verb::Delete, HOST, host);
+            progress.end(self.stop_and_forget(api, host, &progress).await.map_err(Error::after_changes))?;
+        }
+        Ok(())
+    }
+
+    async fn empty_all(&self, api: &Api, hosts: &[String]) -> Result<()> {
+        let (leaving, staying): (Vec<Record>, Vec<Record>) =
+            api.hosts().await?.into_iter().partition(|it| hosts.contains(&it.host));
+        // A host without a mapping cannot be disabled, and has never been given a guest.
+        let mapped = api.mapped_hosts().await?;
+        for record in leaving.iter().filter(|record| record.is_enabled() && mapped.contains(&record.host)) {
+            self.begin(Verb::Update, HOST, &record.host).end(api.set_enabled(record, false).await)?;
+        }
+        let has_room = staying.iter().any(|record| record.is_up() && record.is_enabled());
+        let (mut refusals, mut occupied) = (Vec::new(), Vec::new());
+        for record in &leaving {
+            let (host, guests) = (&record.host, api.guests(record).await?);
+            if guests.is_empty() && api.migrations(host).await?.is_empty() {
+                continue;
+            }
+            occupied.push(record);
+            if !guests.is_empty() && !record.is_up() {
+                let hint = "make sure that it is off, then move them with `openstack server evacuate`";
+                refusals.push(guests::refusal(&format!("{host} is down in Nova and has guests"), &guests, hint));
+            } else if !guests.is_empty() && !has_room {
+                let why = format!("{host} has guests, and no other host is there to take them");
+                refusals.push(guests::refusal(&why, &guests, "add a host, or shelve or delete them"));
+            }
+        }
+        Error::all(refusals)?;
+        for record in occupied {
+            let progress = self.begin(Verb::Run, "migration", &record.host);
+            let tried = Mutex::new(BTreeSet::new());
+            let outcome = self.until(&progress, &|| self.move_one(api, record, &tried).boxed()).await;
+            let moved_some = !tried.into_inner().is_empty();
+            progress.end(outcome.map_err(|error| if moved_some { error.after_changes() } else { error }))?;
+        }
+        Ok(())
+    }
+
+    async fn move_one(&self, api: &Api, record: &Record, tried: &Mutex<BTreeSet<String>>) -> Result<Standing> {
+        let (guests, migrations) = (api.guests(record).await?, api.migrations(&record.host).await?);
+        let mut tried = tried.lock().await;
+        let (guest, action) = match guests::next(&record.host, &guests, &migrations, &tried) {
+            Next::Empty => return Ok(Standing::Ready),
+            Next::Wait(obstacle) => return Ok(Standing::Waiting(obstacle)),
+            Next::Refuse(error) => return Ok(Standing::Broken(error)),
+            Next::MigrateLive(guest) => (guest, json!({"os-migrateLive": {"host": null, "block_migration": "auto"}})),
+            Next::MigrateCold(guest) => (guest, json!({"migrate": null})),
+            Next::Confirm(guest) => (guest, json!({"confirmResize": null})),
+        };
+        // Whether the request fails or its reply is lost, the next look shows what became of the guest.
+        tried.insert(guest.clone());
+        api.act(&guest, action).await?;
+        Ok(Standing::Waiting(format!("moving {guest}")))
+    }
+
+    /// The service is stopped first, or it would write its record again.
+    async fn stop_and_forget(&self, api: &Api, host: &str, progress: &Progress) -> Result<()> {
+        self.mark_retired(host, true).await?;
+        let stopped = async || {
+            let node = self.kube.get(&format!("{NODES}/{host}")).await?;
+            let answers =
+                node.and_then(|node| serde_json::from_value::<Node>(node).ok()).is_some_and(|node| node.ready());
+            let pods = self.pods(&format!("{NAME}=nova-compute")).await?;
+            let runs = answers && pods.iter().any(|pod| text(pod, "/spec/nodeName") == Some(host));
+            Ok(Standing::unless(runs.then(|| "nova-compute is stopping".into())))
+        };
+        self.until(progress, &|| stopped().boxed()).await?;
+        for record in api.hosts().await?.iter().filter(|record| record.host == host) {
+            if let Err(error) = api.delete(record).await {
+                // Nova knows of a guest that its lists do not show, such as a soft-deleted one.
+                self.mark_retired(host, false).await?;
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn mark_retired(&self, host: &str, retired: bool) -> Result<()> {
+        let label = if retired { json!("") } else { Value::Null };
+        match self.kube.patch_node(host, &json!({"metadata": {"labels": {RETIRED: label}}})).await {
+            Ok(()) | Err(Trouble { status: Some(404), .. }) => Ok(()),
+            Err(trouble) => Err(trouble.into()),
+        }
+    }
+
+    /// Undoes our own disabling, and leaves an operator's alone.
+    pub(super) async fn enable(&self, api: &Api, hosts: &[String]) -> Result<()> {
+        for record in api.hosts().await?.iter().filter(|record| record.disabled_by_us() && hosts.contains(&record.host))
+        {
+            self.begin(Verb::Update, HOST, &record.host).end(api.set_enabled(record, true).await)?;
+        }
+        Ok(())
+    }
+
+    /// Lets the DaemonSets back onto those of `hosts` that an unfinished removal left without them.
+    pub(super) async fn recall(&self, nodes: &[Node], hosts: &[String]) -> Result<()> {
+        for node in nodes.iter().filter(|node| is_retired(node) && hosts.iter().any(|host| host == node.name())) {
+            self.begin(Verb::Update, "node", node.name()).end(self.mark_retired(node.name(), false).await)?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn wait_until_up(&self, api: &Api, hosts: &[String]) -> Result<()> {
+        let look = async || Ok(Standing::unless(not_up(&api.hosts().await?, hosts)));
+        self.wait("compute-service", "nova-compute", &|| look().boxed()).await
+    }
+}
+
+pub fn not_up(records: &[Record], hosts: &[String]) -> Option<String> {
+    let is_up = |host: &&String| records.iter().any(|record| record.host == **host && record.is_up());
+    let missing: Vec<&String> = hosts.iter().filter(|host| !is_up(host)).collect();
+    (!missing.is_empty()).then(|| format!("not up in Nova: {}", crate::kubernetes::some_of(&missing)))
+}

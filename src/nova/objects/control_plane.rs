@@ -1,0 +1,158 @@
+//! The API, scheduler, conductors, metadata service and console proxies.
+
+use reqwest::Url;
+use serde_json::{Value, json};
+
+use super::pod::{probes, shell};
+use super::{HOST_IMAGES, INSTANCE, NAME, Renderer, Stage, merge};
+use crate::error::Result;
+use crate::nova::conf::{self, CONFIG_DIR};
+use crate::nova::ini::Ini;
+use crate::nova::settings::{ControlPlane, Service, Source};
+
+const API_PORT: u16 = 8774;
+const METADATA_PORT: u16 = 8775;
+const CONSOLE_PORT: u16 = 6080;
+
+/// One Deployment.
+struct Part<'a> {
+    stage: Stage,
+    program: &'static str,
+    name: String,
+    service: &'a Service,
+    database: &'a Source,
+    bus: &'a Source,
+    options: Ini,
+}
+
+pub fn render(out: &mut Renderer, plane: &ControlPlane) -> Result<()> {
+    let top = |stage, program: &'static str, service| Part {
+        stage,
+        program,
+        name: program.to_owned(),
+        service,
+        database: &plane.cell0_database,
+        bus: &plane.transport_url,
+        options: Ini::default(),
+    };
+    worker(out, plane, top(Stage::Conductors, "nova-conductor", &plane.conductor))?;
+    worker(out, plane, top(Stage::Services, "nova-scheduler", &plane.scheduler))?;
+
+    for cell in &plane.cells {
+        let part = |stage, program, suffix, service| Part {
+            name: format!("nova-{}-{suffix}", cell.name),
+            database: &cell.database,
+            bus: &cell.transport_url,
+            ..top(stage, program, service)
+        };
+        worker(out, plane, part(Stage::Conductors, "nova-conductor", "conductor", &cell.conductor))?;
+        let mut proxy = part(Stage::Services, "nova-novncproxy", "novncproxy", &cell.console_proxy);
+        proxy.options.set_verbatim("vnc", "novncproxy_host", vec!["$my_ip".into()]);
+        proxy.options.set("vnc", "novncproxy_port", CONSOLE_PORT);
+        let container = container(daemon(proxy.program), &json!({"tcpSocket": {"port": CONSOLE_PORT}}));
+        server(out, plane, proxy, container, CONSOLE_PORT, cell.console_url.as_deref())?;
+    }
+
+    let mut metadata = top(Stage::Services, "nova-metadata", &plane.metadata);
+    if let Some(secret) = &plane.metadata_secret {
+        metadata.options.set("neutron", "service_metadata_proxy", true);
+        metadata.options.set_secret("neutron", "metadata_proxy_shared_secret", secret.clone());
+    }
+    server(out, plane, metadata, wsgi("nova.wsgi.metadata", METADATA_PORT), METADATA_PORT, None)?;
+    let api = top(Stage::Api, "nova-api", &plane.api);
+    server(out, plane, api, wsgi("nova.wsgi.osapi_compute", API_PORT), API_PORT, Some(&plane.public_url))
+}
+
+/// For a pod template.
+pub fn host_images(out: &Renderer) -> Value {
+    let mut images: Vec<&str> = out.settings.pools.iter().map(|pool| pool.compute.image.as_str()).collect();
+    images.sort_unstable();
+    images.dedup();
+    json!({"metadata": {"annotations": {HOST_IMAGES: images.join(",")}}})
+}
+
+fn daemon(program: &str) -> Value {
+    json!([program, "--config-dir", CONFIG_DIR])
+}
+
+fn container(command: Value, test: &Value) -> Value {
+    let mut container = json!({"command": command});
+    merge(&mut container, probes(test));
+    container
+}
+
+/// Nova 32 removed the API's own commands, so every release is served the one way that they all have.
+fn wsgi(module: &str, port: u16) -> Value {
+    let command = shell(include_str!("../scripts/wsgi.sh"), &[module, &port.to_string()]);
+    let mut container = container(command, &json!({"httpGet": {"path": "/", "port": port}}));
+    let files = format!("/etc/nova/api-paste.ini;{CONFIG_DIR}/nova.conf;{CONFIG_DIR}/secrets.conf");
+    merge(&mut container, json!({"env": [{"name": "OS_NOVA_CONFIG_FILES", "value": files}]}));
+    container
+}
+
+/// A service that takes its work from the message bus.
+fn worker(out: &mut Renderer, plane: &ControlPlane, part: Part) -> Result<()> {
+    let container = container(daemon(part.program), &out.on_the_bus(part.program, part.bus)?);
+    deployment(out, plane, &part, container)
+}
+
+/// A service that listens, and may have a `url` outside the cluster.
+fn server(
+    out: &mut Renderer,
+    plane: &ControlPlane,
+    part: Part,
+    mut container: Value,
+    port: u16,
+    url: Option<&str>,
+) -> Result<()> {
+    merge(&mut container, json!({"ports": [{"name": "http", "containerPort": port}]}));
+    deployment(out, plane, &part, container)?;
+    let ports = [json!({"name": "http", "port": port, "targetPort": port})];
+    let spec = json!({"type": part.service.service_type, "selector": {INSTANCE: part.name}, "ports": ports});
+    out.add(part.stage, "v1", "Service", &part.name, json!({"spec": spec}));
+
+    let Some(url) = url.filter(|_| plane.ingress).and_then(|url| Url::parse(url).ok()) else { return Ok(()) };
+    let Some(host) = url.domain() else { return Ok(()) };
+    let backend = json!({"service": {"name": part.name, "port": {"number": port}}});
+    let paths = [json!({"path": "/", "pathType": "Prefix", "backend": backend})];
+    let mut ingress = json!({"spec": {"rules": [{"host": host, "http": {"paths": paths}}]}});
+    if url.scheme() == "https" {
+        // OpenShift makes a Route of it, with the router's own certificate.
+        merge(&mut ingress, json!({"metadata": {"annotations": {"route.openshift.io/termination": "edge"}}}));
+    }
+    out.add(part.stage, "networking.k8s.io/v1", "Ingress", &part.name, ingress);
+    Ok(())
+}
+
+fn deployment(out: &mut Renderer, plane: &ControlPlane, part: &Part, mut container: Value) -> Result<()> {
+    let Part { stage, program, name, service, .. } = part;
+    let ini = conf::control(out.settings, out.inputs, plane, name, part.database, part.bus);
+    let files = out.nova_files(&ini.overlaid(&part.options).overlaid(&service.config))?;
+    let labels = json!({NAME: program});
+    let config = out.add_files(*stage, name, &labels, &files);
+    merge(&mut container, json!({"image": service.image, "resources": service.resources}));
+    let mut template = out.unprivileged(program, name, &config, container);
+    let selector = json!({"matchLabels": {INSTANCE: name}});
+    let spread = json!({
+        "maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": selector,
+    });
+    merge(&mut template, json!({"spec": {"topologySpreadConstraints": [spread]}}));
+    merge(&mut template, host_images(out));
+    let spec = json!({
+        "replicas": service.replicas, "revisionHistoryLimit": 2, "selector": selector,
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
+        "template": template,
+    });
+    out.add(*stage, "apps/v1", "Deployment", name, json!({"metadata": {"labels": labels}, "spec": spec}));
+    if service.replicas > 1 {
+        out.add(
+            *stage,
+            "policy/v1",
+            "PodDisruptionBudget",
+            name,
+            json!({"spec": {"maxUnavailable": 1, "selector": selector}}),
+        );
+    }
+    Ok(())
+}
