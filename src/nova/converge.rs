@@ -167,7 +167,7 @@ impl Nova {
         for round in 0..=DISCOVERIES {
             let Some(obstacle) = unmapped().await? else { break };
             let Some(job) = job else {
-                let hint = "run `nova-manage cell_v2 discover_hosts` on their control plane, or `upi up nova` if it is this one";
+                let hint = "run `nova-manage cell_v2 discover_hosts --by-service` on their control plane, or `upi up nova` if it is this one";
                 self.events.warn(Problem::new(obstacle).hint(hint));
                 break;
             };

@@ -43,10 +43,15 @@ impl Nova {
     async fn empty_all(&self, api: &Api, hosts: &[String]) -> Result<()> {
         let (leaving, staying): (Vec<Record>, Vec<Record>) =
             api.hosts().await?.into_iter().partition(|it| hosts.contains(&it.host));
-        // A host without a mapping cannot be disabled, and has never been given a guest.
-        let mapped = api.mapped_hosts().await?;
-        for record in leaving.iter().filter(|record| record.is_enabled() && mapped.contains(&record.host)) {
-            self.begin(Verb::Update, HOST, &record.host).end(api.set_enabled(record, false).await)?;
+        for record in leaving.iter().filter(|record| record.is_enabled()) {
+            let disable = async {
+                match api.set_enabled(record, false).await {
+                    // Nova neither disables a host that it has yet to discover, nor boots a guest there.
+                    Err(error) if api.mapped_hosts().await?.contains(&record.host) => Err(error),
+                    _ => Ok(()),
+                }
+            };
+            self.begin(Verb::Update, HOST, &record.host).end(disable.await)?;
         }
         let has_room = staying.iter().any(|record| record.is_up() && record.is_enabled());
         let (mut refusals, mut occupied) = (Vec::new(), Vec::new());

@@ -15,7 +15,7 @@ const JOBS: [(Stage, &str, &str); 5] = [
     (Stage::Schema, "nova-schema", include_str!("../scripts/schema.sh")),
     (Stage::Cells, "nova-cell-mapping", include_str!("../scripts/cell-mapping.sh")),
     (Stage::UpgradeCheck, "nova-upgrade-check", include_str!("../scripts/upgrade-check.sh")),
-    (Stage::Discovery, "nova-host-discovery", "manage cell0 cell_v2 discover_hosts --verbose\n"),
+    (Stage::Discovery, "nova-host-discovery", include_str!("../scripts/host-discovery.sh")),
     (Stage::DataMigrations, "nova-data-migrations", include_str!("../scripts/data-migrations.sh")),
 ];
 
