@@ -1,4 +1,7 @@
 //! Steps, plans, their execution and its events. Nothing here knows HTTP.
 
 pub mod events;
+pub mod execute;
+pub mod graph;
+pub mod plan;
 pub mod step;
