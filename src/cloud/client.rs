@@ -102,7 +102,7 @@ impl Cloud {
     }
 
     /// Whether Neutron has this extension.
-    pub async fn has_extension(&self, alias: &str) -> Result<bool> {
+    pub async fn has_extension(&self, alias: &str) -> Result<bool, ApiError> {
         #[derive(Deserialize)]
         struct Extension {
             alias: String,
@@ -116,7 +116,7 @@ impl Cloud {
     }
 
     /// Whether Nova has microversion 2.`minor`.
-    pub async fn compute_supports(&self, minor: u16) -> Result<bool> {
+    pub async fn compute_supports(&self, minor: u16) -> Result<bool, ApiError> {
         Ok(*self.inner.compute_version.get_or_try_init(|| self.discover_compute()).await? >= ApiVersion(2, minor))
     }
 

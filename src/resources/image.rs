@@ -1,0 +1,62 @@
+//! Glance images.
+
+use futures::future::try_join_all;
+use serde::Deserialize;
+
+use super::Context;
+use super::neutron::{looks_like_id, or_default};
+use crate::cloud::{ApiError, Cloud, Request, Service};
+use crate::error::Result;
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Image {
+    pub id: String,
+    #[serde(deserialize_with = "or_default")]
+    pub name: String,
+    pub status: String,
+    /// The project.
+    #[serde(deserialize_with = "or_default")]
+    pub owner: String,
+    #[serde(deserialize_with = "or_default")]
+    pub visibility: String,
+    #[serde(deserialize_with = "or_default")]
+    pub tags: Vec<String>,
+    pub created_at: String,
+    pub os_hash_algo: Option<String>,
+    pub os_hash_value: Option<String>,
+}
+
+pub async fn list(cloud: &Cloud, filter: &str, value: &str) -> Result<Vec<Image>, ApiError> {
+    // Glance reads `word:` at the start of a value as an operator.
+    let value = if filter == "name" && value.contains(':') { format!("eq:{value}") } else { value.to_owned() };
+    cloud.list(Request::get(Service::Image, &["images"]).query(filter, value), "images").await
+}
+
+pub async fn get(cloud: &Cloud, id: &str) -> Result<Option<Image>, ApiError> {
+    cloud.find(Request::get(Service::Image, &["images", id]), "").await
+}
+
+/// The images that any of `references` names, by name or ID.
+pub async fn list_named(cloud: &Cloud, references: &[String]) -> Result<Vec<Image>, ApiError> {
+    let references: std::collections::BTreeSet<&String> = references.iter().collect();
+    let find = async |reference: &String| {
+        if looks_like_id(reference)
+            && let Some(image) = get(cloud, reference).await?
+        {
+            return Ok(vec![image]);
+        }
+        let mut images = list(cloud, "name", reference).await?;
+        // An administrator is shown every project's private images.
+        images.retain(|image| image.visibility != "private" || image.owner == cloud.project_id());
+        Ok::<_, ApiError>(images)
+    };
+    let mut images = try_join_all(references.into_iter().map(find)).await?.concat();
+    images.sort_by(|a, b| a.id.cmp(&b.id));
+    images.dedup_by(|a, b| a.id == b.id);
+    Ok(images)
+}
+
+pub async fn delete(context: &Context, id: &str) -> Result<()> {
+    Ok(context.cloud.delete(Request::delete(Service::Image, &["images", id])).await?)
+}

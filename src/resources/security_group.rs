@@ -1,0 +1,112 @@
+//! The two security groups. The master group also carries the cluster's record and lease.
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::lease::{Attempt, is_lease};
+use super::neutron::{self, Common, Resource, or_default};
+use super::record::{Change, DISPOSABLE, Record};
+use super::rule::{self, Rule};
+use super::{Context, Op, World};
+use crate::engine::events::Verb;
+use crate::engine::graph::{Key, Kind};
+use crate::engine::plan::{Draft, Planner};
+use crate::engine::step::Step;
+use crate::error::{Error, Result};
+
+const STEP: Step = Step::SecurityGroups;
+
+#[derive(Debug, Clone)]
+pub struct Spec {
+    pub key: Key,
+    pub rules: Vec<rule::Spec>,
+    /// What the master group's record should say.
+    pub record: Option<Record>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct SecurityGroup {
+    #[serde(flatten)]
+    pub common: Common,
+    #[serde(rename = "security_group_rules", deserialize_with = "or_default")]
+    pub rules: Vec<Rule>,
+    #[serde(deserialize_with = "or_default")]
+    pub shared: bool,
+}
+
+impl Resource for SecurityGroup {
+    const KIND: Kind = Kind::SecurityGroup;
+    const FIELDS: &'static [&'static str] = &["security_group_rules", "shared"];
+
+    fn common(&self) -> &Common {
+        &self.common
+    }
+}
+
+/// Ports count most; then the tags that a run puts only on the group that it works with.
+pub fn in_use(world: &World, group: &SecurityGroup) -> usize {
+    let ports = world.ports.iter().filter(|port| port.security_groups.contains(&group.common.id)).count();
+    2 * ports + usize::from(group.common.tags.iter().any(|tag| is_lease(tag)))
+}
+
+pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
+    let (key, owner) = (&spec.key, &world.owner);
+    let found = neutron::choose(planner, world, STEP, key, &world.groups, |group| in_use(world, group));
+    let tags: Vec<String> = owner.tag().into_iter().collect();
+    match (&found, &spec.record) {
+        (None, Some(record)) => {
+            let tags = [tags.clone(), record.change_from(&[]).add].concat();
+            let op = Op::FoundCluster { key: key.clone(), disposable: record.disposable, tags };
+            planner.add(Draft::create(STEP, key, op));
+            planner.gate(key.clone());
+        }
+        (None, None) => planner.add(Draft::create(STEP, key, Op::CreateSecurityGroup(key.clone()))),
+        (Some(found), Some(record)) => {
+            let group = &found.item.common;
+            plan_record(planner, group, record.change_from(&group.tags));
+            // The mark can be lifted but never added, so no edit of an inventory exposes a cluster to `reap`.
+            if world.record.disposable && !record.disposable {
+                let op = Op::Update { key: key.clone(), fields: json!({"description": owner.mark()}) };
+                planner.add(Draft::new(STEP, Verb::Update, key, op).detail("not disposable"));
+            }
+        }
+        (Some(_), None) => {}
+    }
+    if found.is_some() || spec.record.is_none() {
+        neutron::plan_tags(planner, STEP, key, found.as_ref(), &tags);
+    }
+    rule::plan(planner, world, key, &spec.rules, found.map(|found| found.item));
+}
+
+/// The record is written before anything acts on it, whichever step was asked for.
+pub fn plan_record(planner: &mut Planner, group: &Common, change: Change) {
+    let Some(step) = [STEP].into_iter().chain(Step::UP).chain(Step::DOWN).find(|step| planner.asked_for(*step)) else {
+        return;
+    };
+    if !change.is_empty() {
+        let (key, detail) = (Kind::Record.key(&group.name), change.describe());
+        let op = Op::WriteRecord { group_id: group.id.clone(), change };
+        planner.add(Draft::new(step, Verb::Update, &key, op).detail(detail).provides([key.clone()]));
+        planner.gate(key);
+    }
+}
+
+pub async fn create(context: &Context, key: &Key) -> Result<()> {
+    neutron::create::<SecurityGroup>(context, key, json!({})).await.map(drop)
+}
+
+/// Makes the master group and takes the lease on it. If another run got there too, this one steps back to plan again.
+pub async fn found_cluster(context: &Context, key: &Key, disposable: bool, tags: &[String]) -> Result<()> {
+    let fields = if disposable { json!({"description": context.owner.mark_with(DISPOSABLE)}) } else { json!({}) };
+    let id = neutron::create::<SecurityGroup>(context, key, fields).await?.common.id;
+    match context.lease.attempt(&id, tags).await? {
+        Attempt::Won { groups: ..=1 } => return Ok(()),
+        Attempt::Lost { same_group: true } => {}
+        Attempt::Won { .. } | Attempt::Lost { .. } => {
+            neutron::delete(&context.cloud, Kind::SecurityGroup, &id).await?;
+            context.lease.release().await?;
+        }
+    }
+    Err(Error::stopped())
+}

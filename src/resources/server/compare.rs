@@ -1,0 +1,190 @@
+//! What to do about each server. A machine that has run is never replaced here.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::{Map, Value, json};
+
+use super::{POOL_KEY, Server, Spec, Start};
+use crate::engine::events::Verb;
+use crate::engine::graph::{Kind, Known};
+use crate::engine::plan::{Draft, Finding, Planner};
+use crate::engine::step::Step;
+use crate::error::Problem;
+use crate::inventory::{Machine, Role};
+use crate::resources::owner::CLUSTER_KEY;
+use crate::resources::port::Port;
+use crate::resources::{Op, World, neutron, reference, root_volume, token};
+
+/// `may_create` says whether a machine that is absent should be made.
+pub fn plan(specs: &[Spec], world: &World, planner: &mut Planner, may_create: impl Fn(&Machine) -> bool) {
+    let mut by_name: HashMap<&str, Vec<&Server>> = HashMap::new();
+    world.servers.iter().for_each(|server| by_name.entry(&server.name).or_default().push(server));
+    let ports: HashMap<&str, &Port> = world.ports.iter().map(|port| (port.common.id.as_str(), port)).collect();
+    for spec in specs {
+        let (step, key) = (spec.step, &spec.key);
+        let named = by_name.get(key.name.as_str()).into_iter().flatten().copied();
+        let (ours, others): (Vec<&Server>, Vec<&Server>) = named.partition(|server| server.is_ours(&world.owner, true));
+        if let Some(other) = others.first().filter(|_| ours.is_empty()) {
+            let problem = Problem::new(format!("server `{}` ({}) belongs to another cluster", key.name, other.id));
+            planner.refuse(step, problem.hint("Rename or remove that server"));
+            continue;
+        }
+        let own_ports: Vec<Option<&Port>> =
+            spec.ports.iter().map(|port| ports.get(planner.id(port)?).copied()).collect();
+        let holder = own_ports.first().copied().flatten().map(|port| port.device_id.as_str());
+        let (found, twins) = neutron::keep(ours.into_iter(), |server| {
+            let holds_port = holder == Some(&server.id);
+            (
+                server.is_being_deleted(),
+                !server.has_run(),
+                server.status == "ERROR",
+                !holds_port,
+                server.created.clone(),
+                server.id.clone(),
+            )
+        });
+        for twin in &twins {
+            if twin.metadata.contains_key(POOL_KEY) && (holder != Some(&twin.id) || !twin.has_run()) {
+                let op = Op::Delete { kind: Kind::Server, id: twin.id.clone() };
+                planner.add(Draft::new(step, Verb::Delete, key, op).detail(format!("duplicate {}", twin.id)));
+            } else {
+                planner.note(step, Finding::Foreign, &key.name, format!("a second server has this name ({})", twin.id));
+            }
+        }
+        match found {
+            Some(server) if server.has_run() && !server.is_being_deleted() => {
+                planner.found(key, Known::id(&server.id));
+                plan_running(spec, server, &own_ports, world, planner);
+            }
+            _ if found.is_some_and(|server| server.status == "BUILD") || may_create(&spec.machine) => {
+                plan_boot(spec, found, world, planner)
+            }
+            _ => {
+                let message = format!("is missing, and is not made again unasked; see `upi replace {}`", key.name);
+                planner.note(step, Finding::Foreign, &key.name, message);
+            }
+        }
+    }
+}
+
+fn plan_boot(spec: &Spec, found: Option<&Server>, world: &World, planner: &mut Planner) {
+    let (step, key, pool) = (spec.step, &spec.key, &spec.machine.pool);
+    reference::require(planner, world, step, &spec.flavor());
+    reference::require(planner, world, step, &spec.image());
+    let (verb, detail, from) = match found {
+        None => (Verb::Create, format!("{}, {}", pool.flavor, pool.image), None),
+        Some(server) if server.status == "BUILD" && !server.is_being_deleted() => {
+            (Verb::Wait, "still building".to_owned(), Some(Start::Await(server.id.clone())))
+        }
+        Some(server) => {
+            let why = if server.is_being_deleted() { "is being deleted" } else { "never booted" };
+            (Verb::Create, format!("in place of one that {why}"), Some(Start::Replace(server.id.clone())))
+        }
+    };
+    let needs = spec.needs.iter().chain(&spec.ports).chain(&spec.group).cloned().chain([spec.image()]);
+    let draft = Draft::new(step, verb, key, Op::Boot { spec: Box::new(spec.clone()), from });
+    planner.add(draft.detail(detail).needs(needs).provides([key.clone()]));
+}
+
+fn plan_running(spec: &Spec, server: &Server, ports: &[Option<&Port>], world: &World, planner: &mut Planner) {
+    let (step, key, pool) = (spec.step, &spec.key, &spec.machine.pool);
+    let cluster = world.owner.infra_id.iter().map(|id| (CLUSTER_KEY, id));
+    let wanted = pool.metadata.iter().map(|(key, value)| (key.as_str(), value)).chain(cluster);
+    let lacking: Map<String, Value> = wanted
+        .filter(|(key, value)| server.metadata.get(*key) != Some(value))
+        .map(|(key, value)| (key.to_owned(), json!(value)))
+        .collect();
+    if !server.is_active() {
+        let why = if server.status == "ERROR" { format!(" ({})", server.fault()) } else { String::new() };
+        planner.note(
+            step,
+            Finding::Foreign,
+            &key.name,
+            format!("is {}{why}; it has run, so it is left as it is", server.status),
+        );
+    } else {
+        if !lacking.is_empty() {
+            let detail = format!("metadata {}", lacking.keys().cloned().collect::<Vec<_>>().join(", "));
+            let op = Op::SetMetadata { id: server.id.clone(), metadata: lacking.into() };
+            planner.add(Draft::new(step, Verb::Update, key, op).detail(detail));
+        }
+        let mut previous = None;
+        for (port, _) in
+            spec.ports.iter().zip(ports).filter(|(_, found)| found.is_none_or(|port| port.device_id.is_empty()))
+        {
+            // One at a time, since the order of attaching is that of the guest's interfaces.
+            let attached = Kind::Server.key(&port.name);
+            let draft = Draft::new(step, Verb::Update, key, Op::AttachPort { server: key.clone(), port: port.clone() });
+            let draft =
+                draft.detail(format!("attach {}", port.name)).needs([port.clone()]).provides([attached.clone()]);
+            planner.add(draft.after(previous.replace(attached)));
+        }
+        root_volume::plan_duplicates(spec, server, world, planner);
+    }
+    if pool.role == Role::Bootstrap {
+        return token::plan_unused(server, world, planner);
+    }
+    let differences = differences(&spec.machine, server, world);
+    if !differences.is_empty() {
+        let (finding, advice) = match pool.role {
+            Role::Worker => (Finding::Outdated, "`upi upgrade` replaces it"),
+            _ => (Finding::Remark, "a master is left as it is"),
+        };
+        planner.note(
+            step,
+            finding,
+            &key.name,
+            format!("differs from the inventory in {}; {advice}", differences.join(", ")),
+        );
+    }
+}
+
+/// Which of flavor, image, root volume and zone differ from what the inventory asks for.
+pub fn differences(machine: &Machine, server: &Server, world: &World) -> Vec<&'static str> {
+    let pool = &machine.pool;
+    // A name that means nothing any more, such as an image deleted after the install, proves no difference.
+    let differs = |kind: Kind, wanted: &str, actual: Option<&String>| {
+        let ids = reference::candidates(world, &kind.key(wanted));
+        actual.is_some_and(|actual| !ids.is_empty() && !ids.contains(&actual.as_str()))
+    };
+    let volume = root_volume::of(server, world);
+    let image_id = server.image_id.as_ref().or(volume.and_then(|volume| volume.image_id()));
+    let volume_differs = match (&pool.root_volume, volume) {
+        (Some(wanted), Some(volume)) => root_volume::differs(machine, wanted, volume),
+        (wanted, _) => wanted.is_some() != server.image_id.is_none(),
+    };
+    let checks = [
+        ("flavor", differs(Kind::Flavor, &pool.flavor, server.flavor_id.as_ref())),
+        ("image", differs(Kind::Image, &pool.image, image_id)),
+        ("root volume", volume_differs),
+        (
+            "zone",
+            machine
+                .pick(&pool.zones)
+                .is_some_and(|zone| !server.zone.is_empty() && zone.split(':').next() != Some(&server.zone)),
+        ),
+    ];
+    checks.into_iter().filter(|(_, differs)| *differs).map(|(name, _)| name).collect()
+}
+
+/// Reports the servers of our pools that the inventory does not have. A MachineSet's are never among them.
+pub fn plan_surplus(wanted: &[Machine], world: &World, planner: &mut Planner) {
+    let names: HashSet<&str> = wanted.iter().map(|machine| machine.name.as_str()).collect();
+    for server in world.servers.iter().filter(|server| !names.contains(server.name.as_str())) {
+        match server.place(&world.owner).filter(|_| server.is_ours(&world.owner, true)) {
+            Some(("master", _)) => {
+                planner.note(
+                    Step::ControlPlane,
+                    Finding::Foreign,
+                    &server.name,
+                    "is not in the inventory; a master is left as it is",
+                );
+            }
+            Some((pool, _)) if pool == "worker" || world.record.pools.contains(pool) => {
+                let message = "is not in the inventory; `upi up --prune` drains and removes it";
+                planner.note(Step::ComputeNodes, Finding::Surplus, &server.name, message);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The one poll that all waiting servers share.
+//!
+//! It uses Nova's plain listing, which costs the cloud a fraction of the detailed one.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::{World, server};
+use crate::cloud::{Cloud, Request, Service};
+use crate::error::Result;
+use crate::stop::Stop;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+const USUAL_PAUSE: Duration = Duration::from_millis(350);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy)]
+pub enum Listing {
+    Active,
+    Building,
+    Existing,
+}
+
+pub struct ServerWatch {
+    cloud: Cloud,
+    stop: Stop,
+    name_pattern: String,
+    /// Servers that are known to match the pattern, so that their absence from a listing means something.
+    covered: HashSet<String>,
+    polls: [Mutex<Option<Poll>>; 3],
+}
+
+struct Poll {
+    ids: Arc<HashSet<String>>,
+    first_began: Instant,
+    began: Instant,
+    pause: Duration,
+    next_due: Instant,
+}
+
+#[derive(Deserialize)]
+struct Listed {
+    id: String,
+}
+
+impl ServerWatch {
+    pub fn new(cloud: &Cloud, stop: &Stop, world: &World) -> Self {
+        let name_pattern = server::name_pattern(world.owner.infra_id.as_deref().unwrap_or_default());
+        let named = world.servers.iter().filter(|server| world.owner.suffix(&server.name).is_some());
+        let covered = named.map(|server| server.id.clone()).collect();
+        Self { cloud: cloud.clone(), stop: stop.clone(), name_pattern, covered, polls: Default::default() }
+    }
+
+    pub fn covers(&self, id: &str) -> bool {
+        self.covered.contains(id)
+    }
+
+    /// The cluster's servers in a listing that begins after this call does.
+    pub async fn next(&self, listing: Listing) -> Result<Arc<HashSet<String>>> {
+        self.since(listing, Instant::now()).await
+    }
+
+    /// The same, in a listing that began at or after `moment`.
+    pub async fn since(&self, listing: Listing, moment: Instant) -> Result<Arc<HashSet<String>>> {
+        let mut last = self.polls[listing as usize].lock().await;
+        if let Some(poll) = last.as_ref() {
+            if poll.began >= moment {
+                return Ok(poll.ids.clone());
+            }
+            self.stop.or_abandon(tokio::time::sleep_until(poll.next_due)).await?;
+        }
+        let request = Request::get(Service::Compute, &["servers"]).query("name", &self.name_pattern);
+        let request = match listing {
+            Listing::Active => request.query("status", "ACTIVE"),
+            Listing::Building => request.query("status", "BUILD"),
+            Listing::Existing => request,
+        };
+        let began = Instant::now();
+        let servers: Vec<Listed> = self.cloud.list(request, "servers").await?;
+        let ids = Arc::new(servers.into_iter().map(|server| server.id).collect::<HashSet<_>>());
+
+        // Brisk at first; then slower as the wait gets long, or as the cloud takes long to answer.
+        let (first_began, pause) =
+            last.as_ref().map_or((began, FIRST_PAUSE), |poll| (poll.first_began, poll.pause * 2));
+        let pause = pause.min(USUAL_PAUSE).max(first_began.elapsed() / 50).max(began.elapsed()).min(LONGEST_PAUSE);
+        *last = Some(Poll { ids: ids.clone(), first_began, began, pause, next_due: Instant::now() + pause });
+        Ok(ids)
+    }
+}

@@ -1,0 +1,48 @@
+//! The subnet pool from which Kuryr gives each namespace a subnet.
+
+use ipnet::Ipv4Net;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::neutron::{self, Common, Resource};
+use super::{Context, Op, World};
+use crate::engine::graph::{Key, Kind};
+use crate::engine::plan::{Draft, Planner};
+use crate::engine::step::Step;
+use crate::error::Result;
+
+#[derive(Debug, Clone)]
+pub struct Spec {
+    pub key: Key,
+    pub prefix: Ipv4Net,
+    pub default_length: u8,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct SubnetPool {
+    #[serde(flatten)]
+    pub common: Common,
+}
+
+impl Resource for SubnetPool {
+    const KIND: Kind = Kind::SubnetPool;
+    const FIELDS: &'static [&'static str] = &[];
+
+    fn common(&self) -> &Common {
+        &self.common
+    }
+}
+
+pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
+    let found = neutron::choose(planner, world, Step::Network, &spec.key, &world.subnet_pools, |_| 0);
+    if found.is_none() {
+        let draft = Draft::create(Step::Network, &spec.key, Op::CreateSubnetPool(spec.clone()));
+        planner.add(draft.detail(spec.prefix.to_string()));
+    }
+    neutron::plan_tags(planner, Step::Network, &spec.key, found.as_ref(), world.owner.tag().as_slice());
+}
+
+pub async fn create(context: &Context, spec: &Spec) -> Result<()> {
+    let fields = json!({"prefixes": [spec.prefix], "default_prefixlen": spec.default_length});
+    neutron::create::<SubnetPool>(context, &spec.key, fields).await.map(drop)
+}

@@ -1,0 +1,200 @@
+//! The token in the bootstrap shim. It lies in Nova's user data, so it is the narrowest that the cloud allows.
+
+use std::path::PathBuf;
+
+use jiff::{SignedDuration, Timestamp};
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::server::{CREDENTIAL_KEY, Server};
+use super::{Context, Op, World};
+use crate::cloud::{ApiError, Cloud, Request, Service, Token};
+use crate::engine::events::Verb;
+use crate::engine::graph::Kind;
+use crate::engine::plan::{Draft, Planner};
+use crate::engine::step::Step;
+use crate::error::{Error, Result};
+use crate::files;
+
+const CREDENTIAL_LIFE: SignedDuration = SignedDuration::from_hours(3);
+
+/// From the narrowest to the widest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    OneDownload,
+    Credential,
+    Plain,
+}
+
+impl Scope {
+    pub const ALL: [Scope; 3] = [Scope::OneDownload, Scope::Credential, Scope::Plain];
+
+    pub fn describe(self) -> &'static str {
+        match self {
+            Scope::OneDownload => "an application credential that can only download the config",
+            Scope::Credential => "an application credential without access rules",
+            Scope::Plain => "a plain token of its own",
+        }
+    }
+}
+
+/// One of ours.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Credential {
+    pub id: String,
+    pub name: String,
+}
+
+#[derive(Deserialize)]
+struct AccessRule {
+    id: String,
+    path: String,
+}
+
+pub struct Grant {
+    pub token: Token,
+    pub credential: Option<Credential>,
+}
+
+fn name_prefix(infra_id: &str) -> String {
+    format!("upi-{infra_id}-bootstrap:")
+}
+
+/// A listing of the user's own. A cloud that lacks or forbids it has let us make nothing there.
+async fn list_own<T: serde::de::DeserializeOwned>(cloud: &Cloud, collection: &str) -> Result<Vec<T>, ApiError> {
+    match cloud.list(Request::get(Service::Identity, &["users", cloud.user_id(), collection]), collection).await {
+        Err(error) if matches!(error.status(), Some(403 | 404 | 405 | 501)) => Ok(Vec::new()),
+        result => result,
+    }
+}
+
+pub async fn list(cloud: &Cloud, infra_id: &str) -> Result<Vec<Credential>, ApiError> {
+    let all: Vec<Credential> = list_own(cloud, "application_credentials").await?;
+    Ok(all.into_iter().filter(|credential| credential.name.starts_with(&name_prefix(infra_id))).collect())
+}
+
+/// Where plain tokens wait to be revoked, one a line. Keystone revokes a token only for someone who shows it.
+pub fn plain_file(dir: &std::path::Path, infra_id: &str) -> PathBuf {
+    dir.join(".upi").join(format!("{infra_id}-bootstrap-token"))
+}
+
+fn plain_tokens(context: &Context) -> Option<PathBuf> {
+    Some(plain_file(context.guest.dir.as_deref()?, context.owner.infra_id.as_deref()?))
+}
+
+/// `service` and `path` are those of the one download.
+pub async fn grant(context: &Context, scope: Scope, service: &str, path: &str) -> Result<Grant> {
+    let cloud = &context.cloud;
+    if scope == Scope::Plain {
+        let token = cloud.issue_token().await?;
+        if let Some(file) = plain_tokens(context) {
+            let lines =
+                format!("{}{}\n", std::fs::read_to_string(&file).unwrap_or_default(), token.value.expose_secret());
+            // If this fails, so does the write.
+            _ = std::fs::create_dir_all(files::folder_of(&file));
+            if let Err(error) = files::write_private(&file, lines.as_bytes()) {
+                context.events.note(format!(
+                    "The shim's token cannot be kept for revoking, so it lasts until it expires: {error}"
+                ));
+            }
+        }
+        return Ok(Grant { token, credential: None });
+    }
+    // With a secret of our own making, a credential whose reply was lost can still be used.
+    let (secret, infra_id) = (random_hex(32)?, context.owner.infra_id.as_deref().unwrap_or_default());
+    let name = format!("{}{}", name_prefix(infra_id), random_hex(4)?);
+    let expires = Timestamp::from_second((cloud.now() + CREDENTIAL_LIFE).as_second()).unwrap_or(Timestamp::MAX);
+    let mut fields =
+        json!({"name": name, "description": context.owner.mark(), "secret": secret, "expires_at": expires});
+    if scope == Scope::OneDownload {
+        fields["access_rules"] = json!([{"service": service, "method": "GET", "path": path}]);
+    }
+    let request = Request::post(Service::Identity, &["users", cloud.user_id(), "application_credentials"]);
+    let request = request.json(json!({ "application_credential": fields }));
+    let look = || async { Ok(list(cloud, infra_id).await?.into_iter().find(|credential| credential.name == name)) };
+    let credential: Credential = cloud.create(request, "application_credential", look).await?;
+    match cloud.token_for_credential(&credential.id, &secret).await {
+        Ok(token) => Ok(Grant { token, credential: Some(credential) }),
+        Err(error) => {
+            delete_credential(cloud, &credential.id).await?;
+            Err(error.into())
+        }
+    }
+}
+
+pub fn random_hex(bytes: usize) -> Result<String> {
+    let mut random = vec![0; bytes];
+    ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut random)
+        .map_err(|_| Error::failed("the system gives no random numbers"))?;
+    Ok(hex(&random))
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Takes back a grant that will not be used.
+pub async fn withdraw(cloud: &Cloud, grant: &Grant) -> Result<(), ApiError> {
+    match &grant.credential {
+        Some(credential) => delete_credential(cloud, &credential.id).await,
+        None => cloud.revoke(&grant.token.value).await,
+    }
+}
+
+/// Its tokens stop working with it.
+async fn delete_credential(cloud: &Cloud, id: &str) -> Result<(), ApiError> {
+    cloud.delete(Request::delete(Service::Identity, &["users", cloud.user_id(), "application_credentials", id])).await
+}
+
+/// Credentials that a killed run made for a bootstrap server that it never created.
+pub fn plan_unused(bootstrap: &Server, world: &World, planner: &mut Planner) {
+    let keep = bootstrap.metadata.get(CREDENTIAL_KEY);
+    if world.credentials.iter().any(|credential| Some(&credential.name) != keep) {
+        let op = Op::RevokeTokens { keep: Some(keep.cloned().unwrap_or_default()), image_ids: Vec::new() };
+        planner
+            .add(Draft::new(Step::Bootstrap, Verb::Delete, &Kind::Token.key(&bootstrap.name), op).detail("not in use"));
+    }
+}
+
+/// With `keep`, only the other credentials go, and plain tokens stay.
+pub async fn revoke(context: &Context, keep: Option<&str>, image_ids: &[String]) -> Result<()> {
+    let cloud = &context.cloud;
+    for credential in list(cloud, context.owner.infra_id.as_deref().unwrap_or_default()).await? {
+        if Some(credential.name.as_str()) != keep {
+            delete_credential(cloud, &credential.id).await?;
+        }
+    }
+    delete_access_rules(cloud, image_ids).await?;
+    if let Some(file) = plain_tokens(context).filter(|file| keep.is_none() && file.exists()) {
+        let fault = |error: std::io::Error| Error::failed(format!("{}: {error}", file.display()));
+        for token in std::fs::read_to_string(&file).map_err(fault)?.lines() {
+            match cloud.revoke(&SecretString::from(token)).await {
+                Err(error) if error.status() == Some(404) => {}
+                result => result?,
+            }
+        }
+        std::fs::remove_file(&file).map_err(fault)?;
+    }
+    Ok(())
+}
+
+/// Keystone keeps a rule after its credential has gone.
+pub async fn delete_access_rules(cloud: &Cloud, image_ids: &[String]) -> Result<(), ApiError> {
+    if image_ids.is_empty() {
+        return Ok(());
+    }
+    for rule in list_own::<AccessRule>(cloud, "access_rules").await? {
+        if image_ids.iter().any(|id| rule.path.contains(id)) {
+            match cloud
+                .delete(Request::delete(Service::Identity, &["users", cloud.user_id(), "access_rules", &rule.id]))
+                .await
+            {
+                // Still in use, by a credential that the user made.
+                Err(error) if error.status() == Some(403) => {}
+                result => result?,
+            }
+        }
+    }
+    Ok(())
+}
