@@ -1,0 +1,115 @@
+//! The pure plan of `up`: the inventory against one observation.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::{Wish, desired};
+use crate::engine::graph::Kind;
+use crate::engine::plan::{Finding, Plan, Planner, Steps};
+use crate::engine::step::Step;
+use crate::error::{Error, Result};
+use crate::inventory::{Cluster, Machine, Role};
+use crate::resources::record::{Phase, Record};
+use crate::resources::{
+    World, floating_ip, ignition, network, port, router, security_group, server, server_group, subnet, subnet_pool,
+    trunk,
+};
+
+/// What a run of `up` was asked for.
+#[derive(Debug, Clone)]
+pub struct Intent {
+    pub steps: Steps,
+    /// Usually the inventory's. A life-cycle flow adds a surge node, or gives a machine an earlier specification.
+    pub machines: Vec<Machine>,
+    /// `up bootstrap` by name, which alone brings a retired bootstrap back.
+    pub force_bootstrap: bool,
+    /// Masters that may be made again although the cluster is past its bootstrap.
+    pub lost_masters: BTreeSet<String>,
+}
+
+impl Intent {
+    pub fn new(steps: impl IntoIterator<Item = Step>, machines: Vec<Machine>) -> Self {
+        Self { steps: steps.into_iter().collect(), machines, force_bootstrap: false, lost_masters: BTreeSet::new() }
+    }
+}
+
+/// A second bootstrap server can take the API VIP from a live cluster, so any sign of retirement counts.
+pub fn bootstrap_is_retired(world: &World) -> bool {
+    let (owner, record) = (&world.owner, &world.record);
+    let port_name = owner.named("bootstrap-port");
+    let has_port =
+        world.ports.iter().any(|port| Some(&port.common.name) == port_name.as_ref() && owner.owns(&port.common, true));
+    record.phase > Phase::Building || record.bootstrap_retired || (has_masters(world) && !has_port)
+}
+
+pub fn has_masters(world: &World) -> bool {
+    let owner = &world.owner;
+    world.servers.iter().any(|server| matches!(server.place(owner), Some(("master", _))) && server.is_ours(owner, true))
+}
+
+pub fn plan(cluster: &Cluster, intent: &Intent, bootstrap_config: &Result<Arc<[u8]>>, world: &World) -> Result<Plan> {
+    if world.record.phase == Phase::Destroying {
+        return Err(Error::refused("this cluster is being destroyed")
+            .hint("Run `upi down` to finish that; then `upi up` starts afresh"));
+    }
+    let retired = bootstrap_is_retired(world);
+    let with_bootstrap = !retired || intent.force_bootstrap;
+    let machines: Vec<Machine> =
+        intent.machines.iter().filter(|m| with_bootstrap || m.pool.role != Role::Bootstrap).cloned().collect();
+    let named_pools =
+        machines.iter().filter(|m| m.pool.role == Role::Worker && m.pool.name != "worker").map(|m| m.pool.name.clone());
+    let record = Record {
+        bootstrap_retired: world.record.bootstrap_retired && !intent.force_bootstrap,
+        protected: cluster.protected,
+        disposable: cluster.disposable,
+        pools: world.record.pools.iter().cloned().chain(named_pools).collect(),
+        ..world.record.clone()
+    };
+    let mut graph =
+        desired(cluster, Wish { machines: &machines, record, bootstrap_config: bootstrap_config.clone() }, world)?;
+
+    let mut steps = intent.steps.clone();
+    if steps.contains(&Step::Bootstrap) {
+        steps.insert(Step::Ignition);
+    } else if steps.contains(&Step::ControlPlane) {
+        // The bootstrap port comes before any master, whichever step is run first.
+        graph
+            .ports
+            .iter_mut()
+            .filter(|port| port.step == Step::Bootstrap)
+            .for_each(|port| port.step = Step::ControlPlane);
+    }
+    let mut builder = Planner::new(&steps, "up");
+    let planner = &mut builder;
+    graph.groups.iter().for_each(|spec| security_group::plan(spec, world, planner));
+    graph.network.networks.iter().for_each(|spec| network::plan(spec, world, planner));
+    graph.network.subnets.iter().for_each(|spec| subnet::plan(spec, world, planner));
+    graph.network.subnet_pools.iter().for_each(|spec| subnet_pool::plan(spec, world, planner));
+    graph.network.routers.iter().for_each(|spec| router::plan(spec, world, planner));
+    graph.ignition.iter().for_each(|spec| ignition::plan(spec, world, planner));
+    graph.server_groups.iter().for_each(|spec| server_group::plan(spec, world, planner));
+    port::plan(&graph.ports, world, planner);
+    graph.trunks.iter().for_each(|spec| trunk::plan(spec, world, planner));
+    graph.floating_ips.iter().for_each(|spec| floating_ip::plan(spec, world, planner));
+    // A master that returns empty-handed to a running etcd needs steps that only a person may take.
+    let may_create = |machine: &Machine| {
+        machine.pool.role != Role::Master || !retired || intent.lost_masters.contains(&machine.name)
+    };
+    server::plan(&graph.servers, world, planner, may_create);
+    server::plan_surplus(&intent.machines, world, planner);
+
+    if !with_bootstrap && world.record.phase == Phase::Building {
+        let name = world.owner.named("bootstrap").unwrap_or_default();
+        planner.note(Step::Bootstrap, Finding::Remark, &name, "is retired; only `upi up bootstrap` brings it back");
+    }
+    if cluster.network.existing_subnets.is_empty()
+        && !cluster.network.router
+        && planner.provided(&Kind::Network.key(&cluster.network.names.network))
+    {
+        let message = "gets no router, so the nodes' way to the outside has to come from elsewhere";
+        planner.note(Step::Network, Finding::Remark, &cluster.network.names.network, message);
+    }
+    let mut plan = builder.finish();
+    plan.add_hooks(&cluster.hooks, "");
+    Ok(plan)
+}
