@@ -1,0 +1,166 @@
+//! The pure plan of `down`. It is made from what is observed, since the inventory may have shrunk and the cluster
+//! makes things of its own.
+
+mod data;
+mod machines;
+mod network;
+pub mod property;
+
+use std::collections::BTreeSet;
+
+use property::Property;
+
+use crate::engine::events::Verb;
+use crate::engine::graph::{Key, Kind};
+use crate::engine::plan::{Draft, Plan, Planner, Steps};
+use crate::engine::step::Step;
+use crate::error::{Error, Problem, Result};
+use crate::inventory::Cluster;
+use crate::resources::record::{Phase, Record};
+use crate::resources::{Op, World, security_group};
+
+#[derive(Debug, Clone)]
+pub struct Removal {
+    pub steps: Steps,
+    /// Only the machines of these names, with their ports and root volumes.
+    pub only: Option<BTreeSet<String>>,
+    pub delete_volumes: bool,
+    /// The step of `up` that this removal is. Such a one asks nobody and runs no `down` hook.
+    pub part_of: Option<Step>,
+}
+
+impl Removal {
+    /// No step means all of them.
+    pub fn of(steps: &[Step], delete_volumes: bool) -> Self {
+        let mut steps: Steps = if steps.is_empty() { &Step::DOWN } else { steps }.iter().copied().collect();
+        if steps.contains(&Step::Bootstrap) {
+            steps.insert(Step::Ignition);
+        }
+        Self { steps, only: None, delete_volumes, part_of: None }
+    }
+
+    pub fn bootstrap_cleanup() -> Self {
+        Self { part_of: Some(Step::BootstrapCleanup), ..Self::of(&[Step::Bootstrap], false) }
+    }
+
+    pub fn machines(names: impl IntoIterator<Item = String>, step: Step) -> Self {
+        Self { only: Some(names.into_iter().collect()), part_of: Some(step), ..Self::of(&[step], false) }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        Step::DOWN.iter().all(|step| self.steps.contains(step))
+    }
+}
+
+pub struct Demolition {
+    pub plan: Plan,
+    /// What is ours and cannot go, and what holds it.
+    pub held: Vec<Problem>,
+}
+
+/// The planner, and what the parts of a teardown tell each other.
+struct Work<'a> {
+    planner: Planner,
+    property: Property<'a>,
+    removal: &'a Removal,
+    held: Vec<Problem>,
+    /// Every deletion so far, by kind and ID.
+    doomed: BTreeSet<Key>,
+}
+
+impl Work<'_> {
+    fn wants_machine(&self, name: &str) -> bool {
+        self.removal.only.as_ref().is_none_or(|only| only.contains(name))
+    }
+
+    /// A deletion that others can wait for by the thing's ID.
+    fn deletion(&mut self, step: Step, kind: Kind, name: &str, id: &str, op: Op) -> Draft {
+        self.doomed.insert(kind.key(id));
+        Draft::new(step, Verb::Delete, &kind.key(if name.is_empty() { id } else { name }), op).provides([kind.key(id)])
+    }
+
+    fn delete(&mut self, step: Step, kind: Kind, name: &str, id: &str) -> Draft {
+        self.deletion(step, kind, name, id, Op::Delete { kind, id: id.to_owned() })
+    }
+
+    /// Tags something that is known to be ours only through another thing, before that other goes.
+    fn mark(&mut self, step: Step, kind: Kind, common: &crate::resources::neutron::Common) -> Option<Key> {
+        let tag = self.property.owner().tag().filter(|tag| !common.tags.contains(tag))?;
+        let (key, marked) = (kind.key(&common.id), Kind::Record.key(&common.id));
+        self.planner.found(&key, crate::engine::graph::Known::id(&common.id));
+        let draft =
+            Draft::new(step, Verb::Update, &kind.key(common.label()), Op::Tag { keys: vec![key], tags: vec![tag] });
+        self.planner.add(draft.detail("mark as this cluster's").provides([marked.clone()]));
+        Some(marked)
+    }
+
+    fn hold(&mut self, step: Step, what: String, holders: &[String]) {
+        if self.planner.asked_for(step) {
+            let problem = Problem::new(format!("{what} remains, held by {}", holders.join(", ")));
+            self.held.push(problem.hint(
+                "That is not provably this cluster's, so it was left. Remove or move it, then run `upi down` again",
+            ));
+        }
+    }
+}
+
+/// `has_plain_token` says that the folder holds a token to revoke; `complete`, that every service could be read.
+pub fn plan(
+    cluster: Option<&Cluster>,
+    removal: &Removal,
+    world: &World,
+    has_plain_token: bool,
+    complete: bool,
+) -> Result<Demolition> {
+    let only_bootstrap = removal.steps.iter().all(|step| matches!(step, Step::Bootstrap | Step::Ignition));
+    if cluster.map_or(world.record.protected, |cluster| cluster.protected)
+        && removal.part_of.is_none()
+        && !only_bootstrap
+    {
+        return Err(Error::refused("this cluster is protected")
+            .hint("Set `os_protected: false` in its inventory, and run `upi down` in its folder"));
+    }
+    let (planner, property) = (Planner::new(&removal.steps, "down"), Property::new(world, cluster));
+    let mut work = Work { planner, property, removal, held: Vec::new(), doomed: BTreeSet::new() };
+    plan_record(&mut work);
+    data::plan_balancers(&mut work);
+    machines::plan(&mut work, has_plain_token);
+    if removal.only.is_none() {
+        data::plan_storage(&mut work);
+        network::plan(&mut work, complete);
+    }
+    let mut plan = work.planner.finish();
+    match (removal.part_of, cluster) {
+        (Some(step), _) => plan.actions.iter_mut().for_each(|action| action.step = step),
+        (None, Some(cluster)) => plan.add_hooks(&cluster.hooks, "down-"),
+        (None, None) => {}
+    }
+    Ok(Demolition { plan, held: work.held })
+}
+
+fn plan_record(work: &mut Work) {
+    let (world, removal) = (work.property.world, work.removal);
+    let Some(group) = world.master_group().filter(|_| removal.part_of.is_none()) else { return };
+    let has = |step: Step| work.property.servers().any(|server| work.property.step_of(&server.name) == step);
+    let old = &world.record;
+    let record = if removal.is_whole() {
+        Record { phase: Phase::Destroying, ..old.clone() }
+    } else if old.phase == Phase::Destroying {
+        return;
+    } else if removal.steps.contains(&Step::ControlPlane) {
+        // With its masters the cluster is gone, and what is left may be built on anew.
+        Record { phase: Phase::Building, bootstrap_retired: false, ..old.clone() }
+    } else if removal.steps.contains(&Step::Bootstrap)
+        && old.phase == Phase::Building
+        && has(Step::Bootstrap)
+        && has(Step::ControlPlane)
+    {
+        // The port goes after the server, so until then its absence cannot speak for itself.
+        Record { bootstrap_retired: true, ..old.clone() }
+    } else {
+        return;
+    };
+    if record != *old {
+        security_group::plan_record(&mut work.planner, &group.common, record.change_from(&group.common.tags));
+    }
+}
