@@ -1,0 +1,100 @@
+//! The command line. Scripts depend on every name in it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgAction, Args, Parser, Subcommand};
+
+use crate::commands::{App, Exit, config, down, plan, status, up};
+use crate::error::Result;
+use crate::files::parse_duration;
+use crate::report::Format;
+
+/// Installs OpenShift on OpenStack with user-provisioned infrastructure, and removes it again
+#[derive(Parser)]
+#[command(name = "upi", version, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Make the cloud match the inventory, through to a finished install. Run it again to resume
+    Up(up::Args),
+    /// Remove the cluster, or some steps' part of it
+    Down(down::Args),
+    /// Print what `up` or `down` would do, and change nothing
+    Plan(plan::Args),
+    /// Show each step's state, the machines and nodes, drift, and what to do next
+    Status,
+    /// Print the resolved inventory and cloud settings, with secrets hidden. Uses no network
+    Config,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Common options")]
+pub struct Global {
+    /// The installer's folder
+    #[arg(long, global = true, default_value = ".", value_name = "DIR")]
+    pub dir: PathBuf,
+    /// The inventory [default: DIR/inventory.yaml]
+    #[arg(short, long, global = true, value_name = "FILE")]
+    pub inventory: Option<PathBuf>,
+    /// Set inventory variables as Ansible does: key=value, JSON or YAML, or @FILE
+    #[arg(short = 'e', long = "extra-vars", global = true, value_name = "VARS")]
+    pub extra_vars: Vec<String>,
+    /// The entry in clouds.yaml [default: OS_CLOUD, then the one in metadata.json, then the OS_* variables]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub cloud: Option<String>,
+    /// The format of the results
+    #[arg(long, short, global = true, value_enum, default_value_t)]
+    pub output: Format,
+    /// Stop after this long in all, such as 90m
+    #[arg(long, global = true, value_name = "TIME", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+    /// The most requests to have open at once
+    #[arg(long, global = true, value_name = "N", default_value_t = 12, value_parser = clap::value_parser!(u16).range(1..=256))]
+    pub concurrency: u16,
+    /// Also write a JUnit report
+    #[arg(long, global = true, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
+    /// Delete machines and data without asking
+    #[arg(long, short, global = true)]
+    pub yes: bool,
+    /// Show each request, and the critical path
+    #[arg(short, long, global = true, action = ArgAction::Count, conflicts_with = "quiet")]
+    pub verbose: u8,
+    /// Show only results and errors
+    #[arg(short, long, global = true)]
+    pub quiet: bool,
+}
+
+impl Command {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Command::Up(_) => "up",
+            Command::Down(_) => "down",
+            Command::Plan(_) => "plan",
+            Command::Status => "status",
+            Command::Config => "config",
+        }
+    }
+
+    /// Such a command's JSON is one event a line; any other's is one document.
+    pub fn changes_things(&self) -> bool {
+        matches!(self, Command::Up(_) | Command::Down(_))
+    }
+
+    pub async fn run(self, app: &App) -> Result<Exit> {
+        match self {
+            Command::Up(args) => Box::pin(up::run(app, args)).await,
+            Command::Down(args) => Box::pin(down::run(app, args)).await,
+            Command::Plan(args) => Box::pin(plan::run(app, args)).await,
+            Command::Status => Box::pin(status::run(app)).await,
+            Command::Config => config::run(app),
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! What every command starts from: its flags, its reporter, the folder's files and the cloud.
+
+use std::path::PathBuf;
+
+use crate::cli::Global;
+use crate::cloud::{Cloud, Settings};
+use crate::engine::events::{Event, Events};
+use crate::engine::plan::Plan;
+use crate::error::{Error, Result};
+use crate::install::Metadata;
+use crate::inventory::{self, Generation, Inventory};
+use crate::report::{self, Reporter};
+use crate::run::{self, FolderLock, Run, Site};
+use crate::stop::Stop;
+
+pub struct App {
+    pub global: Global,
+    pub reporter: Reporter,
+    pub events: Events,
+    pub stop: Stop,
+}
+
+/// The folder's files and the cloud's settings, read without the network.
+pub struct Inputs {
+    pub inventory: Inventory,
+    pub settings: Option<Settings>,
+}
+
+impl App {
+    pub fn new(global: Global, command: &'static str, streams: bool) -> Self {
+        let verbosity = if global.quiet { -1 } else { i8::try_from(global.verbose).unwrap_or(i8::MAX) };
+        let reporter = Reporter::new(report::Options {
+            format: global.output,
+            verbosity,
+            junit: global.junit.clone(),
+            streams,
+            command,
+        });
+        Self { global, events: reporter.events(), reporter, stop: Stop::default() }
+    }
+
+    pub fn inventory_file(&self) -> PathBuf {
+        self.global.inventory.clone().unwrap_or_else(|| self.global.dir.join("inventory.yaml"))
+    }
+
+    /// Reports the faults of all the files together.
+    pub fn inputs(&self) -> Result<Inputs> {
+        let Global { dir, extra_vars, .. } = &self.global;
+        let metadata = Metadata::load(dir);
+        let known = metadata.as_ref().ok().and_then(Option::as_ref);
+        let inventory =
+            inventory::load(dir, &self.inventory_file(), extra_vars, known.map(|metadata| metadata.infra_id.as_str()));
+        let settings = self.settings(known.and_then(|metadata| metadata.cloud.as_deref()));
+        Error::all(
+            [metadata.as_ref().err(), inventory.as_ref().err(), settings.as_ref().err()].into_iter().flatten().cloned(),
+        )?;
+        let inventory = inventory?;
+        inventory.warnings.iter().for_each(|warning| self.events.warn(warning.clone()));
+        Ok(Inputs { inventory, settings: settings? })
+    }
+
+    pub fn settings(&self, from_metadata: Option<&str>) -> Result<Option<Settings>> {
+        let settings = Settings::load(self.global.cloud.as_deref(), from_metadata)?;
+        if let Some(settings) = &settings {
+            settings.secrets().iter().for_each(|secret| self.reporter.hide(secret));
+            settings.warnings.iter().for_each(|warning| self.events.warn(warning.clone()));
+        }
+        Ok(settings)
+    }
+
+    /// Logs in, and says where the work will be done.
+    pub async fn connect(&self, settings: Option<&Settings>, infra_id: Option<&str>) -> Result<Cloud> {
+        let settings = settings.ok_or_else(|| {
+            Error::refused("no cloud is configured").hint("Name an entry of clouds.yaml with --cloud or OS_CLOUD, or set OS_AUTH_URL and the other OS_* variables")
+        })?;
+        let cloud =
+            Cloud::connect(settings, self.global.concurrency.into(), self.events.clone(), self.stop.clone()).await?;
+        self.events.emit(Event::Target {
+            cloud: settings.name.clone(),
+            region: cloud.region().map(str::to_owned),
+            project: cloud.project_name().to_owned(),
+            project_id: cloud.project_id().to_owned(),
+            infra_id: infra_id.map(str::to_owned),
+        });
+        Ok(cloud)
+    }
+
+    /// The cloud alone, for commands that need no file of the installer's.
+    pub async fn cloud(&self, infra_id: Option<&str>) -> Result<Cloud> {
+        let metadata = Metadata::load(&self.global.dir).ok().flatten();
+        self.connect(self.settings(metadata.and_then(|metadata| metadata.cloud).as_deref())?.as_ref(), infra_id).await
+    }
+
+    pub async fn site(&self, infra_id: &str) -> Result<Site> {
+        Ok(Site::by_infra_id(self.cloud(Some(infra_id)).await?, infra_id, self.events.clone(), self.stop.clone()))
+    }
+
+    /// The cluster of the folder, connected to its cloud.
+    pub async fn run(&self) -> Result<Run> {
+        self.run_with(self.inputs()?).await
+    }
+
+    pub async fn run_with(&self, Inputs { inventory, settings }: Inputs) -> Result<Run> {
+        let cluster = inventory.cluster;
+        if cluster.infra_id.is_none() && cluster.generation == Generation::InfraId {
+            return Err(run::no_metadata(&self.global.dir));
+        }
+        let cloud = self.connect(settings.as_ref(), cluster.infra_id.as_deref()).await?;
+        let ca_certificates = settings.map(|settings| settings.ca_certificates().to_vec()).unwrap_or_default();
+        Ok(Run::new(cloud, cluster, self.global.dir.clone(), ca_certificates, self.events.clone(), self.stop.clone()))
+    }
+
+    /// For a command that changes the folder's cluster: keeps other runs out, and starts the log.
+    pub fn lock(&self) -> Result<FolderLock> {
+        let lock = FolderLock::take(&self.global.dir)?;
+        if self.inventory_file().exists() && self.global.dir.is_dir() {
+            self.reporter.log_to(&self.global.dir);
+        }
+        Ok(lock)
+    }
+
+    /// Shows `plan_text` and asks, unless `--yes` was given.
+    pub fn confirm(&self, plan_text: &str, question: &str) -> Result<()> {
+        if self.global.yes {
+            return Ok(());
+        }
+        match tokio::task::block_in_place(|| self.reporter.confirm(plan_text, question)) {
+            Some(true) => self.stop.check(),
+            Some(false) => Err(Error::refused("declined; nothing was changed")),
+            None => {
+                self.reporter.print(plan_text);
+                Err(Error::refused("this deletes machines that have run, or data, and there is no terminal to ask on")
+                    .hint("Pass --yes to go ahead"))
+            }
+        }
+    }
+
+    pub fn confirm_plan(&self, plan: &Plan) -> Result<()> {
+        self.confirm(&report::plan_text(&plan.tasks(0)), "Delete these?")
+    }
+}

@@ -1,0 +1,100 @@
+//! `upi plan`.
+
+use serde_json::json;
+
+use super::{App, Exit, down, up};
+use crate::engine::events::{Task, Verb};
+use crate::engine::plan::{Finding, Note};
+use crate::engine::step::Step;
+use crate::error::{Error, Result};
+use crate::inventory::{Hook, Moment};
+use crate::{preflight, report, run};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The steps of `up`, or with --down of `down` [default: all]
+    #[arg(value_name = "STEP")]
+    steps: Vec<String>,
+    /// Plan `down` in place of `up`
+    #[arg(long, conflicts_with = "up")]
+    down: bool,
+    /// Exit with 3 if there is anything to do
+    #[arg(long)]
+    check: bool,
+    /// Print the plan as a Mermaid graph
+    #[arg(long)]
+    graph: bool,
+    #[command(flatten)]
+    up_options: up::Options,
+    #[command(flatten)]
+    down_options: down::Options,
+}
+
+pub async fn run(app: &App, args: Args) -> Result<Exit> {
+    let parse = if args.down { Step::parse_down } else { Step::parse_up };
+    let steps = args.steps.iter().map(|text| parse(text).map_err(|why| Error::refused(format!("`{text}`: {why}"))));
+    let steps: Vec<Step> = steps.collect::<Result<_>>()?;
+    let (tasks, notes) =
+        if args.down { plan_down(app, &args, &steps).await? } else { plan_up(app, &args, &steps).await? };
+    // With nothing left to prune or replace the cloud still differs from the inventory, and a check must say so.
+    let differs =
+        !tasks.is_empty() || notes.iter().any(|note| matches!(note.finding, Finding::Outdated | Finding::Surplus));
+    if app.reporter.is_json() {
+        app.reporter.document(&json!({"changes": differs, "actions": tasks, "notes": notes}));
+    } else if args.graph {
+        app.reporter.print(&report::mermaid(&tasks));
+    } else {
+        let notes: String = notes.iter().map(|note| format!("note: {} {}\n", note.name, note.message)).collect();
+        app.reporter.print(&(notes + &report::plan_text(&tasks)));
+    }
+    Ok(if args.check && differs { Exit::Found } else { Exit::Done })
+}
+
+async fn plan_down(app: &App, args: &Args, steps: &[Step]) -> Result<(Vec<Task>, Vec<Note>)> {
+    let (site, cluster, removal) = args.down_options.prepare(app, steps).await?;
+    let (_, demolition, unread) = site.demolition(cluster.as_ref(), &removal).await?;
+    Error::all(unread)?;
+    Error::refuse_any(demolition.plan.problems.clone())?;
+    demolition.held.into_iter().for_each(|held| app.events.warn(held));
+    Ok((demolition.plan.tasks(0), demolition.plan.notes))
+}
+
+async fn plan_up(app: &App, args: &Args, steps: &[Step]) -> Result<(Vec<Task>, Vec<Note>)> {
+    if args.down_options.infra_id.is_some() || args.down_options.delete_volumes {
+        return Err(Error::refused("--infra-id and --delete-volumes belong to `down`").hint("Add --down"));
+    }
+    let (run, intent) = args.up_options.prepare(app, steps, app.inputs()?).await?;
+    let survey = run.look(&intent).await?;
+    preflight::refuse_unworkable(&survey.plan)?;
+    let mut tasks = survey.plan.tasks(0);
+    for step in run::waits_ahead(&run, &intent, &survey.world) {
+        add_wait(&mut tasks, step, &run.cluster.hooks);
+    }
+    Ok((tasks, survey.plan.notes))
+}
+
+/// The steps that are loops rather than differences, shown with their hooks.
+fn add_wait(tasks: &mut Vec<Task>, step: Step, hooks: &[Hook]) {
+    let (verb, name, follows): (_, _, &[Step]) = match step {
+        Step::BootstrapComplete => (Verb::Wait, "bootstrap", &[Step::Bootstrap, Step::ControlPlane]),
+        Step::BootstrapCleanup => {
+            (Verb::Delete, "bootstrap's server, port, config and token", &[Step::BootstrapComplete])
+        }
+        Step::ApproveCsrs => (Verb::Wait, "nodes", &[Step::ControlPlane, Step::ComputeNodes]),
+        _ => (Verb::Wait, "operators", &[Step::BootstrapCleanup, Step::ApproveCsrs]),
+    };
+    let last_part =
+        |task: &&Task| follows.contains(&task.step) && (task.kind == "server" || task.step > Step::ComputeNodes);
+    let mut needs: Vec<usize> = tasks.iter().filter(last_part).map(|task| task.id).collect();
+    let hooks_at = |moment: Moment, word: &'static str| {
+        let here = hooks.iter().filter(move |hook| hook.moment == moment && hook.point == step.name());
+        here.map(move |hook| (Verb::Run, "hook", format!("{word} {step}"), hook.command.join(" ")))
+    };
+    let own = [(verb, "cluster", name.to_owned(), String::new())];
+    for (verb, kind, name, detail) in
+        hooks_at(Moment::Before, "before").chain(own).chain(hooks_at(Moment::After, "after"))
+    {
+        let id = tasks.len();
+        tasks.push(Task { id, step, verb, kind, name, detail, needs: std::mem::replace(&mut needs, vec![id]) });
+    }
+}

@@ -1,0 +1,202 @@
+//! `upi status`.
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::{App, Exit};
+use crate::desired::plan::{Intent, bootstrap_is_retired, has_masters};
+use crate::engine::events::{Task, Verb};
+use crate::engine::plan::{Finding, Plan};
+use crate::engine::step::Step;
+use crate::error::Result;
+use crate::inventory::Role;
+use crate::kubernetes::{Kube, NodeState};
+use crate::report::table;
+use crate::resources::World;
+use crate::resources::record::Phase;
+use crate::resources::server::Server;
+use crate::run::{Run, waits_ahead};
+
+#[derive(Serialize)]
+struct StepState {
+    step: Step,
+    state: &'static str,
+    /// The actions that `up` would take.
+    pending: usize,
+}
+
+#[derive(Serialize)]
+struct MachineState<'a> {
+    name: String,
+    /// Absent for a server of this cluster that the inventory does not have.
+    pool: Option<String>,
+    id: Option<&'a str>,
+    status: &'a str,
+    addresses: Vec<String>,
+    node: Option<&'a NodeState>,
+}
+
+pub async fn run(app: &App) -> Result<Exit> {
+    let run = app.run().await?;
+    let intent = Intent::new(Step::UP, run.cluster.machines());
+    let world = run.observe(&intent.machines).await?;
+    // What would make `up` refuse is part of the report, and no failure of this command.
+    let plan = run.plan(&intent, &world).unwrap_or_else(|error| Plan { problems: error.problems, ..Plan::default() });
+    let nodes = if has_masters(&world) { Some(nodes(app, &run).await) } else { None };
+    let known_nodes = nodes.as_ref().and_then(|nodes| nodes.as_deref().ok()).unwrap_or_default();
+
+    let (tasks, waits) = (plan.tasks(0), waits_ahead(&run, &intent, &world));
+    let phase = world
+        .master_group()
+        .map_or("absent", |_| if world.record.written { world.record.phase.name() } else { "unrecorded" });
+    let steps = steps(&run, &world, &tasks, &waits);
+    let machines = machines(&intent, &world, known_nodes);
+    let repairs = tasks
+        .iter()
+        .filter(|task| is_drift(task, &world))
+        .map(|task| format!("{} {}: {}", task.kind, task.name, describe(task)));
+    let drift: Vec<String> =
+        repairs.chain(plan.notes.iter().map(|note| format!("{} {}", note.name, note.message))).collect();
+    let mut problems: Vec<String> = crate::preflight::refuse_unworkable(&plan)
+        .err()
+        .into_iter()
+        .flat_map(|e| e.problems)
+        .map(|p| p.message)
+        .collect();
+    problems.extend(
+        nodes.iter().filter_map(|nodes| nodes.as_ref().err()).map(|error| format!("the Kubernetes API: {error}")),
+    );
+    let next = next(&run, &world, &plan, &waits);
+
+    if app.reporter.is_json() {
+        let infra_id = &run.cluster.infra_id;
+        app.reporter.document(&json!({
+            "infra_id": infra_id, "phase": phase, "steps": steps, "machines": machines, "drift": drift, "problems": problems, "next": next,
+        }));
+    } else {
+        let title = format!(
+            "Cluster {}: {phase}",
+            run.cluster.infra_id.as_deref().unwrap_or(&run.cluster.network.names.network)
+        );
+        let next = format!("Next: {}", next.unwrap_or("nothing to do"));
+        let parts = [
+            title,
+            step_table(&steps),
+            machine_table(&machines),
+            list("Drift", &drift),
+            list("Problems", &problems),
+            next,
+        ];
+        app.reporter.print(
+            &parts.iter().map(|part| part.trim_end()).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n"),
+        );
+    }
+    Ok(Exit::Done)
+}
+
+async fn nodes(app: &App, run: &Run) -> Result<Vec<NodeState>> {
+    Kube::connect(&run.dir, app.events.clone(), app.stop.clone()).await?.nodes().await
+}
+
+/// While a cluster is being built, what is missing is only not made yet.
+fn is_drift(task: &Task, world: &World) -> bool {
+    let is_work = matches!(task.verb, Verb::Create | Verb::Update | Verb::Delete);
+    is_work && (world.record.phase > Phase::Building || (task.verb != Verb::Create && task.needs.is_empty()))
+}
+
+fn describe(task: &Task) -> String {
+    match (task.verb, task.detail.as_str()) {
+        (Verb::Create, "") => "missing".to_owned(),
+        (Verb::Create, detail) => format!("missing ({detail})"),
+        (Verb::Delete, detail) => format!("to be deleted ({detail})"),
+        (_, detail) => detail.to_owned(),
+    }
+}
+
+fn steps(run: &Run, world: &World, tasks: &[Task], waits: &[Step]) -> Vec<StepState> {
+    let cluster = &run.cluster;
+    let in_use = |step: &Step| match step {
+        Step::Image => cluster.image.is_some(),
+        Step::Dns => cluster.dns_zone.is_some(),
+        Step::Nova => cluster.nova.is_some(),
+        _ => true,
+    };
+    let state = |step: Step| {
+        let pending = tasks.iter().filter(|task| task.step == step && task.verb != Verb::Run).count();
+        let state = match step {
+            _ if world.record.phase == Phase::Destroying => "destroying",
+            _ if pending > 0 || waits.contains(&step) || (cluster.infra_id.is_none() && step != Step::Network) => {
+                "pending"
+            }
+            Step::Ignition | Step::Bootstrap if bootstrap_is_retired(world) => "retired",
+            _ => "done",
+        };
+        StepState { step, state, pending }
+    };
+    Step::UP.into_iter().filter(in_use).map(state).collect()
+}
+
+fn machines<'a>(intent: &Intent, world: &'a World, nodes: &'a [NodeState]) -> Vec<MachineState<'a>> {
+    let state = |name: &str, pool: Option<&String>, server: Option<&'a Server>| MachineState {
+        name: name.to_owned(),
+        pool: pool.cloned(),
+        id: server.map(|server| server.id.as_str()),
+        status: server.map_or("absent", |server| &server.status),
+        addresses: server.into_iter().flat_map(Server::addresses).map(|address| address.to_string()).collect(),
+        node: nodes.iter().find(|node| node.name == name),
+    };
+    let shown = intent
+        .machines
+        .iter()
+        .filter(|m| m.pool.role != Role::Bootstrap || !bootstrap_is_retired(world) || world.server(&m.name).is_some());
+    let wanted = shown.map(|machine| state(&machine.name, Some(&machine.pool.name), world.server(&machine.name)));
+    let is_other = |server: &&Server| {
+        server.is_ours(&world.owner, false) && !intent.machines.iter().any(|m| m.name == server.name)
+    };
+    wanted.chain(world.servers.iter().filter(is_other).map(|server| state(&server.name, None, Some(server)))).collect()
+}
+
+fn next(run: &Run, world: &World, plan: &Plan, waits: &[Step]) -> Option<&'static str> {
+    let found = |finding: Finding| plan.notes.iter().any(|note| note.finding == finding);
+    let choices = [
+        (world.record.phase == Phase::Destroying, "upi down"),
+        (run.cluster.infra_id.is_none(), "upi prepare"),
+        (!plan.problems.is_empty() || !plan.missing.is_empty(), "upi check"),
+        (!plan.actions.is_empty() || !waits.is_empty(), "upi up"),
+        (found(Finding::Outdated), "upi upgrade"),
+        (found(Finding::Surplus), "upi up --prune"),
+    ];
+    choices.into_iter().find(|(applies, _)| *applies).map(|(_, command)| command)
+}
+
+fn step_table(steps: &[StepState]) -> String {
+    let row = |step: &StepState| {
+        let state =
+            if step.pending > 0 { format!("{} ({} to do)", step.state, step.pending) } else { step.state.to_owned() };
+        vec![step.step.to_string(), state]
+    };
+    table(&[vec!["STEP".to_owned(), "STATE".to_owned()]].into_iter().chain(steps.iter().map(row)).collect::<Vec<_>>())
+}
+
+fn machine_table(machines: &[MachineState]) -> String {
+    let row = |machine: &MachineState| {
+        let node = machine.node.map_or("-".to_owned(), |node| {
+            format!(
+                "{}{}",
+                if node.ready { "Ready" } else { "NotReady" },
+                if node.cordoned { ", cordoned" } else { "" }
+            )
+        });
+        vec![machine.name.clone(), machine.status.to_owned(), node, machine.addresses.join(" ")]
+    };
+    let header = ["MACHINE", "SERVER", "NODE", "ADDRESSES"].map(str::to_owned).to_vec();
+    if machines.is_empty() {
+        String::new()
+    } else {
+        table(&[header].into_iter().chain(machines.iter().map(row)).collect::<Vec<_>>())
+    }
+}
+
+fn list(title: &str, lines: &[String]) -> String {
+    if lines.is_empty() { String::new() } else { format!("{title}:\n  {}", lines.join("\n  ")) }
+}

@@ -1,0 +1,60 @@
+//! `upi up`.
+
+use super::app::Inputs;
+use super::{App, Exit};
+use crate::desired::plan::Intent;
+use crate::engine::step::Step;
+use crate::error::Result;
+use crate::inventory::Cluster;
+use crate::preflight;
+use crate::run::{self, Run};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The steps to run, by their own names or their playbooks' [default: all]
+    #[arg(value_name = "STEP", value_parser = Step::parse_up)]
+    pub steps: Vec<Step>,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+/// The flags that `plan` takes too.
+#[derive(clap::Args)]
+#[group(id = "up")]
+pub struct Options {
+    /// Stop after this step
+    #[arg(long, value_name = "STEP", value_parser = Step::parse_up)]
+    pub until: Option<Step>,
+    /// Do not download the bootstrap config before booting; for a machine that cannot reach its URL
+    #[arg(long)]
+    pub skip_shim_proof: bool,
+    #[command(flatten)]
+    pub checks: preflight::Options,
+}
+
+impl Options {
+    pub fn intent(&self, named: &[Step], cluster: &Cluster) -> Intent {
+        let steps = if named.is_empty() { &Step::UP } else { named }.iter().copied();
+        let intent = Intent::new(steps.filter(|step| self.until.is_none_or(|last| *step <= last)), cluster.machines());
+        Intent { force_bootstrap: named.contains(&Step::Bootstrap), ..intent }
+    }
+
+    pub async fn prepare(&self, app: &App, named: &[Step], inputs: Inputs) -> Result<(Run, Intent)> {
+        let cluster = &inputs.inventory.cluster;
+        let intent = self.intent(named, cluster);
+        if cluster.infra_id.is_none() && intent.steps.iter().any(|step| !matches!(step, Step::Network | Step::Image)) {
+            return Err(run::no_metadata(&app.global.dir).hint("Before that, only `upi up network` can run"));
+        }
+        let mut run = app.run_with(inputs).await?;
+        run.site.guest.prove_shim = !self.skip_shim_proof;
+        run.checks = self.checks.clone();
+        Ok((run, intent))
+    }
+}
+
+pub async fn run(app: &App, args: Args) -> Result<Exit> {
+    let _lock = app.lock()?;
+    let (run, intent) = args.options.prepare(app, &args.steps, app.inputs()?).await?;
+    run.up(&intent).await?;
+    Ok(Exit::Done)
+}

@@ -1,0 +1,43 @@
+//! Keeps a second `upi` from changing the same cluster from the same folder.
+
+use std::fs::{self, File, TryLockError};
+use std::path::Path;
+
+use ring::digest;
+
+use crate::error::{Error, Result};
+use crate::resources::token::hex;
+
+/// The lock is on the folder itself, so it needs no write access and outlives a deleted `.upi/`.
+pub struct FolderLock {
+    _held: Option<File>,
+}
+
+impl FolderLock {
+    pub fn take(dir: &Path) -> Result<Self> {
+        let folder = File::open(dir).ok();
+        match folder.as_ref().map(File::try_lock) {
+            Some(Err(TryLockError::WouldBlock)) => {
+                Err(Error::refused(format!("another upi is at work in {}", dir.display()))
+                    .hint("Wait for it to end, or stop it; `upi status` and `upi plan` can run beside it"))
+            }
+            // Some network file systems cannot lock a folder.
+            _ => Ok(Self { _held: folder }),
+        }
+    }
+}
+
+/// The same for every run that [`FolderLock`] keeps apart, and different for any other.
+pub fn holder_name(dir: &Path) -> String {
+    let mut facts = format!("{:?}", dir.canonicalize().ok());
+    for file in ["/proc/sys/kernel/random/boot_id", "/proc/sys/kernel/hostname"] {
+        facts += &fs::read_to_string(file).unwrap_or_default();
+    }
+    #[cfg(unix)]
+    if let Ok(folder) = fs::metadata(dir) {
+        use std::os::unix::fs::MetadataExt;
+        // Two containers on one host can have the same name and path for different folders.
+        facts += &format!("{}:{}", folder.dev(), folder.ino());
+    }
+    hex(&digest::digest(&digest::SHA256, facts.as_bytes()).as_ref()[..6])
+}

@@ -1,0 +1,62 @@
+//! Joins the pure planners to the cloud: observe, plan, carry out, and again until nothing is left to do.
+
+mod console;
+mod folder_lock;
+mod install;
+mod observe;
+mod reconcile;
+mod remove;
+mod roster;
+mod site;
+mod survey;
+
+use std::path::PathBuf;
+
+pub use folder_lock::FolderLock;
+pub use install::waits_ahead;
+pub use site::Site;
+
+use crate::cloud::Cloud;
+use crate::engine::events::Events;
+use crate::error::{Error, Result};
+use crate::inventory::Cluster;
+use crate::lifecycle::hooks::Hooks;
+use crate::preflight;
+use crate::resources::Guest;
+use crate::resources::owner::Owner;
+use crate::stop::Stop;
+
+/// One command's work on the cluster of one folder.
+pub struct Run {
+    pub site: Site,
+    pub cluster: Cluster,
+    pub dir: PathBuf,
+    pub hooks: Hooks,
+    pub checks: preflight::Options,
+}
+
+impl Run {
+    pub fn new(
+        cloud: Cloud,
+        cluster: Cluster,
+        dir: PathBuf,
+        ca_certificates: Vec<String>,
+        events: Events,
+        stop: Stop,
+    ) -> Self {
+        let hooks = Hooks::new(&cluster, &dir, events.clone(), stop.clone());
+        let guest = Guest { dir: Some(dir.clone()), ca_certificates, worker_config: None, prove_shim: true };
+        let owner = Owner::of(&cluster, cloud.project_id());
+        let site = Site::new(cloud, owner, events, stop, guest, Some(hooks.clone()));
+        Self { site, cluster, dir, hooks, checks: preflight::Options::default() }
+    }
+
+    pub fn infra_id(&self) -> Result<&str> {
+        self.cluster.infra_id.as_deref().ok_or_else(|| no_metadata(&self.dir))
+    }
+}
+
+pub fn no_metadata(dir: &std::path::Path) -> Error {
+    Error::refused(format!("{} is missing, so the cluster has no infra ID", dir.join("metadata.json").display()))
+        .hint("Run `upi prepare` or `openshift-install create ignition-configs` there, or name the installer's folder with --dir")
+}

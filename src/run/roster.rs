@@ -1,0 +1,78 @@
+//! Nova's word on the cluster's servers, for the approval of their certificates.
+
+use std::sync::{Mutex, PoisonError};
+
+use super::Run;
+use crate::cloud::Cloud;
+use crate::error::Result;
+use crate::inventory::Machine;
+use crate::kubernetes::{Member, Roster};
+use crate::resources::owner::Owner;
+use crate::resources::{World, server};
+
+/// What Nova and Neutron append to a host name unless they are told otherwise.
+const DEFAULT_DOMAINS: [&str; 2] = ["novalocal", "openstacklocal"];
+
+pub struct NovaRoster {
+    cloud: Cloud,
+    owner: Owner,
+    domains: Vec<String>,
+    expected: Mutex<Vec<Machine>>,
+}
+
+impl Run {
+    pub fn roster(&self, expected: Vec<Machine>, world: &World) -> NovaRoster {
+        let own = world
+            .networks
+            .iter()
+            .filter(|network| !network.external)
+            .map(|network| network.dns_domain.trim_end_matches('.'));
+        let domains =
+            DEFAULT_DOMAINS.into_iter().chain(own).filter(|domain| !domain.is_empty()).map(str::to_owned).collect();
+        NovaRoster {
+            cloud: self.site.cloud.clone(),
+            owner: self.site.owner.clone(),
+            domains,
+            expected: Mutex::new(expected),
+        }
+    }
+}
+
+impl NovaRoster {
+    /// Stops waiting for the machines that `keep` rejects.
+    pub fn retain(&self, keep: impl Fn(&Machine) -> bool) {
+        self.expected.lock().unwrap_or_else(PoisonError::into_inner).retain(keep);
+    }
+}
+
+#[async_trait::async_trait]
+impl Roster for NovaRoster {
+    async fn members(&self) -> Result<Vec<Member>> {
+        let servers =
+            server::list(&self.cloud, &server::name_pattern(self.owner.infra_id.as_deref().unwrap_or_default()))
+                .await?;
+        let member = |server: server::Server| {
+            let created = server.created.parse().ok()?;
+            Some(Member {
+                active: server.is_active(),
+                addresses: server.addresses(),
+                name: server.name,
+                id: server.id,
+                created,
+            })
+        };
+        Ok(servers.into_iter().filter(|server| server.is_ours(&self.owner, true)).filter_map(member).collect())
+    }
+
+    fn expected(&self) -> Vec<Machine> {
+        self.expected.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn domains(&self) -> Vec<String> {
+        self.domains.clone()
+    }
+
+    fn now(&self) -> jiff::Timestamp {
+        self.cloud.now()
+    }
+}

@@ -1,0 +1,217 @@
+//! One observation for `down`, which looks by marks and through parents rather than by the inventory's names.
+
+use std::collections::{BTreeSet, HashSet};
+
+use futures::future::try_join_all;
+
+use super::Site;
+use super::observe::when;
+use crate::cloud::ApiError;
+use crate::engine::graph::Kind;
+use crate::engine::step::Step;
+use crate::error::{Error, Result};
+use crate::inventory::Cluster;
+use crate::resources::neutron::{self, Resource, list_by, list_in_project, merged};
+use crate::resources::port::Port;
+use crate::resources::server::Server;
+use crate::resources::storage::{self, MANILA_CLUSTER_KEY, Stored};
+use crate::resources::{World, container, ignition, image, load_balancer, root_volume, server, server_group, token};
+use crate::teardown::Removal;
+use crate::teardown::property::{EGRESS_OWNER, Property};
+
+/// The first microversion that filters servers by tag.
+const SERVER_TAGS: u16 = 26;
+
+fn ids<T: Resource>(items: Vec<&T>) -> Vec<String> {
+    items.into_iter().map(|item| item.common().id.clone()).collect()
+}
+
+impl Site {
+    /// Also returns the errors of optional services that could not be read, so that the rest can still be removed.
+    pub async fn survey(&self, cluster: Option<&Cluster>, removal: &Removal) -> Result<(World, Vec<Error>)> {
+        let (cloud, owner) = (&self.cloud, &self.owner);
+        let infra_id = owner.infra_id.as_deref().unwrap_or_default();
+        let wants = |steps: &[Step]| owner.infra_id.is_some() && steps.iter().any(|step| removal.steps.contains(step));
+        let (tag, image_name) = (owner.tag().unwrap_or_default(), ignition::image_name(infra_id));
+
+        let core = async {
+            Ok(tokio::try_join!(
+                when(
+                    wants(&[Step::ControlPlane, Step::ComputeNodes]) && removal.only.is_none(),
+                    server_group::list(cloud)
+                ),
+                when(wants(&[Step::Ignition]), image::list(cloud, "name", &image_name)),
+                when(wants(&[Step::Image]), image::list(cloud, "tag", &tag)),
+                when(wants(&[Step::Ignition]), token::list(cloud, infra_id)),
+            )?)
+        };
+        let optional = async {
+            tokio::join!(
+                when(wants(&[Step::LoadBalancers, Step::Network]), load_balancer::list(cloud)),
+                when(wants(&[Step::Containers, Step::Ignition]), container::list(cloud, infra_id)),
+                when(
+                    wants(&[Step::Volumes, Step::Bootstrap, Step::ControlPlane, Step::ComputeNodes]),
+                    self.volumes(removal)
+                ),
+                when(wants(&[Step::Volumes]), self.shares()),
+            )
+        };
+        let required = async { tokio::try_join!(Box::pin(self.survey_machines(cluster, removal)), Box::pin(core)) };
+        let (required, (balancers, containers, volumes, shares)) = tokio::join!(required, Box::pin(optional));
+        let (mut world, (server_groups, named, mut images, credentials)) = required?;
+        images.retain(|image| image.name != image_name);
+        images.extend(named);
+        let mut unread = Vec::new();
+        world.balancers = self.readable(balancers, "load balancers", &mut unread);
+        world.containers = self.readable(containers, "containers", &mut unread);
+        world.stored =
+            [self.readable(volumes, "volumes", &mut unread), self.readable(shares, "shares", &mut unread)].concat();
+        self.stop.check()?;
+        Ok((World { server_groups, images, credentials, ..world }, unread))
+    }
+
+    fn readable<T>(&self, listing: Result<Vec<T>, ApiError>, what: &str, unread: &mut Vec<Error>) -> Vec<T> {
+        listing.unwrap_or_else(|error| {
+            // The cluster had this user's rights, so it made nothing in a service that is closed to them.
+            if !matches!(error.status(), Some(401 | 403)) {
+                unread.push(Error::from(error).context(format!("cannot look for the cluster's {what}")));
+            }
+            Vec::new()
+        })
+    }
+
+    async fn volumes(&self, removal: &Removal) -> Result<Vec<Stored>, ApiError> {
+        if !removal.steps.contains(&Step::Volumes) {
+            return root_volume::list(&self.cloud, self.owner.infra_id.as_deref().unwrap_or_default()).await;
+        }
+        let (volumes, snapshots) = tokio::try_join!(
+            storage::list(&self.cloud, Kind::Volume, None),
+            storage::list(&self.cloud, Kind::Snapshot, None)
+        )?;
+        Ok([volumes, snapshots].concat())
+    }
+
+    async fn shares(&self) -> Result<Vec<Stored>, ApiError> {
+        let ours = (MANILA_CLUSTER_KEY, self.owner.infra_id.as_deref().unwrap_or_default());
+        let shares = storage::list(&self.cloud, Kind::Share, Some(ours)).await?;
+        let snapshots = when(!shares.is_empty(), storage::list(&self.cloud, Kind::ShareSnapshot, None)).await?;
+        Ok([shares, snapshots].concat())
+    }
+
+    /// Neutron, and the servers, some of which are found only through their ports.
+    async fn survey_machines(&self, cluster: Option<&Cluster>, removal: &Removal) -> Result<World> {
+        let (cloud, owner) = (&self.cloud, &self.owner);
+        let (tags, marks) =
+            (Vec::from_iter(owner.tag().into_iter().chain(owner.borrowed_port_tag())).join(","), owner.marks());
+        let (tagged, pattern) =
+            ([("tags-any", tags.as_str())], server::name_pattern(owner.infra_id.as_deref().unwrap_or_default()));
+        let (named, network) = (owner.infra_id.is_some(), removal.steps.contains(&Step::Network));
+        let machine_sets = async {
+            let wanted = named && removal.only.is_none() && removal.steps.contains(&Step::ComputeNodes);
+            let tag = owner.tag().unwrap_or_default();
+            when(wanted && cloud.compute_supports(SERVER_TAGS).await?, server::list_tagged(cloud, &tag)).await
+        };
+        let subnet_pools =
+            async { when(network && cloud.has_extension("subnet_allocation").await?, list_in_project(cloud)).await };
+        // A project has few of these kinds, and one listing of each is cheaper than one for each way of marking.
+        let (groups, networks, subnets, routers, subnet_pools, floating_ips, tagged, marked, mut servers, machine_sets) =
+            tokio::try_join!(
+                list_in_project(cloud),
+                list_in_project(cloud),
+                when(network, list_in_project(cloud)),
+                when(network, list_in_project(cloud)),
+                subnet_pools,
+                list_in_project(cloud),
+                when(named, neutron::list::<Port>(cloud, &tagged)),
+                list_by::<Port>(cloud, "description", &marks),
+                when(named, server::list(cloud, &pattern)),
+                machine_sets,
+            )?;
+        servers.extend(machine_sets.into_iter().filter(|server| owner.suffix(&server.name).is_none()));
+        let ports = merged([tagged, marked]);
+        let mut world = World {
+            groups,
+            networks,
+            subnets,
+            routers,
+            subnet_pools,
+            floating_ips,
+            ports,
+            servers,
+            ..World::empty(owner.clone())
+        }
+        .with_record()?;
+
+        let related = self.related_ports(&Property::new(&world, cluster), removal).await?;
+        world.ports = merged([std::mem::take(&mut world.ports), related]);
+        let property = Property::new(&world, cluster);
+        let has_ports = world.ports.iter().any(|port| property.owns(port));
+        let trunks = async { when(has_ports && cloud.has_extension("trunk").await?, list_in_project(cloud)).await };
+        let (trunks, others) = tokio::try_join!(trunks, self.servers_on_our_ports(&property))?;
+        (world.trunks, world.servers) = (trunks, [std::mem::take(&mut world.servers), others].concat());
+
+        let known: HashSet<&String> = world.ports.iter().map(|port| &port.common.id).collect();
+        let on_ours =
+            world.trunks.iter().filter(|trunk| known.contains(&trunk.port_id)).flat_map(|trunk| &trunk.sub_ports);
+        let subports: Vec<String> =
+            on_ours.map(|subport| subport.port_id.clone()).filter(|id| !known.contains(id)).collect();
+        world.ports.extend(list_by(cloud, "id", &subports).await?);
+        Ok(world)
+    }
+
+    /// Ports that bear no mark of ours but are ours by name or by parent, or are in the way.
+    async fn related_ports(&self, property: &Property<'_>, removal: &Removal) -> Result<Vec<Port>, ApiError> {
+        let (cloud, world) = (&self.cloud, property.world);
+        let networks = ids(property.among(&world.networks));
+        let on_others =
+            property.among(&world.subnets).into_iter().filter(|subnet| !networks.contains(&subnet.network_id));
+        let subnets: Vec<String> = on_others.map(|subnet| format!("subnet_id={}", subnet.common.id)).collect();
+        let routers = ids(property.among(&world.routers));
+        let groups =
+            if removal.steps.contains(&Step::SecurityGroups) { ids(property.among(&world.groups)) } else { Vec::new() };
+        let group_users = async {
+            let filtering = !groups.is_empty() && cloud.has_extension("port-security-groups-filtering").await?;
+            Ok(try_join_all(
+                groups
+                    .iter()
+                    .filter(|_| filtering)
+                    .map(|id| list_by(cloud, "security_groups", std::slice::from_ref(id))),
+            )
+            .await?
+            .concat())
+        };
+        // On a network of our own, its listing has these already.
+        let known: HashSet<&String> = world.ports.iter().map(|port| &port.common.name).collect();
+        let machines = property.cluster.filter(|_| networks.is_empty()).map(Cluster::machines).unwrap_or_default();
+        let names: Vec<String> =
+            machines.into_iter().map(|machine| machine.port_name).filter(|name| !known.contains(name)).collect();
+        let egress = [("device_owner", EGRESS_OWNER), ("project_id", cloud.project_id())];
+        let (a, b, c, d, e, f) = tokio::try_join!(
+            list_by(cloud, "network_id", &networks),
+            list_by(cloud, "fixed_ips", &subnets),
+            list_by(cloud, "device_id", &routers),
+            group_users,
+            list_by(cloud, "name", &names),
+            when(property.servers().next().is_some(), neutron::list(cloud, &egress)),
+        )?;
+        Ok(merged([a, b, c, d, e, f]))
+    }
+
+    /// A MachineSet may name its servers anything, but their ports lead to them.
+    async fn servers_on_our_ports(&self, property: &Property<'_>) -> Result<Vec<Server>, ApiError> {
+        let world = property.world;
+        let networks = ids(property.among(&world.networks));
+        let known: HashSet<&str> = world.servers.iter().map(|server| server.id.as_str()).collect();
+        let ours = world.ports.iter().filter(|port| networks.contains(&port.network_id) || property.owns(*port));
+        let devices = ours.filter_map(|port| match port.device_owner.as_str() {
+            EGRESS_OWNER => port.device_id.rsplit('_').next(),
+            owner => owner.starts_with("compute:").then_some(port.device_id.as_str()),
+        });
+        let unknown: BTreeSet<&str> = devices.filter(|id| neutron::looks_like_id(id) && !known.contains(id)).collect();
+        let get = async |id: &str| match server::get(&self.cloud, id).await {
+            Err(error) if error.status() == Some(403) => Ok(None),
+            result => result,
+        };
+        Ok(try_join_all(unknown.into_iter().map(get)).await?.into_iter().flatten().collect())
+    }
+}
