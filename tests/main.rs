@@ -1,1 +1,5 @@
+//! The one test binary. `support/mod.rs` says how to write a scenario.
 
+mod fake;
+mod scenarios;
+mod support;

@@ -1,0 +1,310 @@
+//! Keystone: logins, tokens, application credentials and access rules. Each project has one user of its name.
+
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::http::{Answer, Json, Reply, Request, Service, merged, only};
+use super::{Caller, Cloud, PASSWORD, REGION, Table, new_hex_id};
+
+#[derive(Default)]
+pub struct Keystone {
+    accounts: BTreeMap<String, Account>,
+    tokens: HashMap<String, Token>,
+    credentials: Table,
+    access_rules: Table,
+}
+
+struct Account {
+    project: String,
+    user: String,
+    password: String,
+}
+
+#[derive(Clone)]
+struct Token {
+    account: String,
+    scoped: bool,
+    method: String,
+    credential: Option<String>,
+    expires: Timestamp,
+}
+
+fn error(code: u16, message: &str) -> Box<Reply> {
+    let title = http::StatusCode::from_u16(code).ok().and_then(|status| status.canonical_reason());
+    Reply::wrap(code, "error", json!({"code": code, "message": message, "title": title})).into()
+}
+
+fn unauthorized() -> Box<Reply> {
+    error(401, "The request you have made requires authentication.")
+}
+
+fn forbidden(action: &str) -> Box<Reply> {
+    error(403, &format!("You are not authorized to perform the requested action: identity:{action}."))
+}
+
+fn expiry(credential: &Value) -> Option<Timestamp> {
+    format!("{}Z", credential["expires_at"].as_str()?.trim_end_matches('Z')).parse().ok()
+}
+
+/// Whether `reference` names `name` within the one domain, or gives its `id`.
+fn refers_to(reference: &Value, name: &str, id: &str) -> bool {
+    let domain = &reference["domain"];
+    reference["id"] == id || reference["name"] == name && (domain["id"] == "default" || domain["name"] == "Default")
+}
+
+fn permits(rule: &Value, request: &Request) -> bool {
+    let pattern = regex::escape(rule["path"].text()).replace(r"\*\*", ".+").replace(r"\*", "[^/]+");
+    rule["service"] == request.service.name()
+        && rule["method"] == request.method
+        && regex::Regex::new(&format!("^{pattern}$")).is_ok_and(|path| path.is_match(request.path()))
+}
+
+impl Cloud {
+    /// Adds a project and a plain member of it, both called `name`. The one called `admin` is the administrator.
+    pub fn add_project(&mut self, name: &str) {
+        let account = Account { project: new_hex_id(), user: new_hex_id(), password: PASSWORD.into() };
+        self.keystone.accounts.insert(name.into(), account);
+    }
+
+    /// Makes every token issued so far invalid.
+    pub fn expire_tokens(&mut self) {
+        self.keystone.tokens.clear();
+    }
+
+    pub fn revoke_token(&mut self, token: &str) {
+        self.keystone.tokens.remove(token);
+    }
+
+    pub(super) fn caller(&self, account: &str) -> Caller {
+        let Account { project, user, .. } = &self.keystone.accounts[account];
+        Caller { project: project.clone(), user: user.clone(), admin: account == "admin" }
+    }
+
+    fn live_token(&self, id: &str) -> Option<&Token> {
+        let token = self.keystone.tokens.get(id).filter(|token| token.expires > Timestamp::now())?;
+        token.credential.as_ref().is_none_or(|id| self.keystone.credentials.contains_key(id)).then_some(token)
+    }
+
+    fn credential_of(&self, token: &Token) -> Option<&Value> {
+        self.keystone.credentials.get(token.credential.as_ref()?)
+    }
+
+    fn rules_of(&self, token: &Token) -> &[Value] {
+        self.credential_of(token).map(|credential| credential["access_rules"].items()).unwrap_or_default()
+    }
+
+    pub(super) fn authenticate(&self, request: &Request) -> Answer<Caller> {
+        let token = self.live_token(request.header("x-auth-token")).ok_or_else(unauthorized)?;
+        let rules = self.rules_of(token);
+        let allowed = rules.is_empty() || self.options.access_rules && rules.iter().any(|rule| permits(rule, request));
+        match allowed && (token.scoped || request.service == Service::Identity) {
+            true => Ok(self.caller(&token.account)),
+            false => Err(unauthorized()),
+        }
+    }
+
+    pub(super) fn keystone(&mut self, request: &Request) -> Answer {
+        let (method, parts) = (request.method.as_str(), request.parts());
+        if (method, parts.as_slice()) == ("POST", &["v3", "auth", "tokens"]) {
+            return self.log_in(&request.json["auth"]);
+        }
+        let caller = self.authenticate(request)?;
+        match (method, parts.as_slice()) {
+            (_, ["v3", "auth", "tokens"]) => self.subject_token(&caller, request),
+            ("GET", ["v3", "auth", "catalog"]) => Ok(Reply::wrap(200, "catalog", self.catalog(&caller.project))),
+            (_, ["v3", "users", user, ..]) if *user != caller.user && !caller.admin => Err(forbidden("get_user")),
+            ("PATCH", ["v3", "users", user]) if caller.admin => {
+                let account = self.keystone.accounts.values_mut().find(|account| account.user == *user);
+                account.ok_or_else(|| error(404, "Could not find user."))?.password =
+                    request.json["user"]["password"].text().into();
+                Ok(Reply::wrap(200, "user", json!({"id": user})))
+            }
+            (_, ["v3", "users", user, "application_credentials", rest @ ..]) => self.credentials(user, rest, request),
+            (_, ["v3", "users", user, "access_rules", rest @ ..]) => self.access_rules(user, rest, request),
+            _ => Err(Reply::page(404, "The requested URL was not found on the server.")),
+        }
+    }
+
+    fn log_in(&mut self, auth: &Value) -> Answer {
+        let method = auth["identity"]["methods"][0].text();
+        let proof = &auth["identity"][method];
+        let expires = Timestamp::now() + self.options.token_lifetime;
+        let mut token =
+            Token { account: String::new(), scoped: false, method: method.into(), credential: None, expires };
+        let account = |user: &Value| self.keystone.accounts.iter().find(|(name, it)| refers_to(user, name, &it.user));
+        match method {
+            "password" => {
+                let found = account(&proof["user"]).filter(|(_, it)| proof["user"]["password"] == it.password);
+                token.account = found.ok_or_else(unauthorized)?.0.clone();
+            }
+            "token" => {
+                let parent =
+                    self.live_token(proof["id"].text()).ok_or_else(|| error(404, "Failed to validate token"))?;
+                token = Token { method: token.method, scoped: false, ..parent.clone() };
+            }
+            "application_credential" => {
+                if !auth["scope"].is_null() {
+                    return Err(error(401, "Application credentials cannot request a scope."));
+                }
+                let user = account(&proof["user"]).map(|(_, it)| it.user.as_str());
+                let named = |it: &&Value| {
+                    it["id"] == proof["id"] || it["name"] == proof["name"] && it["user_id"].as_str() == user
+                };
+                let found = self.keystone.credentials.values().find(named);
+                let found = found.ok_or_else(|| error(404, "Could not find Application Credential."))?;
+                token.expires = expiry(found).map_or(expires, |end| end.min(expires));
+                if found["secret"] != proof["secret"] || token.expires < Timestamp::now() {
+                    return Err(unauthorized());
+                }
+                token.account = account(&json!({"id": found["user_id"]})).ok_or_else(unauthorized)?.0.clone();
+                (token.credential, token.scoped) = (Some(found["id"].text().into()), true);
+            }
+            _ => return Err(error(400, "Invalid input for field identity/methods.")),
+        }
+        if let Some(project) = auth["scope"].get("project") {
+            token.scoped = refers_to(project, &token.account, &self.caller(&token.account).project);
+            if !token.scoped {
+                return Err(unauthorized());
+            }
+        }
+        let id = format!("gAAAAAB{}{}", new_hex_id(), new_hex_id());
+        let reply = Reply::wrap(201, "token", self.describe(&token)).header("x-subject-token", &id);
+        self.keystone.tokens.insert(id, token);
+        Ok(reply)
+    }
+
+    fn describe(&self, token: &Token) -> Value {
+        let caller = self.caller(&token.account);
+        let named = |id: &str| json!({"id": id, "name": token.account, "domain": {"id": "default", "name": "Default"}});
+        let time = |time: Timestamp| time.strftime("%Y-%m-%dT%H:%M:%S.000000Z").to_string();
+        let mut body = json!({
+            "methods": [token.method], "user": named(&caller.user), "audit_ids": [&new_hex_id()[..22]],
+            "issued_at": time(Timestamp::now()), "expires_at": time(token.expires),
+        });
+        if token.scoped {
+            let roles = ["reader", "member"].into_iter().chain(caller.admin.then_some("admin"));
+            body["roles"] = roles.map(|name| json!({"id": format!("{name}-role"), "name": name})).collect();
+            body["project"] = named(&caller.project);
+            body["catalog"] = self.catalog(&caller.project);
+        }
+        if let Some(credential) = self.credential_of(token) {
+            let restricted = json!({"restricted": credential["unrestricted"] != true});
+            body["application_credential"] = merged(only(credential, &["id", "name", "access_rules"]), &restricted);
+        }
+        body
+    }
+
+    fn catalog(&self, project: &str) -> Value {
+        let entry = |service: &Service| {
+            let url = self.root(*service) + &service.catalog_path(project);
+            let endpoints = ["internal", "public"].map(|interface| {
+                json!({"id": new_hex_id(), "interface": interface, "region_id": REGION, "region": REGION, "url": url})
+            });
+            json!({"id": new_hex_id(), "type": service.name(), "name": service.name(), "endpoints": endpoints})
+        };
+        self.options.services.iter().map(entry).collect()
+    }
+
+    fn subject_token(&mut self, caller: &Caller, request: &Request) -> Answer {
+        let id = request.header("x-subject-token");
+        let understood = !request.header("openstack-identity-access-rules").is_empty() || request.method == "DELETE";
+        let token = self.live_token(id).filter(|token| understood || self.rules_of(token).is_empty());
+        let token = token.ok_or_else(|| error(404, "Failed to validate token"))?;
+        if !caller.admin && self.caller(&token.account).user != caller.user {
+            return Err(forbidden("validate_token"));
+        }
+        if request.method == "DELETE" {
+            self.revoke_token(id);
+            return Ok(Reply::empty(204));
+        }
+        Ok(Reply::wrap(200, "token", self.describe(token)).header("x-subject-token", id))
+    }
+
+    fn credentials(&mut self, user: &str, rest: &[&str], request: &Request) -> Answer {
+        let used = self.live_token(request.header("x-auth-token")).and_then(|token| self.credential_of(token));
+        if request.method != "GET" && used.is_some_and(|credential| credential["unrestricted"] != true) {
+            let message =
+                "Using method 'application_credential' is not allowed for managing additional application credentials.";
+            return Err(error(403, message));
+        }
+        let public = |credential: &Value| {
+            let mut shown = credential.clone();
+            shown.as_object_mut().map(|fields| fields.remove("secret"));
+            shown
+        };
+        let mut own = self.keystone.credentials.values().filter(|credential| credential["user_id"] == user);
+        match (request.method.as_str(), rest) {
+            ("GET", []) => {
+                let found: Value = own.filter(|it| request.query.selects(it, &["name"])).map(public).collect();
+                Ok(Reply::json(200, json!({"application_credentials": found, "links": {"next": null}})))
+            }
+            ("POST", []) => self.create_credential(user, request),
+            (method, [id]) => {
+                let found = own.find(|credential| credential["id"] == *id).map(public);
+                let found =
+                    found.ok_or_else(|| error(404, &format!("Could not find Application Credential: {id}.")))?;
+                if method == "DELETE" {
+                    self.keystone.credentials.remove(*id);
+                    return Ok(Reply::empty(204));
+                }
+                Ok(Reply::wrap(200, "application_credential", found))
+            }
+            _ => Err(error(405, "The method is not allowed for the requested URL.")),
+        }
+    }
+
+    fn create_credential(&mut self, user: &str, request: &Request) -> Answer {
+        let asked = &request.json["application_credential"];
+        if self.options.denied.contains("create_application_credential") {
+            return Err(forbidden("create_application_credential"));
+        }
+        if asked["name"].text().is_empty() {
+            return Err(error(400, "Invalid input for field/attribute name."));
+        }
+        if self.keystone.credentials.values().any(|it| it["user_id"] == user && it["name"] == asked["name"]) {
+            return Err(error(409, "Conflict occurred attempting to store application_credential - Duplicate entry."));
+        }
+        if !asked["expires_at"].is_null() && expiry(asked).is_none_or(|end| end < Timestamp::now()) {
+            return Err(error(400, "The 'expires_at' must not be before now."));
+        }
+        let id = new_hex_id();
+        let defaults = json!({
+            "id": id, "user_id": user, "project_id": self.authenticate(request)?.project, "description": null,
+            "secret": format!("secret{}", new_hex_id()), "unrestricted": false,
+            "roles": [{"id": "member-role", "name": "member"}],
+        });
+        let mut credential = merged(defaults, asked);
+        credential["expires_at"] = json!(expiry(asked).map(|end| end.strftime("%Y-%m-%dT%H:%M:%S.000000").to_string()));
+        for rule in credential.get_mut("access_rules").and_then(Value::as_array_mut).into_iter().flatten() {
+            let same = |it: &&Value| {
+                it["user_id"] == user && ["service", "method", "path"].iter().all(|key| it[key] == rule[key])
+            };
+            let id =
+                self.keystone.access_rules.values().find(same).map_or_else(new_hex_id, |it| it["id"].text().into());
+            rule["id"] = json!(id);
+            self.keystone.access_rules.insert(id, merged(json!({"user_id": user}), rule));
+        }
+        self.keystone.credentials.insert(id, credential.clone());
+        Ok(Reply::wrap(201, "application_credential", credential))
+    }
+
+    /// A rule outlives the credentials that used it.
+    fn access_rules(&mut self, user: &str, rest: &[&str], request: &Request) -> Answer {
+        let own = self.keystone.access_rules.values().filter(|rule| rule["user_id"] == user);
+        let own: Vec<Value> = own.map(|rule| only(rule, &["id", "service", "method", "path"])).collect();
+        match (request.method.as_str(), rest) {
+            ("GET", []) => Ok(Reply::json(200, json!({"access_rules": own, "links": {"next": null}}))),
+            ("DELETE", [id]) if own.iter().any(|rule| rule["id"] == *id) => {
+                let mut used = self.keystone.credentials.values().flat_map(|it| it["access_rules"].items());
+                if used.any(|rule| rule["id"] == *id) {
+                    return Err(error(403, "May not delete access rule in use"));
+                }
+                self.keystone.access_rules.remove(*id);
+                Ok(Reply::empty(204))
+            }
+            _ => Err(error(404, "Could not find Access Rule.")),
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! What a kubelet tells the Kubernetes API, from its first request to its Node.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::certificates::Csr;
+use super::guests::{Journal, Settings};
+use super::{CSRS, Kube, NODES, condition};
+use crate::fake::{Machine, now};
+
+/// One certificate.
+#[derive(Default)]
+struct Enrollment {
+    issued: bool,
+    filed: Option<(String, Instant)>,
+}
+
+impl Enrollment {
+    /// Files the request, again with a new key if it goes unanswered, and collects the certificate.
+    fn advance(&mut self, kind: &str, request: &Csr, patience: Duration, kube: &mut Kube, journal: &Journal) {
+        let filed =
+            self.filed.as_ref().and_then(|(name, when)| Some((name, when, kube.get(&format!("{CSRS}/{name}"))?)));
+        match filed {
+            Some((name, _, csr)) if csr["status"]["certificate"].is_string() => {
+                self.issued = true;
+                journal.note(&request.node, &format!("{kind}-csr-issued"), name);
+            }
+            Some((_, when, _)) if when.elapsed() < patience => {}
+            _ => {
+                let name = request.file(kube, None);
+                journal.note(&request.node, &format!("{kind}-csr-filed"), &name);
+                self.filed = Some((name, Instant::now()));
+            }
+        }
+    }
+}
+
+pub struct Kubelet {
+    pub server: Machine,
+    pub role: &'static str,
+    pub registered: Option<Instant>,
+    pub ready: bool,
+    client: Enrollment,
+    serving: Enrollment,
+}
+
+impl Kubelet {
+    pub fn new(server: Machine, role: &'static str) -> Self {
+        Self {
+            server,
+            role,
+            registered: None,
+            ready: false,
+            client: Enrollment::default(),
+            serving: Enrollment::default(),
+        }
+    }
+
+    pub fn serving_request(&self) -> Csr {
+        Csr::serving(&self.server.name, &[self.server.fixed_ips.as_slice(), &self.server.floating_ips].concat())
+    }
+
+    /// The bootstrap machine approves the requests of the first masters itself.
+    pub fn enroll_directly(&mut self) {
+        (self.client.issued, self.serving.issued) = (true, true);
+    }
+
+    fn path(&self) -> String {
+        format!("{NODES}/{}", self.server.name)
+    }
+
+    /// Moves one step towards Ready, then keeps the Node so.
+    pub fn step(&mut self, settings: &Settings, kube: &mut Kube, journal: &Journal) {
+        let name = self.server.name.clone();
+        if !self.client.issued {
+            return self.client.advance("client", &Csr::client(&name), settings.patience, kube, journal);
+        }
+        let Some(registered) = self.registered else { return self.register(kube, journal) };
+        let Some(node) = kube.get(&self.path()) else {
+            if std::mem::take(&mut self.ready) {
+                journal.note(&name, "node-deleted", "a kubelet registers again only after a restart");
+            }
+            return;
+        };
+        if condition(node, "Ready") != "True" {
+            self.report(kube, "True");
+        }
+        if !std::mem::replace(&mut self.ready, true) {
+            journal.note(&name, "node-ready", self.role);
+        }
+        if !self.serving.issued && registered.elapsed() >= settings.serving_delay {
+            self.serving.advance("serving", &self.serving_request(), settings.patience, kube, journal);
+        }
+    }
+
+    /// Does at once what the node controller does when the lease has run out.
+    pub fn power_off(&mut self, kube: &mut Kube, journal: &Journal) {
+        if self.registered.take().is_some() && self.report(kube, "Unknown") {
+            journal.note(&self.server.name, "node-not-ready", "");
+        }
+        self.ready = false;
+    }
+
+    /// False if the Node is gone.
+    fn report(&self, kube: &mut Kube, ready: &str) -> bool {
+        kube.patch(&format!("{}/status", self.path()), &json!({"status": self.status(ready)})).is_ok()
+    }
+
+    fn register(&mut self, kube: &mut Kube, journal: &Journal) {
+        let Machine { id, name, .. } = &self.server;
+        let mut node = json!({
+            "kind": "Node",
+            "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}},
+            "spec": {"providerID": format!("openstack:///{id}")},
+            "status": self.status("False"),
+        });
+        node["metadata"]["labels"][format!("node-role.kubernetes.io/{}", self.role)] = "".into();
+        if self.role == "master" {
+            node["metadata"]["labels"]["node-role.kubernetes.io/control-plane"] = "".into();
+            node["spec"]["taints"] = json!([{"key": "node-role.kubernetes.io/master", "effect": "NoSchedule"}]);
+        }
+        journal.note(
+            name,
+            "node-registered",
+            if kube.create(NODES, node).is_ok() { "new Node" } else { "existing Node" },
+        );
+        self.registered = Some(Instant::now());
+    }
+
+    fn status(&self, ready: &str) -> Value {
+        let Machine { id, name, fixed_ips, floating_ips, .. } = &self.server;
+        let addresses =
+            fixed_ips.iter().map(|ip| ("InternalIP", ip)).chain(floating_ips.iter().map(|ip| ("ExternalIP", ip)));
+        let addresses =
+            addresses.chain([("Hostname", name)]).map(|(kind, address)| json!({"type": kind, "address": address}));
+        let resources = json!({"cpu": "8", "memory": "16Gi", "ephemeral-storage": "100Gi", "pods": "250"});
+        json!({
+            "addresses": addresses.collect::<Value>(), "capacity": resources, "allocatable": resources,
+            "conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": now()}],
+            "nodeInfo": {
+                "systemUUID": id, "kubeletVersion": "v1.34.0", "architecture": "", "bootID": "", "machineID": "",
+                "containerRuntimeVersion": "", "kernelVersion": "", "kubeProxyVersion": "", "operatingSystem": "", "osImage": "",
+            },
+        })
+    }
+}

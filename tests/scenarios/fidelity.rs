@@ -1,0 +1,194 @@
+//! Holds the fake to the lab: the same raw requests must get the same answers from both.
+
+use crate::fake::http::{Reply, Service};
+use crate::support::api::Api;
+use crate::support::prelude::*;
+use crate::support::snapshot::assert_same;
+
+scenarios! { both: [the_services_answer_and_refuse_alike] }
+
+fn the_services_answer_and_refuse_alike(tier: Tier) {
+    let env = Env::new(tier);
+    let site = Site::build(&env);
+    neutron_refuses(&env, &site);
+    neutron_filters_and_pages(env.api(), &site);
+    nova_binds_and_refuses(&env, &site);
+    keystone_narrows_a_token(&env);
+    env.leftovers();
+    eventually("every server to run", || {
+        env.api().list(Compute, "/servers/detail").iter().all(|it| it["status"] == "ACTIVE")
+    });
+    let snapshot = env.snapshot();
+    assert!(snapshot.contains(&"load-balancer kube_service_ID_shop_web".to_string()), "{snapshot:#?}");
+    if tier == Tier::Lab {
+        let printed = crate::support::lab::run(&["snapshot", &env.project]).replace(&env.infra_id, "ID");
+        assert_same(&snapshot, &printed.lines().map(String::from).collect::<Vec<_>>());
+    }
+}
+
+/// The IDs of a routed network with one port.
+struct Site {
+    network: String,
+    subnet: String,
+    group: String,
+    router: String,
+    port: String,
+}
+
+impl Site {
+    fn build(env: &Env) -> Self {
+        let make = |kind: &str, fields: Value| -> String {
+            env.api().create(Network, &format!("/v2.0/{}s", kind.replace('_', "-")), json!({kind: fields}))["id"]
+                .text()
+                .into()
+        };
+        let network = make("network", json!({"name": "net"}));
+        let subnet = make("subnet", json!({"network_id": network, "cidr": "10.0.0.0/24", "ip_version": 4}));
+        let six = json!({"network_id": network, "cidr": "fd00::/64", "ip_version": 6, "ipv6_address_mode": "slaac", "ipv6_ra_mode": "slaac"});
+        make("subnet", six);
+        let group = make("security_group", json!({"name": "group"}));
+        make("security_group_rule", json!({"security_group_id": group, "direction": "ingress", "protocol": "112"}));
+        let external = env.api().named(Network, "/v2.0/networks", "external");
+        let router = make("router", json!({"external_gateway_info": {"network_id": external["id"]}}));
+        let port = json!({
+            "name": env.name("master-port-0"), "network_id": network, "security_groups": [group], "tags": ["ignored"],
+            "fixed_ips": [{"subnet_id": subnet, "ip_address": "10.0.0.5"}],
+        });
+        Self { port: make("port", port), network, subnet, group, router }
+    }
+}
+
+/// The status, with Neutron's name for the error if there is one.
+fn verdict(reply: &Reply) -> String {
+    format!("{} {}", reply.status, reply.value()["NeutronError"]["type"].text()).trim().into()
+}
+
+#[track_caller]
+fn expect(api: &Api, service: Service, steps: &[(&str, &str, Value, &str)]) {
+    for (method, path, body, expected) in steps {
+        let reply = api.attempt(service, method, path, body.clone());
+        assert_eq!(verdict(&reply), *expected, "{method} {path} {body}: {:?}", reply.body);
+    }
+}
+
+fn neutron_refuses(env: &Env, site: &Site) {
+    let (api, Site { network, subnet, group, router, port }) = (env.api(), site);
+    let address = format!("/v2.0/floatingips/{}", api.list(Network, "/v2.0/floatingips")[0]["id"].text());
+    let (add, remove) = (
+        format!("/v2.0/routers/{router}/add_router_interface"),
+        format!("/v2.0/routers/{router}/remove_router_interface"),
+    );
+    let (bind, interface) = (json!({"floatingip": {"port_id": port}}), json!({"subnet_id": subnet}));
+    let rule = json!({"security_group_id": group, "direction": "ingress", "protocol": "vrrp", "remote_ip_prefix": "0.0.0.0/0"});
+    let taken = json!({"network_id": network, "fixed_ips": [{"ip_address": "10.0.0.5"}]});
+    let overlap = json!({"subnet": {"network_id": network, "cidr": "10.0.0.0/16", "ip_version": 4}});
+    let radio = api.named(Network, "/v2.0/networks", "radio");
+    let paired = json!({"port": {"network_id": radio["id"], "allowed_address_pairs": [{"ip_address": "198.19.0.9"}]}});
+    let (port, none) = (format!("/v2.0/ports/{port}"), || Value::Null);
+    expect(
+        api,
+        Network,
+        &[
+            ("POST", "/v2.0/networks", json!({"network": {"tags": ["a"]}}), "400 HTTPBadRequest"),
+            ("POST", "/v2.0/subnets", overlap, "400 InvalidInput"),
+            (
+                "POST",
+                "/v2.0/security-group-rules",
+                json!({"security_group_rules": [rule]}),
+                "409 SecurityGroupRuleExists",
+            ),
+            (
+                "POST",
+                "/v2.0/ports",
+                json!({"ports": [{"network_id": network, "name": "half"}, taken]}),
+                "409 IpAddressAlreadyAllocated",
+            ),
+            ("POST", "/v2.0/ports", paired, "403 PolicyNotAuthorized"),
+            ("GET", "/v2.0/ports?bogus=1", none(), "400 HTTPBadRequest"),
+            ("PUT", &port, json!({"port": {"tags": ["a"]}}), "400 HTTPBadRequest"),
+            ("PUT", &format!("{port}/tags/a"), none(), "201"),
+            ("DELETE", &format!("{port}/tags/ignored"), none(), "404 TagNotFound"),
+            ("PUT", &address, bind.clone(), "404 ExternalGatewayForFloatingIPNotFound"),
+            ("PUT", &add, interface.clone(), "200"),
+            ("PUT", &add, interface.clone(), "400 BadRequest"),
+            ("PUT", &address, bind, "200"),
+            ("PUT", &remove, interface, "409 RouterInterfaceInUseByFloatingIP"),
+            ("DELETE", &format!("/v2.0/routers/{router}"), none(), "409 RouterInUse"),
+            ("DELETE", &format!("/v2.0/subnets/{subnet}"), none(), "409 SubnetInUse"),
+            ("DELETE", &format!("/v2.0/networks/{network}"), none(), "409 NetworkInUse"),
+            ("DELETE", &format!("/v2.0/security-groups/{group}"), none(), "409 SecurityGroupInUse"),
+            ("POST", "/v2.0/trunks", json!({"trunk": {"port_id": site.port}}), "201"),
+            ("DELETE", &port, none(), "409 PortInUseAsTrunkParent"),
+        ],
+    );
+    let stale = [("if-match", "revision_number=77"), ("content-type", "application/json")];
+    assert_eq!(
+        verdict(&api.send(Network, "PUT", &port, &stale, r#"{"port": {"name": "x"}}"#)),
+        "412 RevisionNumberConstraintFailed"
+    );
+    env.quota(Network, json!({"router": 1}));
+    expect(api, Network, &[("POST", "/v2.0/routers", json!({"router": {}}), "409 OverQuota")]);
+}
+
+fn neutron_filters_and_pages(api: &Api, site: &Site) {
+    let count = |query: &str| api.list(Network, &format!("/v2.0/ports?{query}")).len();
+    assert_eq!(count("name=half"), 0, "a bulk call that fails makes nothing");
+    assert_eq!([count("tags=a"), count("tags=a,b"), count("tags-any=a,b")], [1, 0, 1]);
+    assert_eq!(count("fixed_ips=ip_address%3D10.0.0.5&fixed_ips=ip_address%3D10.0.0.1"), 2);
+    assert_eq!(count(&format!("security_groups={}", site.group)), 1);
+    assert_eq!(count("limit=1"), 2);
+    let port = api.get(Network, &format!("/v2.0/ports/{}?fields=fixed_ips", site.port));
+    assert_eq!(port["port"]["fixed_ips"].items().len(), 2, "SLAAC adds its address unasked");
+}
+
+fn nova_binds_and_refuses(env: &Env, site: &Site) {
+    let api = env.api();
+    let id = api.boot(&env.name("master-0"), &json!({"id": site.port}), json!({}))["id"].clone();
+    eventually("the server to run", || api.server(&env.name("master-0"))["status"] == "ACTIVE");
+    assert_eq!(api.port(&env.name("master-port-0"))["device_id"], id);
+    assert_eq!(api.list(Compute, "/servers?name=master-%5B0-9%5D%24").len(), 1);
+    let server = |flavor, port: &str| {
+        let (flavor, image) = (api.named(Compute, "/flavors", flavor), api.named(Image, "/v2/images", "rhcos"));
+        json!({"server": {"name": "x", "flavorRef": flavor["id"], "imageRef": image["id"], "networks": [{"port": port}]}})
+    };
+    let free = api.create(Network, "/v2.0/ports", json!({"port": {"network_id": site.network}}));
+    expect(
+        api,
+        Compute,
+        &[
+            ("GET", "/flavors?name=m1.large", Value::Null, "400"),
+            ("POST", "/servers", server("m1.large", &site.port), "409"),
+            ("POST", "/servers", server("m1.diskless", free["id"].text()), "403"),
+            ("POST", "/os-server-groups", json!({"server_group": {"name": "x", "policies": ["affinity"]}}), "400"),
+        ],
+    );
+    assert_eq!(api.send(Compute, "GET", "/limits", &[("x-openstack-nova-api-version", "2.999")], "").status, 406);
+    let trunk = format!("/v2.0/trunks/{}", api.list(Network, "/v2.0/trunks")[0]["id"].text());
+    expect(api, Network, &[("DELETE", &trunk, Value::Null, "409 TrunkInUse")]);
+}
+
+fn keystone_narrows_a_token(env: &Env) {
+    let (api, user) = (env.api(), format!("/v3/users/{}", env.api().user_id));
+    let file = format!("/v2/images/{}/file", api.named(Image, "/v2/images", "rhcos")["id"].text());
+    let asked = json!({"name": "narrow", "access_rules": [{"service": "image", "method": "GET", "path": file}]});
+    let credential =
+        api.create(Identity, &format!("{user}/application_credentials"), json!({"application_credential": asked}));
+    let proof = json!({"id": credential["id"], "secret": credential["secret"]});
+    let login = json!({"auth": {"identity": {"methods": ["application_credential"], "application_credential": proof}}});
+    let reply = api.attempt(Identity, "POST", "/v3/auth/tokens", login);
+    let token = reply.headers["x-subject-token"].to_str().unwrap();
+    let status = |path: &str| api.send(Image, "GET", path, &[("x-auth-token", token)], "").status;
+    assert_eq!([status(&file), status("/v2/images")], [200, 401]);
+    assert!(api.accepts_token(token));
+    let rule = format!("{user}/access_rules/{}", credential["access_rules"][0]["id"].text());
+    expect(
+        api,
+        Identity,
+        &[
+            ("DELETE", &rule, Value::Null, "403"),
+            ("DELETE", &format!("{user}/application_credentials/{}", credential["id"].text()), Value::Null, "204"),
+            ("DELETE", &rule, Value::Null, "204"),
+        ],
+    );
+    assert!(!api.accepts_token(token));
+}

@@ -1,0 +1,3 @@
+//! What users do with `upi`, one topic a file.
+
+mod fidelity;

@@ -1,0 +1,111 @@
+//! The harness: runs the real `upi` binary against the fake cloud or the lab, through one [`Env`].
+//!
+//! Write a scenario once, in a file of `tests/scenarios/`, and name the tiers that it runs on:
+//!
+//! ```ignore
+//! use crate::support::prelude::*;
+//!
+//! // Each list is optional, in this order. `both` is `fake` and `lab`; `slow` is the fake, under `scripts/test`.
+//! scenarios! { both: [a_lost_reply_makes_no_duplicate], fake: [], lab: [], slow: [] }
+//!
+//! fn a_lost_reply_makes_no_duplicate(tier: Tier) {
+//!     let env = Env::new(tier); // Or `Env::of(tier, "4.21", 0)`, or `Env::with(tier, Setup { .. })`.
+//!     env.set(json!({"os_flavor_worker": "m1.xlarge"}));
+//!     env.faults(json!({"rules": [{"method": "POST", "path": "/ports", "times": 1, "action": "drop-reply"}]}));
+//!     env.upi("up --until compute-nodes").ok();
+//!     assert_eq!(env.api().list(Network, "/v2.0/ports?name=x").len(), 0);
+//!     assert_eq!(env.upi("up --until compute-nodes").ok().writes(), 0);
+//! }
+//! ```
+//!
+//! | For | See |
+//! |---|---|
+//! | The folder, the inventory, `clouds.yaml`, quotas, the hypervisor, the fake's own state | `env.rs` |
+//! | Running `upi` and judging a run | `run.rs` |
+//! | Faults, kills at write N, the request log | `front.rs`, `faults.rs` |
+//! | Raw OpenStack calls; snapshots and golden files; leftovers | `api.rs`, `snapshot.rs`, `leftovers.rs` |
+//! | Guests, raw Kubernetes calls, API outages | `kubernetes.rs` |
+//! | The old cloud, policy refusals, token lifetime | `fake::Options` |
+//!
+//! On both tiers each `Env` has a project and a proxy of its own, so its faults and its log touch no other test.
+//! What the lab has only one of (Kubernetes, the hypervisor's settings) is locked by `Env` when first used.
+//! Run the lab tier with `cargo test -- --ignored lab::`.
+
+pub mod api;
+mod assets;
+mod backend;
+pub mod env;
+mod faults;
+pub mod front;
+pub mod kubernetes;
+pub mod lab;
+mod leftovers;
+pub mod listener;
+pub mod pki;
+pub mod run;
+pub mod snapshot;
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use tokio::runtime::Runtime;
+
+pub mod prelude {
+    pub use std::time::Duration;
+
+    pub use serde_json::{Value, json};
+
+    pub use super::env::{Env, Setup, Tier};
+    pub use super::{PATIENCE, eventually};
+    pub use crate::fake::Options;
+    pub use crate::fake::http::Json;
+    pub use crate::fake::http::Service::*;
+    pub use crate::fake::kube::guests::Settings as GuestSettings;
+    pub(crate) use crate::scenarios;
+}
+
+/// Every server of every test runs here; the tests themselves are plain functions.
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
+/// Only ends a test that hangs. It says nothing about speed.
+pub const PATIENCE: Duration = Duration::from_secs(300);
+
+/// Waits until `done` holds.
+#[track_caller]
+pub fn eventually(what: &str, mut done: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !done() {
+        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep((began.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(500)));
+    }
+}
+
+/// Makes tests of functions that take a [`env::Tier`], in modules named after the tiers.
+#[macro_export]
+macro_rules! scenarios {
+    (
+        $(both: [$($both:ident),* $(,)?] $(,)?)?
+        $(fake: [$($fake:ident),* $(,)?] $(,)?)?
+        $(lab: [$($lab:ident),* $(,)?] $(,)?)?
+        $(slow: [$($slow:ident),* $(,)?] $(,)?)?
+    ) => {
+        mod fake {
+            $($($crate::scenarios!(@test $both Fake);)*)?
+            $($($crate::scenarios!(@test $fake Fake);)*)?
+        }
+        mod lab {
+            $($($crate::scenarios!(@test $both Lab "needs the lab");)*)?
+            $($($crate::scenarios!(@test $lab Lab "needs the lab");)*)?
+        }
+        mod slow {
+            $($($crate::scenarios!(@test $slow Fake "slow");)*)?
+        }
+    };
+    (@test $name:ident $tier:ident $($why:literal)?) => {
+        #[test]
+        $(#[ignore = $why])?
+        fn $name() {
+            super::$name($crate::support::env::Tier::$tier);
+        }
+    };
+}

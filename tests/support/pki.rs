@@ -1,0 +1,51 @@
+//! The certificates of all tests, made once.
+
+use std::sync::{Arc, LazyLock};
+
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
+
+pub struct Pki {
+    pub cloud: Authority,
+    pub cluster: Authority,
+    /// Signs nothing. It stands first in bundles, so that a client must read past it.
+    pub unrelated: Authority,
+}
+
+pub static PKI: LazyLock<Pki> = LazyLock::new(|| Pki {
+    cloud: Authority::new("cloud-ca"),
+    cluster: Authority::new("root-ca"),
+    unrelated: Authority::new("unrelated-ca"),
+});
+
+pub struct Authority {
+    pub pem: String,
+    pub issuer: Issuer<'static, KeyPair>,
+}
+
+impl Authority {
+    fn new(name: &str) -> Self {
+        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        params.distinguished_name.push(DnType::CommonName, name);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Self { pem: params.self_signed(&key).unwrap().pem(), issuer: Issuer::new(params, key) }
+    }
+
+    /// A certificate for loopback, and its key.
+    pub fn issue(&self, name: &str) -> (rcgen::Certificate, KeyPair) {
+        let mut params = CertificateParams::new(["127.0.0.1".to_string(), "localhost".to_string()]).unwrap();
+        params.distinguished_name.push(DnType::CommonName, name);
+        let key = KeyPair::generate().unwrap();
+        (params.signed_by(&key, &self.issuer).unwrap(), key)
+    }
+
+    pub fn acceptor(&self) -> TlsAcceptor {
+        let (certificate, key) = self.issue("server");
+        let config = ServerConfig::builder()
+            .with_no_client_auth()
+            .with_single_cert(vec![certificate.der().clone()], PrivatePkcs8KeyDer::from(key.serialize_der()).into());
+        TlsAcceptor::from(Arc::new(config.unwrap()))
+    }
+}

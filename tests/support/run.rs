@@ -1,0 +1,228 @@
+//! Runs the real binary, with an empty `PATH` and nothing of the caller's environment.
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use super::env::Env;
+use super::front::{Front, Logged};
+use super::{PATIENCE, eventually};
+
+/// `UPI_TEST_BINARY` points the scenarios at an installed `upi`.
+pub fn binary() -> OsString {
+    std::env::var_os("UPI_TEST_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_upi").into())
+}
+
+#[derive(Clone)]
+pub struct Process(Arc<Mutex<Child>>);
+
+impl Process {
+    pub fn kill(&self) {
+        let mut child = self.0.lock().unwrap();
+        child.kill().and_then(|()| child.wait()).ok();
+    }
+
+    fn status(&self) -> Option<ExitStatus> {
+        self.0.lock().unwrap().try_wait().unwrap()
+    }
+}
+
+impl Env {
+    /// Runs `upi` to its end. The arguments are split at spaces.
+    pub fn upi(&self, arguments: &str) -> Run {
+        self.spawn(arguments).wait()
+    }
+
+    pub fn spawn(&self, arguments: &str) -> Running {
+        self.start(&mut self.command(arguments))
+    }
+
+    /// The command that `spawn` would start, for more arguments or another environment.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(binary());
+        command
+            .args(arguments.split_whitespace())
+            .current_dir(&self.dir)
+            .stdin(Stdio::null())
+            .env_clear()
+            .env("PATH", "");
+        command
+            .env("HOME", self.home.path())
+            .env("OS_CLIENT_CONFIG_FILE", self.clouds_yaml())
+            .env("OS_CLOUD", &self.project);
+        command
+    }
+
+    pub fn start(&self, command: &mut Command) -> Running {
+        let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
+        let front = self.site.front.clone();
+        let mut books = front.books.lock().unwrap();
+        let (first_request, process) = (books.log.len(), Process(Arc::new(Mutex::new(command.spawn().unwrap()))));
+        books.processes.push(process.clone());
+        drop(books);
+        let arguments = command.get_args().map(|argument| argument.to_string_lossy()).collect::<Vec<_>>().join(" ");
+        Running { arguments, process, stdout, stderr, front, first_request }
+    }
+}
+
+/// It is killed when dropped.
+pub struct Running {
+    arguments: String,
+    process: Process,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+    front: Arc<Front>,
+    first_request: usize,
+}
+
+fn read(file: &NamedTempFile) -> String {
+    String::from_utf8_lossy(&std::fs::read(file).unwrap()).into_owned()
+}
+
+impl Running {
+    pub fn id(&self) -> u32 {
+        self.process.0.lock().unwrap().id()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.status().is_none()
+    }
+
+    /// What it has printed so far: stdout, then stderr.
+    pub fn output(&self) -> String {
+        read(&self.stdout) + &read(&self.stderr)
+    }
+
+    /// Waits until `done` holds, and fails at once if `upi` ends before that.
+    #[track_caller]
+    pub fn until(&self, what: &str, mut done: impl FnMut() -> bool) {
+        let mut reached = false;
+        eventually(what, || {
+            let ended = !self.is_running();
+            reached = done();
+            reached || ended
+        });
+        assert!(reached, "`upi {}` ended before {what}:\n{}", self.arguments, self.output());
+    }
+
+    #[track_caller]
+    pub fn until_it_says(&self, text: &str) {
+        self.until(&format!("it said {text:?}"), || self.output().contains(text));
+    }
+
+    /// `INT`, `TERM` or `KILL`.
+    pub fn signal(&self, name: &str) {
+        assert!(self.is_running(), "`upi {}` has ended:\n{}", self.arguments, self.output());
+        assert!(
+            Command::new("/bin/sh").args(["-c", &format!("kill -{name} {}", self.id())]).status().unwrap().success()
+        );
+    }
+
+    pub fn wait(self) -> Run {
+        let began = Instant::now();
+        let status = loop {
+            match self.process.status() {
+                Some(status) => break status,
+                None => assert!(began.elapsed() < PATIENCE, "`upi {}` hangs:\n{}", self.arguments, self.output()),
+            }
+            std::thread::sleep(Duration::from_millis(3));
+        };
+        let run = Run {
+            arguments: self.arguments.clone(),
+            code: status.code().unwrap_or_else(|| -status.signal().unwrap_or_default()),
+            stdout: read(&self.stdout),
+            stderr: read(&self.stderr),
+            requests: self.front.books.lock().unwrap().log[self.first_request..].to_vec(),
+        };
+        assert!(!run.stderr.contains("panicked at"), "{run}");
+        run
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.process.kill();
+    }
+}
+
+pub struct Run {
+    arguments: String,
+    /// The exit status, or minus the signal that ended it.
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+    /// Every request that reached the proxy while it ran.
+    pub requests: Vec<Logged>,
+}
+
+impl std::fmt::Display for Run {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { arguments, code, stdout, stderr, requests } = self;
+        let last = &requests[requests.len().saturating_sub(25)..];
+        write!(
+            out,
+            "`upi {arguments}` ended with {code}\n--- stdout\n{stdout}--- stderr\n{stderr}--- last requests\n{last:#?}"
+        )
+    }
+}
+
+impl Run {
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        self.exits(0)
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert!(self.code == code, "expected exit status {code}, but {self}");
+        self
+    }
+
+    /// Asserts that stdout or stderr has this text.
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.stdout.contains(text) || self.stderr.contains(text), "expected {text:?}, but {self}");
+        self
+    }
+
+    #[track_caller]
+    pub fn never_says(self, text: &str) -> Self {
+        assert!(!self.stdout.contains(text) && !self.stderr.contains(text), "did not expect {text:?}, but {self}");
+        self
+    }
+
+    #[track_caller]
+    pub fn writes_nothing(self) -> Self {
+        let writes: Vec<_> = self.requests.iter().filter(|request| request.is_write()).collect();
+        assert!(writes.is_empty(), "expected no write, but saw {writes:#?}\n{self}");
+        self
+    }
+
+    pub fn writes(&self) -> usize {
+        self.requests.iter().filter(|request| request.is_write()).count()
+    }
+
+    pub fn logins(&self) -> usize {
+        self.requests.iter().filter(|request| request.is_login()).count()
+    }
+
+    /// Stdout as one JSON document.
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self}"))
+    }
+
+    /// Stdout as one JSON event a line.
+    pub fn events(&self) -> Vec<Value> {
+        self.stdout
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {self}")))
+            .collect()
+    }
+}
