@@ -40,7 +40,9 @@ struct BulkResult {
 
 /// A header of the container's; `None` if either is absent.
 pub async fn header(cloud: &Cloud, container: &str, name: &str) -> Result<Option<String>, ApiError> {
-    match cloud.send(Request::head(Service::ObjectStore, &[container])).await {
+    // Not HEAD: some Swift servers end that reply with a stray chunk, which strict proxies turn into a 500.
+    let request = Request::get(Service::ObjectStore, &[container]).query("format", "json").query("limit", 1);
+    match cloud.send(request).await {
         Ok(reply) => Ok(reply.headers.get(name).and_then(|value| value.to_str().ok()).map(str::to_owned)),
         Err(error) if error.status() == Some(404) => Ok(None),
         Err(error) => Err(error),

@@ -55,7 +55,10 @@ fn plan_ports(work: &mut Work) {
             && !work.doomed.contains(&key)
         {
             let draft = work.delete(STEP, Kind::Port, &port.common.name, id).after(addresses);
-            work.planner.add(if port.device_owner.is_empty() { draft } else { draft.needs(balancers.clone()) });
+            // Any other may be that of a MachineSet's server which is still being built.
+            let is_vip = ["-api-port", "-ingress-port"].iter().any(|suffix| port.common.name.ends_with(suffix));
+            let servers = work.property.servers().map(|server| Kind::Server.key(&server.id));
+            work.planner.add(if is_vip { draft } else { draft.needs(balancers.clone()).after(servers) });
         }
     }
 }
