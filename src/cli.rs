@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args, Parser, Subcommand};
 
-use crate::commands::{App, Exit, config, down, plan, status, up};
+use crate::commands::{App, Exit, config, down, gather, list, manual, plan, reap, status, up};
 use crate::error::Result;
 use crate::files::parse_duration;
 use crate::report::Format;
@@ -32,6 +32,16 @@ pub enum Command {
     Status,
     /// Print the resolved inventory and cloud settings, with secrets hidden. Uses no network
     Config,
+    /// Write one archive of evidence about a failed install, with secrets removed
+    Gather(gather::Args),
+    /// List the clusters in the project, whoever built them
+    List,
+    /// Remove the disposable clusters that have been left too long
+    Reap(reap::Args),
+    /// Print a shell's completion script
+    Completions(manual::Completions),
+    /// Print or write the man pages
+    Man(manual::Man),
 }
 
 #[derive(Args, Clone)]
@@ -80,11 +90,19 @@ impl Command {
             Command::Plan(_) => "plan",
             Command::Status => "status",
             Command::Config => "config",
+            Command::Gather(_) => "gather",
+            Command::List => "list",
+            Command::Reap(_) => "reap",
+            Command::Completions(_) => "completions",
+            Command::Man(_) => "man",
         }
     }
 
     /// Such a command's JSON is one event a line; any other's is one document.
     pub fn changes_things(&self) -> bool {
+        if let Command::Reap(args) = self {
+            return !args.dry_run;
+        }
         matches!(self, Command::Up(_) | Command::Down(_))
     }
 
@@ -95,6 +113,11 @@ impl Command {
             Command::Plan(args) => Box::pin(plan::run(app, args)).await,
             Command::Status => Box::pin(status::run(app)).await,
             Command::Config => config::run(app),
+            Command::Gather(args) => Box::pin(gather::run(app, args)).await,
+            Command::List => Box::pin(list::run(app)).await,
+            Command::Reap(args) => Box::pin(reap::run(app, args)).await,
+            Command::Completions(args) => manual::completions(app, args),
+            Command::Man(args) => manual::man(app, args),
         }
     }
 }

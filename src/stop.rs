@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Result};
@@ -14,6 +15,20 @@ pub enum Reason {
     Timeout,
 }
 
+impl Reason {
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Reason::Interrupt => 130,
+            Reason::Terminate => 143,
+            Reason::Timeout => 1,
+        }
+    }
+
+    pub fn message(self) -> &'static str {
+        if self == Reason::Timeout { "the time that --timeout allows has run out" } else { "interrupted" }
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Stop {
     token: CancellationToken,
@@ -21,6 +36,28 @@ pub struct Stop {
 }
 
 impl Stop {
+    /// A first signal lets open requests return. A second ends the process at once, which is as safe as any crash.
+    pub fn listen(&self, timeout: Option<Duration>) {
+        for (kind, reason) in
+            [(SignalKind::interrupt(), Reason::Interrupt), (SignalKind::terminate(), Reason::Terminate)]
+        {
+            let (Ok(mut signals), stop) = (signal(kind), self.clone()) else { continue };
+            tokio::spawn(async move {
+                signals.recv().await;
+                stop.request(reason);
+                signals.recv().await;
+                std::process::exit(reason.exit_code().into());
+            });
+        }
+        if let Some(timeout) = timeout {
+            let stop = self.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(timeout).await;
+                stop.request(Reason::Timeout);
+            });
+        }
+    }
+
     /// The first reason given is the one that counts.
     pub fn request(&self, reason: Reason) {
         self.reason.get_or_init(|| reason);

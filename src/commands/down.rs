@@ -29,7 +29,7 @@ pub struct Options {
 }
 
 /// A script's unset variable, or a pattern, must never reach a filter.
-fn infra_id(text: &str) -> Result<String, &'static str> {
+pub fn infra_id(text: &str) -> Result<String, &'static str> {
     let valid = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
     valid
         .then(|| text.to_owned())

@@ -3,7 +3,12 @@
 mod app;
 pub mod config;
 pub mod down;
+mod down_on_failure;
+pub mod gather;
+pub mod list;
+pub mod manual;
 pub mod plan;
+pub mod reap;
 pub mod status;
 pub mod up;
 

@@ -1,7 +1,7 @@
 //! `upi up`.
 
 use super::app::Inputs;
-use super::{App, Exit};
+use super::{App, Exit, down_on_failure};
 use crate::desired::plan::Intent;
 use crate::engine::step::Step;
 use crate::error::Result;
@@ -14,6 +14,9 @@ pub struct Args {
     /// The steps to run, by their own names or their playbooks' [default: all]
     #[arg(value_name = "STEP", value_parser = Step::parse_up)]
     pub steps: Vec<Step>,
+    /// If the install of a disposable cluster fails or times out, gather evidence and then remove the cluster
+    #[arg(long)]
+    pub down_on_failure: bool,
     #[command(flatten)]
     pub options: Options,
 }
@@ -54,7 +57,14 @@ impl Options {
 
 pub async fn run(app: &App, args: Args) -> Result<Exit> {
     let _lock = app.lock()?;
-    let (run, intent) = args.options.prepare(app, &args.steps, app.inputs()?).await?;
-    run.up(&intent).await?;
-    Ok(Exit::Done)
+    let inputs = app.inputs()?;
+    if args.down_on_failure {
+        down_on_failure::check(&inputs.inventory.cluster)?;
+    }
+    let shown = inputs.inventory.shown.clone();
+    let (run, intent) = args.options.prepare(app, &args.steps, inputs).await?;
+    match run.up(&intent).await {
+        Err(error) if args.down_on_failure => Err(Box::pin(down_on_failure::clean_up(app, &run, &shown, error)).await),
+        outcome => outcome.map(|()| Exit::Done),
+    }
 }

@@ -57,12 +57,16 @@ pub fn line(mut event: Value, redactor: &Redactor) -> String {
 }
 
 pub fn document(mut document: Value, redactor: &Redactor) -> String {
-    redactor.scrub_json(&mut document);
     // A Kubernetes object has its own version, and its readers refuse unknown keys.
     if document.get("apiVersion").is_none() {
         extend(&mut document, json!({"schema_version": SCHEMA_VERSION}));
     }
-    escaped(&format!("{document:#}"))
+    pretty(document, redactor)
+}
+
+pub fn pretty(mut value: Value, redactor: &Redactor) -> String {
+    redactor.scrub_json(&mut value);
+    escaped(&format!("{value:#}"))
 }
 
 fn extend(value: &mut Value, more: Value) {

@@ -105,6 +105,7 @@ pub struct Ledger {
     /// Kept only while a waiting task may need one.
     finished: BTreeMap<TaskId, Arc<Link>>,
     last: Option<Arc<Link>>,
+    kept_steps: Option<BTreeMap<Step, Tally>>,
 }
 
 impl Ledger {
@@ -120,6 +121,7 @@ impl Ledger {
             waiting: BTreeMap::new(),
             finished: BTreeMap::new(),
             last: None,
+            kept_steps: None,
         }
     }
 
@@ -153,8 +155,20 @@ impl Ledger {
         Some(Seen::default())
     }
 
+    pub fn keep_step_results(&mut self, now: Instant) {
+        self.close(now);
+        self.kept_steps = Some(std::mem::take(&mut self.steps));
+    }
+
+    pub fn conclude(&mut self, now: Instant) {
+        self.close(now);
+        if let Some(steps) = self.kept_steps.take() {
+            self.steps = steps;
+        }
+    }
+
     /// Counts whatever was left open as skipped.
-    pub fn close(&mut self, now: Instant) {
+    fn close(&mut self, now: Instant) {
         let open: Vec<TaskId> = self.waiting.keys().chain(self.running.keys()).copied().collect();
         for task in open {
             self.end(task, &Event::Skipped { task }, now);

@@ -8,8 +8,13 @@ use std::path::{Path, PathBuf};
 const MAX_BYTES: u64 = 4 << 20;
 
 /// The older file, then the current one.
-pub fn files(folder: &Path) -> [PathBuf; 2] {
+fn files(folder: &Path) -> [PathBuf; 2] {
     ["events.1.jsonl", "events.jsonl"].map(|name| folder.join(".upi").join(name))
+}
+
+pub fn logged_events(folder: &Path) -> String {
+    let contents = files(folder).map(|file| fs::read(file).unwrap_or_default());
+    String::from_utf8_lossy(&contents.concat()).into_owned()
 }
 
 pub struct Log {

@@ -20,8 +20,9 @@ use std::time::Instant;
 
 use serde_json::Value;
 
+pub use self::log::logged_events;
 pub use self::plan::{mermaid, plan_text};
-pub use self::words::table;
+pub use self::words::{duration, table};
 use self::{ledger::Ledger, lines::Lines, live::Live, log::Log, redact::Redactor};
 use crate::engine::events::{Event, Events};
 use crate::error::{Error, Problem};
@@ -89,6 +90,20 @@ impl Reporter {
     /// Keeps `secret` out of everything that is printed or logged from now on.
     pub fn hide(&self, secret: &str) {
         lock(&self.state).redactor.hide(secret);
+    }
+
+    /// For a file that may be passed on: without secrets or terminal escapes.
+    pub fn safe_text(&self, text: &str) -> String {
+        lock(&self.state).redactor.printable(text)
+    }
+
+    pub fn safe_json(&self, value: Value) -> String {
+        json::pretty(value, &lock(&self.state).redactor) + "\n"
+    }
+
+    /// The steps are reported as they stand now, though a removal that follows uses the same names.
+    pub fn keep_step_results(&self) {
+        lock(&self.state).ledger.keep_step_results(Instant::now());
     }
 
     pub fn is_json(&self) -> bool {
@@ -223,9 +238,9 @@ impl State {
 
     fn finish(&mut self, error: Option<&Error>, mut exit_code: u8) -> u8 {
         self.live = None;
-        self.ledger.close(Instant::now());
+        self.ledger.conclude(Instant::now());
         let command = self.options.command;
-        let mut problems = summary::problems(error, command);
+        let mut problems = error.map(|error| error.problems.clone()).unwrap_or_default();
         if let Some(path) = &self.options.junit
             && let Err(cause) = junit::write(path, command, &self.ledger, &problems, exit_code, &self.redactor)
         {

@@ -4,19 +4,6 @@ use super::Options;
 use super::ledger::Ledger;
 use super::words::{self, counted, duration, forms, table};
 use crate::engine::events::Verb;
-use crate::error::{Class, Error, Problem};
-
-pub fn problems(error: Option<&Error>, command: &str) -> Vec<Problem> {
-    match error {
-        Some(error) if error.class == Class::Stopped && error.problems.is_empty() => {
-            vec![
-                Problem::new("interrupted").hint(format!("finished work is kept; run `upi {command}` again to resume")),
-            ]
-        }
-        Some(error) => error.problems.clone(),
-        None => Vec::new(),
-    }
-}
 
 pub fn text(options: &Options, ledger: &Ledger, succeeded: bool) -> Option<String> {
     let converges = matches!(options.command, "up" | "down");

@@ -74,7 +74,7 @@ pub fn collection(kind: Kind) -> &'static str {
     }
 }
 
-fn plural(kind: Kind) -> String {
+pub fn plural(kind: Kind) -> String {
     collection(kind).replace('-', "_")
 }
 

@@ -1,5 +1,6 @@
 //! Joins the pure planners to the cloud: observe, plan, carry out, and again until nothing is left to do.
 
+mod census;
 mod console;
 mod folder_lock;
 mod install;
@@ -12,6 +13,7 @@ mod survey;
 
 use std::path::PathBuf;
 
+pub use census::{Resident, census};
 pub use folder_lock::FolderLock;
 pub use install::waits_ahead;
 pub use site::Site;

@@ -1,0 +1,47 @@
+//! `upi gather`.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::{App, Exit, down};
+use crate::error::{Class, Result};
+use crate::gather::{self, Gathered, Sources};
+use crate::run;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The file to write [default: DIR/upi-gather-<infra ID>-<time>.tar.gz]
+    #[arg(long, value_name = "FILE")]
+    archive: Option<PathBuf>,
+    /// The cluster to look at, in the cloud alone; no file is read but the cloud's settings
+    #[arg(long, value_name = "ID", value_parser = down::infra_id)]
+    infra_id: Option<String>,
+}
+
+pub async fn run(app: &App, args: Args) -> Result<Exit> {
+    let dir = app.global.dir.as_path();
+    let (infra_id, inventory) = match args.infra_id {
+        Some(infra_id) => (infra_id, None),
+        None => {
+            let inventory = app.inputs()?.inventory;
+            (inventory.cluster.infra_id.clone().ok_or_else(|| run::no_metadata(dir))?, Some(inventory.shown))
+        }
+    };
+    let site = match app.site(&infra_id).await {
+        Err(error) if error.class == Class::Refused => return Err(error),
+        site => site,
+    };
+    let archive = args.archive.unwrap_or_else(|| gather::default_path(dir, &infra_id));
+    let folder = inventory.as_ref().map(|inventory| (dir, inventory));
+    let sources = Sources { infra_id: &infra_id, site: site.as_ref().map_err(Clone::clone), folder };
+    let Gathered { files, missing } = gather::write(&archive, sources, &app.reporter, &app.stop).await?;
+    let archive = archive.display().to_string();
+    if app.reporter.is_json() {
+        app.reporter.document(&json!({"archive": archive, "files": files, "missing": missing}));
+    } else {
+        app.reporter.print(&archive);
+    }
+    // The archive holds what could be had, but without the cloud it is not what was asked for.
+    site.and(app.stop.check()).map(|()| Exit::Done)
+}

@@ -1,0 +1,38 @@
+//! `upi list`.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::{App, Exit};
+use crate::error::Result;
+use crate::report;
+use crate::run::{Resident, census};
+
+pub async fn run(app: &App) -> Result<Exit> {
+    let clusters = census(&app.cloud(None).await?).await?;
+    if app.reporter.is_json() {
+        app.reporter.document(&json!({"clusters": clusters}));
+    } else if clusters.is_empty() {
+        app.events.note("This project has no clusters");
+    } else {
+        app.reporter.print(&table(&clusters));
+    }
+    Ok(Exit::Done)
+}
+
+pub fn table(clusters: &[Resident]) -> String {
+    let row = |cluster: &Resident| {
+        let marks = [(cluster.disposable, "disposable"), (cluster.protected, "protected")];
+        vec![
+            cluster.infra_id.clone(),
+            cluster.phase.to_owned(),
+            cluster.age_seconds.map_or("-".to_owned(), |age| report::duration(Duration::from_secs(age))),
+            cluster.servers.to_string(),
+            if cluster.built_by_upi { "upi" } else { "other" }.to_owned(),
+            marks.iter().filter(|(set, _)| *set).map(|(_, mark)| *mark).collect::<Vec<_>>().join(", "),
+        ]
+    };
+    let header = ["INFRA ID", "PHASE", "AGE", "SERVERS", "BUILT BY", "MARKS"].map(str::to_owned).to_vec();
+    report::table(&[header].into_iter().chain(clusters.iter().map(row)).collect::<Vec<_>>())
+}

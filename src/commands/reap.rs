@@ -1,0 +1,86 @@
+//! `upi reap`.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use futures::{StreamExt, stream};
+use serde_json::json;
+
+use super::{App, Exit, list};
+use crate::cloud::Cloud;
+use crate::engine::events::Task;
+use crate::error::{Error, Result};
+use crate::files::parse_duration;
+use crate::report;
+use crate::run::{Resident, Site, census};
+use crate::teardown::Removal;
+
+/// Each polls Nova for itself, so more would only queue behind `--concurrency`.
+const CLUSTERS_AT_ONCE: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Remove only clusters made at least this long ago, such as 6h
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    older_than: Duration,
+    /// Print what would be removed, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Also delete their persistent volumes, snapshots and shares
+    #[arg(long)]
+    delete_volumes: bool,
+}
+
+pub async fn run(app: &App, args: Args) -> Result<Exit> {
+    let cloud = app.cloud(None).await?;
+    let removal = Removal::of(&[], args.delete_volumes);
+    let site =
+        |cluster: &Resident| Site::by_infra_id(cloud.clone(), &cluster.infra_id, app.events.clone(), app.stop.clone());
+    let mut clusters = abandoned(&cloud, args.older_than).await?;
+    if clusters.is_empty() {
+        app.events.note(format!("No disposable cluster is older than {}", report::duration(args.older_than)));
+    }
+    if args.dry_run || !app.global.yes {
+        let plans = try_join_all(clusters.iter().map(|cluster| plan(site(cluster), &removal))).await?;
+        if args.dry_run && app.reporter.is_json() {
+            app.reporter.document(&json!({"clusters": clusters, "actions": plans.concat()}));
+        } else if !clusters.is_empty() && args.dry_run {
+            app.reporter.print(&preview(&clusters, &plans));
+        } else if !clusters.is_empty() {
+            app.confirm(&preview(&clusters, &plans), "Delete these clusters?")?;
+            // The question may have waited for hours, and an owner may have claimed one meanwhile.
+            let still = abandoned(&cloud, args.older_than).await?;
+            clusters.retain(|cluster| still.iter().any(|other| other.infra_id == cluster.infra_id));
+        }
+    }
+    if args.dry_run || clusters.is_empty() {
+        return Ok(Exit::Done);
+    }
+    app.events.note(format!("Reaping:\n{}", list::table(&clusters)));
+    let reap = async |cluster: &Resident| {
+        let removed = site(cluster).remove(None, &removal, &|_| Ok(())).await;
+        removed.map_err(|error| error.after_changes().context(&cluster.infra_id))?;
+        app.events.output("reaped", &cluster.infra_id);
+        Ok(())
+    };
+    let outcomes: Vec<Result<()>> =
+        stream::iter(&clusters).map(reap).buffer_unordered(CLUSTERS_AT_ONCE).collect().await;
+    Error::all(outcomes.into_iter().filter_map(Result::err)).map(|()| Exit::Done)
+}
+
+async fn abandoned(cloud: &Cloud, older_than: Duration) -> Result<Vec<Resident>> {
+    Ok(census(cloud).await?.into_iter().filter(|cluster| cluster.is_abandoned(older_than)).collect())
+}
+
+async fn plan(site: Site, removal: &Removal) -> Result<Vec<Task>> {
+    let (_, demolition, unread) = site.demolition(None, removal).await?;
+    Error::all(unread)?;
+    Ok(demolition.plan.tasks(site.events.reserve(demolition.plan.actions.len())))
+}
+
+fn preview(clusters: &[Resident], plans: &[Vec<Task>]) -> String {
+    let titled = clusters.iter().zip(plans);
+    let plans =
+        titled.map(|(cluster, tasks)| format!("Cluster {}\n{}\n\n", cluster.infra_id, report::plan_text(tasks)));
+    plans.collect::<String>() + &list::table(clusters)
+}
