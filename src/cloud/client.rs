@@ -18,8 +18,8 @@ use super::keystone::{Keystone, Shared};
 use super::request::{Reply, Request};
 use super::retry::Retry;
 use super::service::{Service, is_version};
-use super::settings::Settings;
-use super::transport::{Call, Redirects, Transport};
+use super::settings::{Settings, trusting};
+use super::transport::{Call, Redirects, Transport, client_builder};
 use crate::engine::events::Events;
 use crate::error::{Error, Result};
 use crate::stop::Stop;
@@ -29,6 +29,7 @@ const MOST_LOGINS: u32 = 3;
 const MOST_DOUBTS: u32 = 10;
 /// Gives a service that is still working on a request the time to record it.
 const SETTLE: Duration = Duration::from_millis(200);
+const DOWNLOAD_STALL: Duration = Duration::from_secs(60);
 /// Nova's microversion in Train, the oldest release that `upi` supports.
 const TRAIN: ApiVersion = ApiVersion(2, 79);
 
@@ -99,6 +100,13 @@ impl Cloud {
     /// How many creating calls had an uncertain outcome, and so may have left a duplicate.
     pub fn doubted(&self) -> usize {
         self.inner.doubted.load(Ordering::Relaxed)
+    }
+
+    /// For files outside the cloud. It never carries a token, and also trusts the cloud's CA, as a local mirror may need.
+    pub fn download_client(&self) -> Result<reqwest::Client> {
+        let builder = client_builder().redirect(reqwest::redirect::Policy::default()).read_timeout(DOWNLOAD_STALL);
+        let client = trusting(builder, &self.inner.ca_certificates).and_then(reqwest::ClientBuilder::build);
+        client.map_err(|error| Error::failed(format!("cannot set up TLS: {error}")))
     }
 
     /// Whether Neutron has this extension.

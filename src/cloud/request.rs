@@ -64,6 +64,10 @@ impl Request {
         Self::new(Method::PUT, service, segments)
     }
 
+    pub fn patch(service: Service, segments: &[&str]) -> Self {
+        Self::new(Method::PATCH, service, segments)
+    }
+
     pub fn delete(service: Service, segments: &[&str]) -> Self {
         Self::new(Method::DELETE, service, segments)
     }

@@ -11,8 +11,8 @@ use crate::error::{Error, Result};
 use crate::inventory::{Cluster, Machine, Role};
 use crate::resources::record::{Phase, Record};
 use crate::resources::{
-    World, floating_ip, ignition, network, port, router, security_group, server, server_group, subnet, subnet_pool,
-    trunk,
+    World, dns, floating_ip, ignition, network, port, rhcos, router, security_group, server, server_group, subnet,
+    subnet_pool, trunk,
 };
 
 /// What a run of `up` was asked for.
@@ -82,6 +82,7 @@ pub fn plan(cluster: &Cluster, intent: &Intent, bootstrap_config: &Result<Arc<[u
     let mut builder = Planner::new(&steps, "up");
     let planner = &mut builder;
     graph.groups.iter().for_each(|spec| security_group::plan(spec, world, planner));
+    cluster.image.iter().for_each(|source| rhcos::plan(source, world, planner));
     graph.network.networks.iter().for_each(|spec| network::plan(spec, world, planner));
     graph.network.subnets.iter().for_each(|spec| subnet::plan(spec, world, planner));
     graph.network.subnet_pools.iter().for_each(|spec| subnet_pool::plan(spec, world, planner));
@@ -91,6 +92,7 @@ pub fn plan(cluster: &Cluster, intent: &Intent, bootstrap_config: &Result<Arc<[u
     port::plan(&graph.ports, world, planner);
     graph.trunks.iter().for_each(|spec| trunk::plan(spec, world, planner));
     graph.floating_ips.iter().for_each(|spec| floating_ip::plan(spec, world, planner));
+    dns::plan(cluster, world, planner);
     // A master that returns empty-handed to a running etcd needs steps that only a person may take.
     let may_create = |machine: &Machine| {
         machine.pool.role != Role::Master || !retired || intent.lost_masters.contains(&machine.name)

@@ -16,6 +16,7 @@ pub enum Kind {
     Port,
     Trunk,
     FloatingIp,
+    DnsRecord,
     ServerGroup,
     Server,
     Flavor,
@@ -45,6 +46,7 @@ impl Kind {
             Kind::Port => "port",
             Kind::Trunk => "trunk",
             Kind::FloatingIp => "floating-ip",
+            Kind::DnsRecord => "dns-record",
             Kind::ServerGroup => "server-group",
             Kind::Server => "server",
             Kind::Flavor => "flavor",
@@ -63,7 +65,7 @@ impl Kind {
 
     /// The name as it reads in a sentence.
     pub fn noun(self) -> String {
-        self.name().replace("-ip", "-IP").replace('-', " ")
+        self.name().replace("-ip", "-IP").replace("dns", "DNS").replace('-', " ")
     }
 
     pub fn key(self, name: impl Into<String>) -> Key {

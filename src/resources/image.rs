@@ -2,9 +2,11 @@
 
 use futures::future::try_join_all;
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::Context;
 use super::neutron::{looks_like_id, or_default};
+use super::owner::Owner;
 use crate::cloud::{ApiError, Cloud, Request, Service};
 use crate::error::Result;
 
@@ -25,6 +27,22 @@ pub struct Image {
     pub created_at: String,
     pub os_hash_algo: Option<String>,
     pub os_hash_value: Option<String>,
+    pub size: Option<u64>,
+    /// Every other field, since Glance keeps properties beside its own.
+    #[serde(flatten)]
+    properties: Map<String, Value>,
+}
+
+impl Image {
+    pub fn property(&self, key: &str) -> Option<String> {
+        let value = self.properties.get(key).filter(|value| !value.is_null())?;
+        Some(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+    }
+
+    /// The tag alone is no proof of that: a user may put it on an image of their own.
+    pub fn is_uploaded_for(&self, owner: &Owner) -> bool {
+        self.owner == owner.project_id && self.property("description").is_some_and(|text| owner.marked(&text))
+    }
 }
 
 pub async fn list(cloud: &Cloud, filter: &str, value: &str) -> Result<Vec<Image>, ApiError> {

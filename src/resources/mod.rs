@@ -2,6 +2,7 @@
 
 pub mod container;
 mod context;
+pub mod dns;
 pub mod flavor;
 pub mod floating_ip;
 pub mod ignition;
@@ -15,6 +16,7 @@ pub mod owner;
 pub mod port;
 pub mod record;
 pub mod reference;
+pub mod rhcos;
 pub mod root_volume;
 pub mod router;
 pub mod rule;

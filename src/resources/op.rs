@@ -1,12 +1,14 @@
 //! Everything that a plan can do, and its dispatch.
 
+use std::collections::BTreeMap;
+
 use futures::future::join_all;
 use serde_json::Value;
 
 use super::storage::Stored;
 use super::{
-    Context, container, floating_ip, ignition, image, load_balancer, network, neutron, port, record, router, rule,
-    security_group, server, server_group, storage, subnet, subnet_pool, token, trunk,
+    Context, container, dns, floating_ip, ignition, image, load_balancer, network, neutron, port, record, rhcos,
+    router, rule, security_group, server, server_group, storage, subnet, subnet_pool, token, trunk,
 };
 use crate::engine::events::Progress;
 use crate::engine::graph::{Key, Kind};
@@ -88,6 +90,21 @@ pub enum Op {
         id: String,
     },
     DeleteStored(Stored),
+    UploadImage(rhcos::Upload),
+    SetImageProperties {
+        id: String,
+        properties: BTreeMap<String, String>,
+    },
+    /// Updates the record set `id`, or creates one.
+    WriteRecordSet {
+        spec: dns::Spec,
+        zone_id: String,
+        id: Option<String>,
+    },
+    DeleteRecordSet {
+        zone_id: String,
+        id: String,
+    },
     Hook {
         moment: Moment,
         point: String,
@@ -139,6 +156,12 @@ impl Op {
                 _ => Ok(neutron::delete(cloud, *kind, id).await?),
             },
             Op::DeleteStored(stored) => storage::delete(context, stored, progress).await,
+            Op::UploadImage(upload) => Box::pin(rhcos::upload(context, upload, progress)).await,
+            Op::SetImageProperties { id, properties } => rhcos::set_properties(context, id, properties).await,
+            Op::WriteRecordSet { spec, zone_id, id } => {
+                Box::pin(dns::write(context, spec, zone_id, id.as_deref())).await
+            }
+            Op::DeleteRecordSet { zone_id, id } => dns::delete(context, zone_id, id).await,
             Op::Hook { moment, point } => match &context.hooks {
                 Some(hooks) => hooks.run(*moment, point, None).await,
                 None => Ok(()),

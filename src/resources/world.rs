@@ -6,7 +6,6 @@ use super::floating_ip::FloatingIp;
 use super::image::Image;
 use super::load_balancer::LoadBalancer;
 use super::network::Network;
-use super::neutron;
 use super::owner::Owner;
 use super::port::Port;
 use super::record::Record;
@@ -19,6 +18,7 @@ use super::subnet::Subnet;
 use super::subnet_pool::SubnetPool;
 use super::token::Credential;
 use super::trunk::Trunk;
+use super::{dns, neutron, rhcos};
 use crate::error::Result;
 
 /// The lists hold whatever may concern the cluster, others' things too. [`Owner`] says whose each is.
@@ -45,6 +45,11 @@ pub struct World {
     pub containers: Vec<Container>,
     /// Volumes, shares and their snapshots.
     pub stored: Vec<Stored>,
+    /// Present when the inventory names the image's source. A fault in it stops only the `image` step.
+    pub rhcos: Option<Result<rhcos::Verdict>>,
+    /// The same for the inventory's zone and the `dns` step.
+    pub dns: Option<Result<dns::Place>>,
+    pub record_sets: Vec<dns::RecordSet>,
 }
 
 impl World {
@@ -69,6 +74,9 @@ impl World {
             balancers: Vec::new(),
             containers: Vec::new(),
             stored: Vec::new(),
+            rhcos: None,
+            dns: None,
+            record_sets: Vec::new(),
         }
     }
 

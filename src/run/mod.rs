@@ -24,8 +24,8 @@ use crate::error::{Error, Result};
 use crate::inventory::Cluster;
 use crate::lifecycle::hooks::Hooks;
 use crate::preflight;
-use crate::resources::Guest;
 use crate::resources::owner::Owner;
+use crate::resources::{Guest, rhcos};
 use crate::stop::Stop;
 
 /// One command's work on the cluster of one folder.
@@ -35,6 +35,7 @@ pub struct Run {
     pub dir: PathBuf,
     pub hooks: Hooks,
     pub checks: preflight::Options,
+    rhcos: rhcos::Inspector,
 }
 
 impl Run {
@@ -50,7 +51,11 @@ impl Run {
         let guest = Guest { dir: Some(dir.clone()), ca_certificates, worker_config: None, prove_shim: true };
         let owner = Owner::of(&cluster, cloud.project_id());
         let site = Site::new(cloud, owner, events, stop, guest, Some(hooks.clone()));
-        Self { site, cluster, dir, hooks, checks: preflight::Options::default() }
+        Self { site, cluster, dir, hooks, checks: preflight::Options::default(), rhcos: rhcos::Inspector::default() }
+    }
+
+    fn cluster_name(&self) -> Option<String> {
+        Some(crate::install::Metadata::load(&self.dir).ok()??.cluster_name)
     }
 
     pub fn infra_id(&self) -> Result<&str> {

@@ -6,7 +6,8 @@ use super::Run;
 use crate::cloud::{ApiError, Cloud};
 use crate::desired::extra_port_prefix;
 use crate::engine::graph::Kind;
-use crate::error::Result;
+use crate::error::{Class, Result};
+use crate::install;
 use crate::inventory::{Floating, IgnitionHost, Machine};
 use crate::resources::floating_ip::{self, FloatingIp};
 use crate::resources::network::Network;
@@ -14,7 +15,7 @@ use crate::resources::neutron::{self, list_by, list_named, merged};
 use crate::resources::port::{self, Port};
 use crate::resources::subnet::Subnet;
 use crate::resources::{
-    World, container, flavor, ignition, image, reference, root_volume, server, server_group, token,
+    World, container, dns, flavor, ignition, image, reference, rhcos, root_volume, server, server_group, token,
 };
 
 /// `listing` if `wanted`; otherwise nothing, and no request.
@@ -31,7 +32,8 @@ impl Run {
         let (infra_id, named) = (owner.infra_id.as_deref().unwrap_or_default(), owner.infra_id.is_some());
         let pools = || machines.iter().map(|machine| &*machine.pool).chain(cluster.pools());
         let ignition_image = (cluster.ignition.host == IgnitionHost::Glance).then(|| ignition::image_name(infra_id));
-        let images: Vec<String> = pools().map(|pool| pool.image.clone()).chain(ignition_image).collect();
+        let uploads = cluster.image.iter().flat_map(|source| [source.name.clone(), rhcos::partial_name(&source.name)]);
+        let images: Vec<String> = pools().map(|pool| pool.image.clone()).chain(ignition_image).chain(uploads).collect();
         let pattern = server::name_pattern(infra_id);
 
         let rest = async {
@@ -45,9 +47,46 @@ impl Run {
                 when(named && cluster.ignition.host == IgnitionHost::Swift, container::list(cloud, infra_id)),
             )?)
         };
-        let (world, rest) = tokio::try_join!(Box::pin(self.observe_neutron(machines)), Box::pin(rest))?;
+        let (world, rest, (dns, record_sets)) =
+            tokio::try_join!(Box::pin(self.observe_neutron(machines)), Box::pin(rest), Box::pin(self.observe_dns()))?;
         let (servers, flavors, server_groups, images, credentials, stored, containers) = rest;
-        World { servers, flavors, server_groups, images, credentials, stored, containers, ..world }.with_record()
+        let world = World {
+            servers,
+            flavors,
+            server_groups,
+            images,
+            credentials,
+            stored,
+            containers,
+            dns,
+            record_sets,
+            ..world
+        };
+        let rhcos = Box::pin(self.observe_rhcos(&world)).await?;
+        World { rhcos, ..world }.with_record()
+    }
+
+    async fn observe_rhcos(&self, world: &World) -> Result<Option<Result<rhcos::Verdict>>> {
+        let (site, Some(source)) = (&self.site, &self.cluster.image) else { return Ok(None) };
+        // An image is marked with the infra ID, or no teardown could find it.
+        if let Err(error) = self.infra_id() {
+            return Ok(Some(Err(error)));
+        }
+        site.stop.or_abandon(self.rhcos.judge(source, world, &site.cloud, &site.events)).await.map(Some)
+    }
+
+    async fn observe_dns(&self) -> Result<(Option<Result<dns::Place>>, Vec<dns::RecordSet>)> {
+        let (cloud, owner) = (&self.site.cloud, &self.site.owner);
+        let (Some(zone), Some(name)) = (&self.cluster.dns_zone, self.cluster_name()) else {
+            return Ok((None, Vec::new()));
+        };
+        let place = dns::locate(cloud, zone, install::domain(&self.dir), &name).await;
+        let record_sets = match &place {
+            Ok(place) => dns::observe(cloud, owner, place).await?,
+            Err(error) if error.class == Class::Refused => Vec::new(),
+            Err(error) => return Err(error.clone()),
+        };
+        Ok((Some(place), record_sets))
     }
 
     async fn observe_neutron(&self, machines: &[Machine]) -> Result<World> {

@@ -8,6 +8,7 @@ use super::site::Report;
 use crate::desired::plan::{Intent, plan};
 use crate::engine::graph::Kind;
 use crate::engine::plan::Plan;
+use crate::engine::step::Step;
 use crate::error::{Error, Result};
 use crate::install::ignition;
 use crate::inventory::IgnitionHost;
@@ -15,7 +16,7 @@ use crate::preflight;
 use crate::resources::lease::{Attempt, is_lease};
 use crate::resources::record::{Phase, Record};
 use crate::resources::security_group::SecurityGroup;
-use crate::resources::{Guest, World};
+use crate::resources::{Guest, World, dns};
 
 /// Ends a run whose work something keeps undoing.
 const MOST_PASSES: usize = 5;
@@ -70,7 +71,21 @@ impl Run {
         let result = lease.keep_during(Box::pin(self.passes(intent, survey, guest))).await;
         // One that cannot be given back runs out by itself.
         _ = lease.release().await;
-        result
+        result.inspect(|(report, world)| self.tell_dns_records(intent, report, world))
+    }
+
+    /// Without a zone they are the user's to create, and the wait for the API depends on them.
+    fn tell_dns_records(&self, intent: &Intent, report: &Report, world: &World) {
+        let is_due = world.record.phase < Phase::Installed || intent.steps.len() == 1;
+        let Some(name) =
+            self.cluster_name().filter(|_| intent.steps.contains(&Step::Dns) && is_due && world.dns.is_none())
+        else {
+            return;
+        };
+        let domain = crate::install::domain(&self.dir).unwrap_or_else(|| format!("{name}.<base domain>"));
+        for line in dns::specs(&self.cluster, &domain).iter().filter_map(|spec| spec.line(&report.knowledge)) {
+            self.site.events.output("dns-record", line);
+        }
     }
 
     async fn passes(&self, intent: &Intent, mut survey: Survey, guest: Guest) -> Result<(Report, World)> {

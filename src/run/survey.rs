@@ -15,7 +15,9 @@ use crate::resources::neutron::{self, Resource, list_by, list_in_project, merged
 use crate::resources::port::Port;
 use crate::resources::server::Server;
 use crate::resources::storage::{self, MANILA_CLUSTER_KEY, Stored};
-use crate::resources::{World, container, ignition, image, load_balancer, root_volume, server, server_group, token};
+use crate::resources::{
+    World, container, dns, ignition, image, load_balancer, root_volume, server, server_group, token,
+};
 use crate::teardown::Removal;
 use crate::teardown::property::{EGRESS_OWNER, Property};
 
@@ -54,15 +56,25 @@ impl Site {
                     self.volumes(removal)
                 ),
                 when(wants(&[Step::Volumes]), self.shares()),
+                when(wants(&[Step::Dns]), dns::list_marked(cloud, owner)),
             )
         };
         let required = async { tokio::try_join!(Box::pin(self.survey_machines(cluster, removal)), Box::pin(core)) };
-        let (required, (balancers, containers, volumes, shares)) = tokio::join!(required, Box::pin(optional));
+        let (required, (balancers, containers, volumes, shares, record_sets)) =
+            tokio::join!(required, Box::pin(optional));
         let (mut world, (server_groups, named, mut images, credentials)) = required?;
         images.retain(|image| image.name != image_name);
+        // Another cluster may have reused an image of ours.
+        let uploaded = images.iter().filter(|image| image.is_uploaded_for(owner));
+        for user in try_join_all(uploaded.map(|image| server::list_booted_from(cloud, &image.id))).await?.concat() {
+            if world.servers.iter().all(|server| server.id != user.id) {
+                world.servers.push(user);
+            }
+        }
         images.extend(named);
         let mut unread = Vec::new();
         world.balancers = self.readable(balancers, "load balancers", &mut unread);
+        world.record_sets = self.readable(record_sets, "DNS records", &mut unread);
         world.containers = self.readable(containers, "containers", &mut unread);
         world.stored =
             [self.readable(volumes, "volumes", &mut unread), self.readable(shares, "shares", &mut unread)].concat();

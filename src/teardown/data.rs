@@ -1,4 +1,5 @@
 //! Removes what the cluster made for itself: load balancers, containers and, on request, persistent storage.
+//! The image and the DNS records go with them.
 
 use super::Work;
 use crate::engine::graph::{Key, Kind};
@@ -41,12 +42,27 @@ pub fn plan_storage(work: &mut Work) {
         let draft = work.delete(Step::Containers, Kind::Container, &container.name, &container.name);
         work.planner.add(draft.detail(format!("{} objects", container.count)).destructive(true).after(servers.clone()));
     }
-    let tagged = |tags: &[String]| world.owner.tag().is_some_and(|tag| tags.contains(&tag));
-    for image in world.images.iter().filter(|image| image.owner == world.owner.project_id && tagged(&image.tags)) {
-        if image.name != ignition::image_name(infra_id) {
+    for image in world
+        .images
+        .iter()
+        .filter(|image| image.is_uploaded_for(&world.owner) && image.name != ignition::image_name(infra_id))
+    {
+        let mut others = world
+            .servers
+            .iter()
+            .filter(|server| work.property.server(&server.id).is_none() && !server.is_being_deleted());
+        if let Some(other) = others.find(|server| server.image_id.as_ref() == Some(&image.id)) {
+            let message = format!("image ({}) is kept, since the server `{}` runs from it", image.id, other.name);
+            work.planner.note(Step::Image, Finding::Kept, &image.name, message);
+        } else {
             let draft = work.delete(Step::Image, Kind::Image, &image.name, &image.id);
             work.planner.add(draft.after(servers.clone()));
         }
+    }
+    for set in world.record_sets.iter().filter(|set| set.is_ours(&world.owner)) {
+        let (key, op) = set.removal();
+        let draft = work.deletion(Step::Dns, key.kind, &key.name, &set.id, op);
+        work.planner.add(draft);
     }
     let (snapshots, sources): (Vec<&Stored>, Vec<&Stored>) = world
         .stored

@@ -57,6 +57,10 @@ pub async fn list_tagged(cloud: &Cloud, tag: &str) -> Result<Vec<Server>, ApiErr
     cloud.list(request, "servers").await
 }
 
+pub async fn list_booted_from(cloud: &Cloud, image_id: &str) -> Result<Vec<Server>, ApiError> {
+    cloud.list(Request::get(Service::Compute, &["servers", "detail"]).query("image", image_id), "servers").await
+}
+
 pub async fn get(cloud: &Cloud, id: &str) -> Result<Option<Server>, ApiError> {
     let server: Option<Server> = cloud.find(Request::get(Service::Compute, &["servers", id]), "server").await?;
     Ok(server.filter(|server| !server.is_gone()))
