@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args, Parser, Subcommand};
 
-use crate::commands::{App, Exit, config, down, gather, list, manual, plan, reap, status, up};
+use crate::commands::{App, Exit, check, config, down, gather, list, manual, plan, reap, status, up};
 use crate::error::Result;
 use crate::files::parse_duration;
 use crate::report::Format;
@@ -30,6 +30,8 @@ pub enum Command {
     Plan(plan::Args),
     /// Show each step's state, the machines and nodes, drift, and what to do next
     Status,
+    /// Report every fault that can be known in advance, all at once. `up` runs the same checks first
+    Check(check::Args),
     /// Print the resolved inventory and cloud settings, with secrets hidden. Uses no network
     Config,
     /// Write one archive of evidence about a failed install, with secrets removed
@@ -89,6 +91,7 @@ impl Command {
             Command::Down(_) => "down",
             Command::Plan(_) => "plan",
             Command::Status => "status",
+            Command::Check(_) => "check",
             Command::Config => "config",
             Command::Gather(_) => "gather",
             Command::List => "list",
@@ -112,6 +115,7 @@ impl Command {
             Command::Down(args) => Box::pin(down::run(app, args)).await,
             Command::Plan(args) => Box::pin(plan::run(app, args)).await,
             Command::Status => Box::pin(status::run(app)).await,
+            Command::Check(args) => Box::pin(check::run(app, args)).await,
             Command::Config => config::run(app),
             Command::Gather(args) => Box::pin(gather::run(app, args)).await,
             Command::List => Box::pin(list::run(app)).await,

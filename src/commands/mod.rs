@@ -1,6 +1,7 @@
 //! One file for each command: its arguments and its wiring.
 
 mod app;
+pub mod check;
 pub mod config;
 pub mod down;
 mod down_on_failure;

@@ -39,11 +39,13 @@ pub struct FloatingIp {
     pub address: IpAddr,
     #[serde(default)]
     pub port_id: Option<String>,
+    #[serde(default)]
+    pub floating_network_id: Option<String>,
 }
 
 impl Resource for FloatingIp {
     const KIND: Kind = Kind::FloatingIp;
-    const FIELDS: &'static [&'static str] = &["floating_ip_address", "port_id"];
+    const FIELDS: &'static [&'static str] = &["floating_ip_address", "port_id", "floating_network_id"];
 
     fn common(&self) -> &Common {
         &self.common

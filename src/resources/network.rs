@@ -67,5 +67,11 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
 
 pub async fn create(context: &Context, spec: &Spec) -> Result<()> {
     let fields = spec.mtu.map_or(json!({}), |mtu| json!({ "mtu": mtu }));
-    neutron::create::<Network>(context, &spec.key, fields).await.map(drop)
+    let made: Network = neutron::create(context, &spec.key, fields).await?;
+    if let Some(warning) =
+        made.mtu.filter(|_| spec.mtu.is_none()).and_then(|mtu| crate::preflight::small_mtu(&spec.key.name, mtu))
+    {
+        context.events.warn(warning);
+    }
+    Ok(())
 }

@@ -11,6 +11,7 @@ use super::roster::NovaRoster;
 use crate::desired::plan::{Intent, has_masters};
 use crate::engine::events::{Progress, Verb};
 use crate::engine::graph::Kind;
+use crate::engine::plan::Plan;
 use crate::engine::step::Step;
 use crate::error::{Error, Result};
 use crate::inventory::{Machine, Moment, Role};
@@ -60,18 +61,8 @@ fn needs_first(step: Step, first: Step) -> Error {
 
 impl Run {
     pub async fn up(&self, intent: &Intent) -> Result<()> {
-        let survey = self.look(intent).await?;
-        let talks_to_cluster = intent.steps.iter().any(|step| *step > Step::ComputeNodes);
-        let kube = if talks_to_cluster {
-            Some(Kube::connect(&self.dir, self.site.events.clone(), self.site.stop.clone()).await)
-        } else {
-            None
-        };
-        let advice = preflight::check(self, intent, &survey.world, &survey.plan).await;
-        let faults =
-            [advice.clone().err(), kube.clone().and_then(Result::err), self.check_order(intent, &survey).err()];
-        Error::all(faults.into_iter().flatten())?;
-        let Some(kube) = kube.transpose()? else {
+        let (survey, kube, advice) = self.check(intent).await?;
+        let Some(kube) = kube else {
             let (report, _) = self.converge(intent, survey, None).await?;
             return Error::all(report.errors);
         };
@@ -79,7 +70,7 @@ impl Run {
         let (phase, roster) = (survey.world.record.phase, self.roster(expected_nodes(intent, &survey), &survey.world));
         let hopeless = CancellationToken::new();
         let build = async {
-            let result = Box::pin(self.build(intent, survey, advice?.workers_wait, &kube, &roster)).await;
+            let result = Box::pin(self.build(intent, survey, advice.workers_wait, &kube, &roster)).await;
             result.inspect_err(|_| hopeless.cancel())
         };
         let approve = async {
@@ -102,6 +93,29 @@ impl Run {
             self.finish(&kube, phase).await.map_err(Error::after_changes)?;
         }
         Ok(())
+    }
+
+    /// Everything that `up` does before its first change. There is a `Kube` if a step needs one.
+    pub async fn check(&self, intent: &Intent) -> Result<(Survey, Option<Kube>, preflight::Advice)> {
+        let world = match self.observe(&intent.machines).await {
+            Ok(world) => world,
+            Err(error) => return Err(preflight::explain(self, error).await),
+        };
+        // The other faults are worth telling even when no plan can be made.
+        let plan =
+            self.plan(intent, &world).unwrap_or_else(|error| Plan { problems: error.problems, ..Plan::default() });
+        let survey = Survey { world, plan };
+        let talks_to_cluster = intent.steps.iter().any(|step| *step > Step::ComputeNodes);
+        let kube = if talks_to_cluster {
+            Some(Kube::connect(&self.dir, self.site.events.clone(), self.site.stop.clone()).await)
+        } else {
+            None
+        };
+        let advice = preflight::check(self, intent, &survey.world, &survey.plan).await;
+        let faults =
+            [advice.clone().err(), kube.clone().and_then(Result::err), self.check_order(intent, &survey).err()];
+        Error::all(faults.into_iter().flatten())?;
+        Ok((survey, kube.transpose()?, advice?))
     }
 
     /// The waits are no part of the plan, so their prerequisites are checked here.
