@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args, Parser, Subcommand};
 
-use crate::commands::{App, Exit, check, config, down, gather, list, manual, plan, reap, status, up};
+use crate::commands::{App, Exit, check, config, down, gather, list, manual, plan, reap, render, status, up};
 use crate::error::Result;
 use crate::files::parse_duration;
 use crate::report::Format;
@@ -34,6 +34,8 @@ pub enum Command {
     Check(check::Args),
     /// Print the resolved inventory and cloud settings, with secrets hidden. Uses no network
     Config,
+    /// Print the Kubernetes objects that `up` would apply, with secrets hidden
+    Render,
     /// Write one archive of evidence about a failed install, with secrets removed
     Gather(gather::Args),
     /// List the clusters in the project, whoever built them
@@ -93,6 +95,7 @@ impl Command {
             Command::Status => "status",
             Command::Check(_) => "check",
             Command::Config => "config",
+            Command::Render => "render",
             Command::Gather(_) => "gather",
             Command::List => "list",
             Command::Reap(_) => "reap",
@@ -117,6 +120,7 @@ impl Command {
             Command::Status => Box::pin(status::run(app)).await,
             Command::Check(args) => Box::pin(check::run(app, args)).await,
             Command::Config => config::run(app),
+            Command::Render => Box::pin(render::run(app)).await,
             Command::Gather(args) => Box::pin(gather::run(app, args)).await,
             Command::List => Box::pin(list::run(app)).await,
             Command::Reap(args) => Box::pin(reap::run(app, args)).await,

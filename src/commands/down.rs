@@ -4,7 +4,8 @@ use super::{App, Exit};
 use crate::engine::step::Step;
 use crate::error::Result;
 use crate::inventory::Cluster;
-use crate::run::{self, Site};
+use crate::report;
+use crate::run::{self, NovaRemoval, Site};
 use crate::teardown::Removal;
 
 #[derive(clap::Args)]
@@ -26,6 +27,9 @@ pub struct Options {
     /// Also delete the cluster's persistent volumes, snapshots and shares
     #[arg(long)]
     pub delete_volumes: bool,
+    /// Remove Nova's compute hosts even if they have guests, or if Nova cannot be asked
+    #[arg(long)]
+    pub abandon_guests: bool,
 }
 
 /// A script's unset variable, or a pattern, must never reach a filter.
@@ -54,11 +58,32 @@ impl Options {
         let run = app.run_with(inputs).await?;
         Ok((run.site, Some(run.cluster), removal))
     }
+
+    pub async fn nova(
+        &self,
+        app: &App,
+        site: &Site,
+        cluster: Option<&Cluster>,
+        removal: &Removal,
+    ) -> Result<Option<NovaRemoval>> {
+        let Some(cluster) = cluster else { return Ok(None) };
+        Box::pin(NovaRemoval::plan(site, cluster, &app.global.dir, removal, self.abandon_guests)).await
+    }
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Exit> {
     let _lock = args.options.infra_id.is_none().then(|| app.lock()).transpose()?;
     let (site, cluster, removal) = args.options.prepare(app, &args.steps).await?;
-    site.remove(cluster.as_ref(), &removal, &|plan| app.confirm_plan(plan)).await?;
+    let Some(nova) = args.options.nova(app, &site, cluster.as_ref(), &removal).await? else {
+        site.remove(cluster.as_ref(), &removal, &|plan| app.confirm_plan(plan)).await?;
+        return Ok(Exit::Done);
+    };
+    // Nova goes first, so the one question must come before it.
+    let plan = site.demolition(cluster.as_ref(), &removal).await?.1.plan;
+    if args.options.abandon_guests || plan.actions.iter().any(|action| action.destructive) {
+        app.confirm(&report::plan_text(&nova.before(&plan)), "Delete these?")?;
+    }
+    Box::pin(nova.carry_out()).await?;
+    site.remove(cluster.as_ref(), &removal, &|_| Ok(())).await?;
     Ok(Exit::Done)
 }

@@ -10,6 +10,7 @@ pub mod list;
 pub mod manual;
 pub mod plan;
 pub mod reap;
+pub mod render;
 pub mod status;
 pub mod up;
 

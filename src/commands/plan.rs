@@ -8,6 +8,7 @@ use crate::engine::plan::{Finding, Note};
 use crate::engine::step::Step;
 use crate::error::{Error, Result};
 use crate::inventory::{Hook, Moment};
+use crate::nova::Change;
 use crate::{preflight, report, run};
 
 #[derive(clap::Args)]
@@ -56,7 +57,8 @@ async fn plan_down(app: &App, args: &Args, steps: &[Step]) -> Result<(Vec<Task>,
     Error::all(unread)?;
     Error::refuse_any(demolition.plan.problems.clone())?;
     demolition.held.into_iter().for_each(|held| app.events.warn(held));
-    Ok((demolition.plan.tasks(0), demolition.plan.notes))
+    let nova = args.down_options.nova(app, &site, cluster.as_ref(), &removal).await?;
+    Ok((nova.map_or_else(|| demolition.plan.tasks(0), |nova| nova.before(&demolition.plan)), demolition.plan.notes))
 }
 
 async fn plan_up(app: &App, args: &Args, steps: &[Step]) -> Result<(Vec<Task>, Vec<Note>)> {
@@ -70,6 +72,7 @@ async fn plan_up(app: &App, args: &Args, steps: &[Step]) -> Result<(Vec<Task>, V
     for step in run::waits_ahead(&run, &intent, &survey.world) {
         add_wait(&mut tasks, step, &run.cluster.hooks);
     }
+    Change::append(&mut tasks, &Box::pin(run.plan_nova(&intent, &survey.world)).await?);
     Ok((tasks, survey.plan.notes))
 }
 

@@ -45,7 +45,11 @@ pub async fn run(app: &App) -> Result<Exit> {
     let nodes = if has_masters(&world) { Some(nodes(app, &run).await) } else { None };
     let known_nodes = nodes.as_ref().and_then(|nodes| nodes.as_deref().ok()).unwrap_or_default();
 
-    let (tasks, waits) = (plan.tasks(0), waits_ahead(&run, &intent, &world));
+    let (tasks, mut waits) = (plan.tasks(0), waits_ahead(&run, &intent, &world));
+    let nova = if known_nodes.is_empty() { Vec::new() } else { Box::pin(run.nova_conditions(&world)).await };
+    if run.cluster.nova.is_some() && (nova.is_empty() || nova.iter().any(|condition| !condition.ready)) {
+        waits.push(Step::Nova);
+    }
     let phase = world
         .master_group()
         .map_or("absent", |_| if world.record.written { world.record.phase.name() } else { "unrecorded" });
@@ -72,6 +76,7 @@ pub async fn run(app: &App) -> Result<Exit> {
         let infra_id = &run.cluster.infra_id;
         app.reporter.document(&json!({
             "infra_id": infra_id, "phase": phase, "steps": steps, "machines": machines, "drift": drift, "problems": problems, "next": next,
+            "nova": nova,
         }));
     } else {
         let title = format!(
@@ -83,6 +88,7 @@ pub async fn run(app: &App) -> Result<Exit> {
             title,
             step_table(&steps),
             machine_table(&machines),
+            list("Nova", &nova.iter().map(ToString::to_string).collect::<Vec<_>>()),
             list("Drift", &drift),
             list("Problems", &problems),
             next,

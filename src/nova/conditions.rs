@@ -1,5 +1,8 @@
 //! How Nova stands, for `status` and `test`.
 
+use std::fmt;
+use std::time::Duration;
+
 use serde::Serialize;
 
 use super::catalog::Catalog;
@@ -17,11 +20,29 @@ pub struct Condition {
     pub reason: String,
 }
 
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:20}{}", self.name, if self.ready { "yes".into() } else { format!("no: {}", self.reason) })
+    }
+}
+
 impl Condition {
+    /// Stands for them all, when the settings or the cluster cannot be read.
+    pub fn unknown(error: Error) -> Condition {
+        Condition::new("InputsReady", Err(error))
+    }
+
     fn new(name: &'static str, obstacle: Result<Option<String>>) -> Condition {
         let obstacle = obstacle.unwrap_or_else(|error| Some(error.to_string()));
         Condition { name, ready: obstacle.is_none(), reason: obstacle.unwrap_or_default() }
     }
+}
+
+/// A report must not wait out the retries that a change would.
+async fn briefly<T>(look: impl Future<Output = Result<T>>) -> Result<T> {
+    const DEADLINE: Duration = Duration::from_secs(20);
+    let late = || Error::failed(format!("Nova's cloud did not answer within {} s", DEADLINE.as_secs()));
+    tokio::time::timeout(DEADLINE, look).await.map_err(|_| late())?
 }
 
 fn name(stage: Stage) -> &'static str {
@@ -46,7 +67,7 @@ impl Nova {
     pub async fn conditions(&self) -> Vec<Condition> {
         let survey = match self.survey().await {
             Ok(survey) => survey,
-            Err(error) => return vec![Condition::new("InputsReady", Err(error))],
+            Err(error) => return vec![Condition::unknown(error)],
         };
         let mut conditions = vec![Condition::new("InputsReady", survey.permit(&self.settings).map(|()| None))];
         for stage in survey.wanted.chunk_by(|a, b| a.stage == b.stage) {
@@ -54,7 +75,7 @@ impl Nova {
             conditions.extend(stage.first().map(|wanted| Condition::new(name(wanted.stage), obstacle)));
         }
         let api_runs = conditions.iter().all(|it| it.name != name(Stage::Api) || it.ready);
-        let api = self.api(&survey.inputs).await;
+        let api = briefly(self.api(&survey.inputs)).await;
         let api = || api.as_ref().map_err(Error::clone);
         if let Some(plane) = &self.settings.control_plane {
             let missing = async {
@@ -63,7 +84,7 @@ impl Nova {
                     .first()
                     .map(|change| format!("Keystone's {} endpoint differs from the inventory", change.name)))
             };
-            conditions.push(Condition::new("EndpointRegistered", missing.await));
+            conditions.push(Condition::new("EndpointRegistered", briefly(missing).await));
         }
         let hosts = self.settings.hosts();
         let down = async {
@@ -78,7 +99,7 @@ impl Nova {
             Ok(hosts::not_up(&records, &hosts)
                 .or((!idle.is_empty()).then(|| format!("up, but given no guests: {}", some_of(&idle)))))
         };
-        conditions.push(Condition::new("HostsUp", down.await));
+        conditions.push(Condition::new("HostsUp", briefly(down).await));
         conditions
     }
 

@@ -27,7 +27,7 @@ fn verb(object: &Object, effect: Effect) -> Option<Verb> {
 
 impl Nova {
     /// Changes nothing.
-    pub async fn plan(&self, prune: bool) -> Result<Vec<Change>> {
+    pub async fn plan(&self) -> Result<Vec<Change>> {
         let survey = self.survey().await?;
         survey.permit(&self.settings)?;
         let api = self.api(&survey.inputs).await?;
@@ -41,23 +41,14 @@ impl Nova {
         let retired =
             survey.nodes.iter().filter(|node| is_retired(node) && hosts.iter().any(|host| host == node.name()));
         changes.extend(retired.map(|node| Change::new(Verb::Update, "node", node.name(), "back into Nova")));
-        let stranded = stranded(&survey);
-        if prune {
-            changes.extend(
-                stranded
-                    .iter()
-                    .map(|host| Change::new(Verb::Delete, "compute-host", host, "after its guests have moved")),
-            );
-        }
-        if prune || stranded.is_empty() {
+        if stranded(&survey).is_empty() {
             changes
                 .extend(survey.surplus().map(|object| Change::new(Verb::Delete, object.kind.noun, object.name(), "")));
         }
         Ok(changes)
     }
 
-    /// With `prune`, also retires the hosts of a pool that is no longer Nova's.
-    pub async fn up(&self, prune: bool) -> Result<()> {
+    pub async fn up(&self) -> Result<()> {
         let survey = self.survey().await?;
         survey.permit(&self.settings)?;
         let api = self.api(&survey.inputs).await?;
@@ -65,7 +56,7 @@ impl Nova {
             Catalog::read(&api, &self.settings).await?.edits(Some(plane))?;
         }
         self.refuse_reboots(&survey, &api).await?;
-        self.converge(&survey, &api, prune).await.map_err(Error::after_changes)
+        self.converge(&survey, &api).await.map_err(Error::after_changes)
     }
 
     /// Waits until a new host can take guests.
@@ -80,7 +71,7 @@ impl Nova {
         self.enable(&api, &hosts).await
     }
 
-    async fn converge(&self, survey: &Survey, api: &Api, prune: bool) -> Result<()> {
+    async fn converge(&self, survey: &Survey, api: &Api) -> Result<()> {
         let (plane, hosts) = (self.settings.control_plane.as_ref(), self.settings.hosts());
         self.stage(survey, Stage::Access).await?;
         self.stage(survey, Stage::Schema).await?;
@@ -105,7 +96,7 @@ impl Nova {
             self.settle(&wanted.object, &survey.inputs).await?;
         }
         self.stage(survey, Stage::DataMigrations).await?;
-        self.prune(survey, api, prune).await
+        self.prune(survey).await
     }
 
     async fn stage(&self, survey: &Survey, stage: Stage) -> Result<()> {
@@ -234,15 +225,14 @@ impl Nova {
         Ok(())
     }
 
-    async fn prune(&self, survey: &Survey, api: &Api, retire: bool) -> Result<()> {
+    async fn prune(&self, survey: &Survey) -> Result<()> {
         let stranded = stranded(survey);
         if !stranded.is_empty() {
-            if !retire {
-                let message = format!("Nova still runs on {}, though not by the inventory", some_of(&stranded));
-                self.events.warn(Problem::new(message).hint("`upi up --prune` moves their guests and removes it"));
-                return Ok(());
-            }
-            self.retire_with(api, &stranded).await?;
+            let message =
+                format!("Nova still runs on {}, whose pool the inventory does not give it", some_of(&stranded));
+            let hint = "remove the pool or set its count to 0; `upi up --prune` then moves the guests away";
+            self.events.warn(Problem::new(message).hint(hint));
+            return Ok(());
         }
         let isolated = |object: &Object| {
             object.kind.name.starts_with("MachineConfig")

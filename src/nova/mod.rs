@@ -26,11 +26,12 @@ pub use check::check;
 pub use conditions::Condition;
 use futures::future::BoxFuture;
 use serde_json::Value;
+pub use teardown::Extent;
 
 use self::inputs::{Data, Inputs};
 use self::keys::Generated;
 use self::settings::Settings;
-use crate::engine::events::{Events, Progress, Verb};
+use crate::engine::events::{Events, Progress, Task, Verb};
 use crate::engine::step::Step;
 use crate::error::{Error, Result};
 use crate::inventory::Cluster;
@@ -130,7 +131,23 @@ pub struct Change {
 }
 
 impl Change {
-    fn new(verb: Verb, kind: &'static str, name: &str, detail: &str) -> Change {
+    pub fn new(verb: Verb, kind: &'static str, name: &str, detail: &str) -> Change {
         Change { verb, kind, name: name.to_owned(), detail: detail.to_owned() }
+    }
+
+    /// Puts `changes` in a row after `tasks`.
+    pub fn append(tasks: &mut Vec<Task>, changes: &[Change]) {
+        for Change { verb, kind, name, detail } in changes {
+            let (id, name, detail) = (tasks.len(), name.clone(), detail.clone());
+            tasks.push(Task {
+                id,
+                step: Step::Nova,
+                verb: *verb,
+                kind,
+                name,
+                detail,
+                needs: id.checked_sub(1).into_iter().collect(),
+            });
+        }
     }
 }

@@ -108,9 +108,7 @@ impl Survey {
 
     /// The nodes on which the pool's DaemonSets run.
     pub fn hosts_of(&self, pool: &str) -> Vec<String> {
-        let role = format!("node-role.kubernetes.io/{pool}");
-        let serves = |node: &&Node| node.metadata.labels.contains_key(&role) && !is_retired(node);
-        self.nodes.iter().filter(serves).map(|node| node.name().to_owned()).collect()
+        self.nodes.iter().filter(|node| serves(node, pool)).map(|node| node.name().to_owned()).collect()
     }
 
     /// The pools that run on the cluster, and that the inventory no longer gives to Nova.
@@ -135,6 +133,10 @@ impl Survey {
 
 pub fn is_compute(object: &Object) -> bool {
     object.is("DaemonSet") && object.label(NAME) == Some("nova-compute")
+}
+
+pub fn serves(node: &Node, pool: &str) -> bool {
+    node.metadata.labels.contains_key(&format!("node-role.kubernetes.io/{pool}")) && !is_retired(node)
 }
 
 pub fn is_retired(node: &Node) -> bool {

@@ -3,12 +3,13 @@
 use futures::FutureExt;
 use serde_json::{Value, json};
 
+use super::api::Api;
 use super::catalog::Catalog;
 use super::objects::{OURS, POOL, is_ours};
-use super::survey::{self, is_compute, is_retired};
+use super::survey::{self, is_compute, is_retired, serves};
 use super::{Change, Nova, Standing};
-use crate::engine::events::Verb;
-use crate::error::{Error, Result};
+use crate::engine::events::{Events, Verb};
+use crate::error::{Class, Error, Problem, Result};
 use crate::kubernetes::{NODES, Node, Object, some_of, text};
 
 /// The kinds in which a user keeps data, secrets or services.
@@ -31,66 +32,100 @@ fn is_furniture(object: &Value) -> bool {
         || matches!(text(object, "/type"), Some("kubernetes.io/service-account-token" | "kubernetes.io/dockercfg"))
 }
 
-/// The nodes that have, or have had, a DaemonSet of ours.
-fn hosts(live: &[Object], nodes: &[Node]) -> Vec<String> {
-    let pools = live.iter().filter(|object| is_compute(object)).filter_map(|object| object.label(POOL));
-    let roles: Vec<String> = pools.map(|pool| format!("node-role.kubernetes.io/{pool}")).collect();
-    let hosts = nodes.iter().filter(|node| roles.iter().any(|role| node.metadata.labels.contains_key(role)));
-    hosts.map(|node| node.name().to_owned()).collect()
+fn has_host(live: &[Object], nodes: &[Node]) -> bool {
+    let mut pools = live.iter().filter(|object| is_compute(object)).filter_map(|object| object.label(POOL));
+    pools.any(|pool| nodes.iter().any(|node| serves(node, pool)))
+}
+
+/// How far a removal goes.
+#[derive(Debug, Clone, Copy)]
+pub struct Extent {
+    /// Without this Nova only leaves its cloud, since its hosts are about to be deleted.
+    pub objects: bool,
+    pub abandon_guests: bool,
+}
+
+impl Extent {
+    /// A failure to look after the guests ends the removal, unless they are abandoned.
+    pub fn excuse<T>(self, outcome: Result<T>, events: &Events) -> Result<Option<T>> {
+        match outcome {
+            Ok(value) => Ok(Some(value)),
+            Err(error) if error.class == Class::Stopped => Err(error),
+            Err(error) if self.abandon_guests => {
+                error.problems.into_iter().for_each(|problem| events.warn(Problem::new(problem.message)));
+                Ok(None)
+            }
+            Err(mut error) => {
+                let stop = Problem::new("Nova's guests may be lost, so the removal stops here");
+                error.problems.push(stop.hint("`upi down --abandon-guests` goes on regardless"));
+                Err(error)
+            }
+        }
+    }
+}
+
+/// What Nova's own cloud knows of this cluster.
+struct Ties {
+    api: Api,
+    hosts: Vec<String>,
+    endpoints: Vec<Change>,
 }
 
 impl Nova {
     /// Changes nothing.
-    pub async fn plan_down(&self) -> Result<Vec<Change>> {
-        let (live, nodes) = futures::try_join!(self.kube.labelled(OURS), self.kube.list::<Node>(NODES))?;
-        let hosts = hosts(&live, &nodes.items);
-        let mut changes: Vec<Change> =
-            hosts.iter().map(|host| Change::new(Verb::Delete, "compute-host", host, "")).collect();
-        if self.settings.control_plane.is_some() && !live.is_empty() {
-            let api = self.api(&survey::inputs(&self.kube, &self.settings).await?).await?;
-            changes.extend(Catalog::read(&api, &self.settings).await?.edits(None)?.changes());
+    pub async fn plan_down(&self, extent: Extent) -> Result<Vec<Change>> {
+        let mut changes = Vec::new();
+        if let Some(Ties { hosts, endpoints, .. }) = extent.excuse(self.ties(extent).await, &self.events)?.flatten() {
+            changes.extend(hosts.iter().map(|host| Change::new(Verb::Delete, "compute-host", host, "")));
+            changes.extend(endpoints);
         }
-        changes.extend(live.iter().map(|object| Change::new(Verb::Delete, object.kind.noun, object.name(), "")));
+        if extent.objects {
+            let live = self.kube.labelled(OURS).await?;
+            changes.extend(live.iter().map(|object| Change::new(Verb::Delete, object.kind.noun, object.name(), "")));
+        }
         Ok(changes)
     }
 
-    /// For a cluster whose API does not answer: whether Nova's own cloud knows anything of it.
-    pub async fn is_known_to_its_cloud(&self) -> Result<bool> {
-        let api = self.api(&survey::inputs(&self.kube, &self.settings).await?).await?;
-        match &self.settings.control_plane {
-            Some(plane) => Ok(Catalog::read(&api, &self.settings).await?.lists(plane)),
-            None => Ok(api
-                .hosts()
-                .await?
-                .iter()
-                .any(|record| record.host.starts_with(&format!("{}-", self.settings.infra_id)))),
-        }
-    }
-
-    /// Refuses while a host has a guest that cannot move, unless the guests are to be `abandoned`.
-    pub async fn down(&self, abandoned: bool) -> Result<()> {
-        let (live, nodes) = futures::try_join!(self.kube.labelled(OURS), self.kube.list::<Node>(NODES))?;
-        let hosts = hosts(&live, &nodes.items);
-        if !live.is_empty() {
-            match self.leave_cloud(&hosts, abandoned).await {
-                Err(error) if abandoned && self.stop.reason().is_none() => {
-                    error.problems.into_iter().for_each(|it| self.events.warn(it))
-                }
-                outcome => outcome.map_err(|error| error.hint("`--abandon-guests` goes on without asking Nova"))?,
+    /// Refuses while a host has a guest that cannot move.
+    pub async fn down(&self, extent: Extent) -> Result<()> {
+        if let Some(Ties { api, hosts, .. }) = extent.excuse(self.ties(extent).await, &self.events)?.flatten() {
+            if !hosts.is_empty() {
+                extent.excuse(self.retire_with(&api, &hosts).await, &self.events)?;
+            }
+            if self.settings.control_plane.is_some() {
+                extent.excuse(self.register(&api, None).await.map_err(Error::after_changes), &self.events)?;
             }
         }
-        self.remove_all(&live).await.map_err(Error::after_changes)
-    }
-
-    async fn leave_cloud(&self, hosts: &[String], abandoned: bool) -> Result<()> {
-        let api = self.api(&survey::inputs(&self.kube, &self.settings).await?).await?;
-        if !hosts.is_empty() && !abandoned {
-            self.retire_with(&api, hosts).await?;
-        }
-        if self.settings.control_plane.is_some() {
-            self.register(&api, None).await.map_err(Error::after_changes)?;
+        if extent.objects {
+            self.remove_all(&self.kube.labelled(OURS).await?).await.map_err(Error::after_changes)?;
         }
         Ok(())
+    }
+
+    /// `None` if the step has never run. Does without a cluster that no longer answers, where it can.
+    async fn ties(&self, extent: Extent) -> Result<Option<Ties>> {
+        let look = async { futures::try_join!(self.kube.labelled(OURS), self.kube.list::<Node>(NODES)) };
+        let cluster = self.stop.or_abandon(look).await?;
+        if cluster.as_ref().is_ok_and(|(live, _)| live.is_empty()) {
+            return Ok(None);
+        }
+        let api = self.api(&survey::inputs(&self.kube, &self.settings).await?).await?;
+        let (mut endpoints, mut answers) = (Vec::new(), true);
+        if let Some(plane) = &self.settings.control_plane {
+            let catalog = Catalog::read(&api, &self.settings).await?;
+            // The endpoint is registered before the first host runs, and removed after the last has left.
+            answers = catalog.lists(plane) || cluster.as_ref().is_ok_and(|(live, nodes)| has_host(live, &nodes.items));
+            answers &= cluster.as_ref().map_or(true, |(live, _)| live.iter().any(is_compute));
+            endpoints = catalog.edits(None)?.changes();
+        }
+        let records = match if answers { api.hosts().await } else { Ok(Vec::new()) } {
+            // The endpoint can still be removed.
+            Err(error) if extent.abandon_guests => extent.excuse(Err(error), &self.events)?.unwrap_or_default(),
+            records => records?,
+        };
+        let prefix = format!("{}-", self.settings.infra_id);
+        let hosts = records.into_iter().map(|record| record.host).filter(|host| host.starts_with(&prefix)).collect();
+        Ok(Some(Ties { api, hosts, endpoints }))
     }
 
     async fn remove_all(&self, live: &[Object]) -> Result<()> {

@@ -68,6 +68,7 @@ impl Run {
         };
 
         let (phase, roster) = (survey.world.record.phase, self.roster(expected_nodes(intent, &survey), &survey.world));
+        let had_work = !survey.plan.actions.is_empty() || !waits_ahead(self, intent, &survey.world).is_empty();
         let hopeless = CancellationToken::new();
         let build = async {
             let result = Box::pin(self.build(intent, survey, advice.workers_wait, &kube, &roster)).await;
@@ -91,6 +92,9 @@ impl Run {
         Error::all(built?.into_iter().chain(approved.err())).map_err(Error::after_changes)?;
         if intent.steps.contains(&Step::InstallComplete) {
             self.finish(&kube, phase).await.map_err(Error::after_changes)?;
+        }
+        if intent.steps.contains(&Step::Nova) {
+            Box::pin(self.up_nova()).await.map_err(|error| if had_work { error.after_changes() } else { error })?;
         }
         Ok(())
     }
@@ -125,6 +129,9 @@ impl Run {
         let cleanup_alone = first == Step::BootstrapCleanup && !bootstrap_remains(self, world);
         if !has_masters(world) && !asked(Step::ControlPlane) && !cleanup_alone {
             return Err(needs_first(first, Step::ControlPlane));
+        }
+        if asked(Step::Nova) && !asked(Step::InstallComplete) && !super::nova::can_run_nova(world) {
+            return Err(needs_first(Step::Nova, Step::InstallComplete));
         }
         // Both end in the bootstrap server's removal, which is safe only once etcd has let it go.
         let early = world.record.phase < Phase::Bootstrapped

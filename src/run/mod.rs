@@ -4,6 +4,7 @@ mod census;
 mod console;
 mod folder_lock;
 mod install;
+mod nova;
 mod observe;
 mod reconcile;
 mod remove;
@@ -16,6 +17,7 @@ use std::path::PathBuf;
 pub use census::{Resident, census};
 pub use folder_lock::FolderLock;
 pub use install::waits_ahead;
+pub use nova::NovaRemoval;
 pub use site::Site;
 
 use crate::cloud::Cloud;

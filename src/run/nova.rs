@@ -1,0 +1,135 @@
+//! The `nova` step's place in `up` and `down`.
+
+use std::path::Path;
+
+use super::{Run, Site};
+use crate::desired::plan::{Intent, has_masters};
+use crate::engine::events::{Task, Verb};
+use crate::engine::plan::Plan;
+use crate::engine::step::Step;
+use crate::error::{Error, Result};
+use crate::inventory::{Cluster, Moment};
+use crate::lifecycle::hooks::Hooks;
+use crate::nova::{Change, Condition, Extent, Nova};
+use crate::resources::World;
+use crate::resources::record::Phase;
+use crate::teardown::Removal;
+
+const DOWN_HOOK: &str = "down-nova";
+
+/// A cluster that the playbooks built has no record, and may well be finished.
+pub fn can_run_nova(world: &World) -> bool {
+    has_masters(world) && (world.record.phase == Phase::Installed || !world.record.written)
+}
+
+fn with_hooks(cluster: &Cluster, point: &str, changes: Vec<Change>) -> Vec<Change> {
+    let at = |moment: Moment, word: &'static str| {
+        let here = cluster.hooks.iter().filter(move |hook| hook.moment == moment && hook.point == point);
+        here.map(move |hook| Change::new(Verb::Run, "hook", &format!("{word} {point}"), &hook.command.join(" ")))
+    };
+    if changes.is_empty() {
+        changes
+    } else {
+        at(Moment::Before, "before").chain(changes).chain(at(Moment::After, "after")).collect()
+    }
+}
+
+impl Run {
+    pub async fn nova(&self) -> Result<Option<Nova>> {
+        Nova::open(&self.cluster, &self.dir, &self.site.events, &self.site.stop).await
+    }
+
+    /// What the step would do.
+    pub async fn plan_nova(&self, intent: &Intent, world: &World) -> Result<Vec<Change>> {
+        if !intent.steps.contains(&Step::Nova) || self.cluster.nova.is_none() {
+            return Ok(Vec::new());
+        }
+        crate::nova::check(&self.cluster)?;
+        let nova = if can_run_nova(world) { self.nova().await? } else { None };
+        let changes = match nova {
+            Some(nova) => nova.plan().await?,
+            None => vec![Change::new(Verb::Create, "cluster", "Nova's services", "`upi render` prints the objects")],
+        };
+        Ok(with_hooks(&self.cluster, Step::Nova.name(), changes))
+    }
+
+    /// Empty while the step cannot have run.
+    pub async fn nova_conditions(&self, world: &World) -> Vec<Condition> {
+        match self.nova().await {
+            Ok(Some(nova)) if can_run_nova(world) => nova.conditions().await,
+            Ok(_) => Vec::new(),
+            Err(error) => vec![Condition::unknown(error)],
+        }
+    }
+
+    pub(super) async fn up_nova(&self) -> Result<()> {
+        let Some(nova) = self.nova().await? else { return Ok(()) };
+        let point = Step::Nova.name();
+        // As for other steps, hooks run only around work.
+        if self.cluster.hooks.iter().all(|hook| hook.point != point) || nova.plan().await?.is_empty() {
+            return nova.up().await;
+        }
+        self.hooks.run(Moment::Before, point, None).await?;
+        nova.up().await?;
+        self.hooks.run(Moment::After, point, None).await
+    }
+}
+
+/// The part of a `down` that comes before any machine is deleted.
+pub struct NovaRemoval {
+    nova: Nova,
+    extent: Extent,
+    hooks: Hooks,
+    changes: Vec<Change>,
+}
+
+impl NovaRemoval {
+    /// `None` if the removal leaves Nova alone, or there is none.
+    pub async fn plan(
+        site: &Site,
+        cluster: &Cluster,
+        dir: &Path,
+        removal: &Removal,
+        abandon_guests: bool,
+    ) -> Result<Option<Self>> {
+        let asked = |step| removal.steps.contains(&step);
+        let with_hosts = asked(Step::ComputeNodes);
+        if cluster.nova.is_none() && asked(Step::Nova) && !with_hosts {
+            return Err(
+                Error::refused("the inventory has no `nova` block").hint("Put it back: it says how to reach Nova")
+            );
+        }
+        if cluster.nova.is_none() || !(with_hosts || asked(Step::Nova)) {
+            return Ok(None);
+        }
+        // This also refuses whatever the rest of the removal would, before Nova is touched.
+        let (world, demolition, _) = site.demolition(Some(cluster), removal).await?;
+        Error::refuse_any(demolition.plan.problems)?;
+        if !can_run_nova(&world) {
+            return Ok(None);
+        }
+        let extent = Extent { objects: !with_hosts, abandon_guests };
+        let nova = Nova::open(cluster, dir, &site.events, &site.stop).await;
+        let Some(nova) = extent.excuse(nova, &site.events)?.flatten() else { return Ok(None) };
+        let changes = with_hooks(cluster, DOWN_HOOK, nova.plan_down(extent).await?);
+        let hooks = Hooks::new(cluster, dir, site.events.clone(), site.stop.clone());
+        Ok(Some(Self { nova, extent, hooks, changes }))
+    }
+
+    /// Its tasks, then those of `rest`.
+    pub fn before(&self, rest: &Plan) -> Vec<Task> {
+        let mut tasks = Vec::new();
+        Change::append(&mut tasks, &self.changes);
+        tasks.extend(rest.tasks(tasks.len()));
+        tasks
+    }
+
+    pub async fn carry_out(&self) -> Result<()> {
+        if self.changes.is_empty() {
+            return self.nova.down(self.extent).await;
+        }
+        self.hooks.run(Moment::Before, DOWN_HOOK, None).await?;
+        self.nova.down(self.extent).await?;
+        self.hooks.run(Moment::After, DOWN_HOOK, None).await
+    }
+}
