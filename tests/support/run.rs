@@ -99,6 +99,11 @@ impl Running {
         read(&self.stdout) + &read(&self.stderr)
     }
 
+    /// The requests that have reached the proxy since it started.
+    pub fn requests(&self) -> Vec<Logged> {
+        self.front.books.lock().unwrap().log[self.first_request..].to_vec()
+    }
+
     /// Waits until `done` holds, and fails at once if `upi` ends before that.
     #[track_caller]
     pub fn until(&self, what: &str, mut done: impl FnMut() -> bool) {
@@ -138,7 +143,7 @@ impl Running {
             code: status.code().unwrap_or_else(|| -status.signal().unwrap_or_default()),
             stdout: read(&self.stdout),
             stderr: read(&self.stderr),
-            requests: self.front.books.lock().unwrap().log[self.first_request..].to_vec(),
+            requests: self.requests(),
         };
         assert!(!run.stderr.contains("panicked at"), "{run}");
         run

@@ -1,0 +1,115 @@
+//! What a run may cost the cloud. These are counts, so they hold on any machine.
+
+use crate::support::front::Logged;
+use crate::support::prelude::*;
+use crate::support::run::Run;
+
+scenarios! {
+    both: [the_default_cluster_stays_within_its_budget],
+    fake: [tags_in_the_creating_call_save_a_write_a_port],
+    slow: [a_worker_costs_two_requests, a_crowded_project_costs_nothing],
+}
+
+const BUILD: &str = "up --until compute-nodes";
+
+#[track_caller]
+fn assert_at_most(limit: usize, what: &str, requests: &[&Logged]) {
+    println!("{what}: {} of {limit}", requests.len());
+    assert!(requests.len() <= limit, "{what}: {} where {limit} are allowed: {requests:#?}", requests.len());
+}
+
+fn writes(run: &Run) -> Vec<&Logged> {
+    run.requests.iter().filter(|request| request.is_write()).collect()
+}
+
+/// The lab's servers boot only as fast as a busy machine lets them, so there a repeated poll counts once.
+fn counted(run: &Run, tier: Tier) -> Vec<&Logged> {
+    println!("in all: {}", run.requests.len());
+    let is_poll =
+        |request: &Logged| tier == Tier::Lab && request.method == "GET" && request.path.starts_with("/v2.1/servers");
+    let repeats = |at: usize| run.requests[..at].iter().any(|earlier| earlier.path == run.requests[at].path);
+    run.requests
+        .iter()
+        .enumerate()
+        .filter(|(at, request)| !(is_poll(request) && repeats(*at)))
+        .map(|(_, request)| request)
+        .collect()
+}
+
+fn the_default_cluster_stays_within_its_budget(tier: Tier) {
+    let env = Env::new(tier);
+    let build = env.upi(BUILD).ok();
+    assert_at_most(110, "requests to build", &counted(&build, tier));
+    // The lab's Neutron drops the tags of a port's creating call, so each of the nine ports takes one more write.
+    assert_at_most(35 + 9, "writes to build", &writes(&build));
+    assert!(build.logins() <= 2, "{} logins", build.logins());
+    for command in [BUILD, "plan", "plan --until compute-nodes --check"] {
+        let run = env.upi(command).ok().writes_nothing();
+        assert_at_most(25, command, &run.requests.iter().collect::<Vec<_>>());
+    }
+    assert_at_most(90, "requests to remove", &counted(&env.upi("down --yes").ok(), tier));
+    env.assert_nothing_left();
+}
+
+fn tags_in_the_creating_call_save_a_write_a_port(tier: Tier) {
+    let env = large_cloud(tier, 3, Some("tag-ports-during-bulk-creation"));
+    assert_at_most(35, "writes to build", &writes(&env.upi(BUILD).ok()));
+    env.assert_golden("4.14");
+}
+
+/// With pages of 1,000, as Nova and most clouds have them.
+fn large_cloud(tier: Tier, workers: usize, extension: Option<&'static str>) -> Env {
+    let mut cloud = Options { page_size: 1000, ..Options::default() };
+    cloud.extensions.extend(extension);
+    Env::with(tier, Setup { workers, cloud, ..Setup::default() })
+}
+
+fn a_worker_costs_two_requests(tier: Tier) {
+    for extension in [Some("tag-ports-during-bulk-creation"), None] {
+        let env = large_cloud(tier, 1000, extension);
+        let build = env.upi(BUILD).ok();
+        println!("{extension:?}: {} requests, {} writes", build.requests.len(), build.writes());
+        let servers = env.api().list(Compute, "/servers/detail");
+        assert_eq!(servers.iter().filter(|server| server["status"] == "ACTIVE").count(), 1004);
+        let tagged =
+            env.api().list(Network, &format!("/v2.0/ports?fields=id&tags=openshiftClusterID%3D{}", env.infra_id));
+        assert_eq!(tagged.len(), 1006);
+        // Without the extension, a port's tag and its server are the two; the default build's budget covers the rest.
+        let allowed = 2 * 1000 + if extension.is_none() { 110 } else { 0 };
+        assert!(build.requests.len() <= allowed, "{extension:?}: {} requests", build.requests.len());
+        env.upi(BUILD).ok().writes_nothing();
+        env.upi("down --yes").ok();
+        env.assert_nothing_left();
+    }
+}
+
+fn crowd(env: &Env) {
+    let api = env.api();
+    let network = api.create(Network, "/v2.0/networks", json!({"network": {"name": "others"}}));
+    api.create(
+        Network,
+        "/v2.0/subnets",
+        json!({"subnet": {"network_id": network["id"], "cidr": "10.9.0.0/16", "ip_version": 4}}),
+    );
+    let ports: Vec<Value> =
+        (0..5000).map(|index| json!({"name": format!("other-{index}"), "network_id": network["id"]})).collect();
+    let ports = api.create(Network, "/v2.0/ports", json!({"ports": ports}));
+    for port in &ports.items()[..1000] {
+        api.boot(port["name"].text(), port, json!({}));
+    }
+}
+
+/// Pages of 50 make any unfiltered listing of ports or servers show as 20 or 100 requests more.
+fn a_crowded_project_costs_nothing(tier: Tier) {
+    let (empty, crowded) = (Env::new(tier), Env::new(tier));
+    crowd(&crowded);
+    let others = crowded.snapshot();
+    for command in [BUILD, BUILD, "plan", "status", "down --yes"] {
+        let [alone, among_others] = [&empty, &crowded].map(|env| env.upi(command).ok().requests);
+        println!("{command}: {} alone, {} in a crowd", alone.len(), among_others.len());
+        let later_pages: Vec<_> = among_others.iter().filter(|request| request.path.contains("marker=")).collect();
+        assert!(later_pages.is_empty(), "`upi {command}` paged through what is not its own: {later_pages:#?}");
+        assert!(among_others.len() <= alone.len() + 10, "`upi {command}`: {among_others:#?}");
+    }
+    crate::support::snapshot::assert_same(&crowded.snapshot(), &others);
+}
