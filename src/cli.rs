@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args, Parser, Subcommand};
 
-use crate::commands::{App, Exit, check, config, down, gather, list, manual, plan, reap, render, status, up};
+use crate::commands::{
+    App, Exit, check, config, down, gather, list, manual, plan, reap, render, replace, status, test, up,
+};
 use crate::error::Result;
 use crate::files::parse_duration;
 use crate::report::Format;
@@ -32,6 +34,14 @@ pub enum Command {
     Status,
     /// Report every fault that can be known in advance, all at once. `up` runs the same checks first
     Check(check::Args),
+    /// Check that the cloud matches the inventory and that the cluster is healthy. Exits with 3 if not
+    Test,
+    /// Replace, one by one, the workers whose flavor, image, volume or zone differ from the inventory
+    Upgrade(replace::UpgradeArgs),
+    /// Return the workers of the last upgrade to what they were, or undo an unfinished replacement
+    Rollback(replace::Options),
+    /// Make one worker, or one lost master, anew
+    Replace(replace::ReplaceArgs),
     /// Print the resolved inventory and cloud settings, with secrets hidden. Uses no network
     Config,
     /// Print the Kubernetes objects that `up` would apply, with secrets hidden
@@ -94,6 +104,10 @@ impl Command {
             Command::Plan(_) => "plan",
             Command::Status => "status",
             Command::Check(_) => "check",
+            Command::Test => "test",
+            Command::Upgrade(_) => "upgrade",
+            Command::Rollback(_) => "rollback",
+            Command::Replace(_) => "replace",
             Command::Config => "config",
             Command::Render => "render",
             Command::Gather(_) => "gather",
@@ -109,7 +123,10 @@ impl Command {
         if let Command::Reap(args) = self {
             return !args.dry_run;
         }
-        matches!(self, Command::Up(_) | Command::Down(_))
+        matches!(
+            self,
+            Command::Up(_) | Command::Down(_) | Command::Upgrade(_) | Command::Rollback(_) | Command::Replace(_)
+        )
     }
 
     pub async fn run(self, app: &App) -> Result<Exit> {
@@ -119,6 +136,10 @@ impl Command {
             Command::Plan(args) => Box::pin(plan::run(app, args)).await,
             Command::Status => Box::pin(status::run(app)).await,
             Command::Check(args) => Box::pin(check::run(app, args)).await,
+            Command::Test => Box::pin(test::run(app)).await,
+            Command::Upgrade(args) => Box::pin(replace::upgrade(app, args)).await,
+            Command::Rollback(options) => Box::pin(replace::rollback(app, options)).await,
+            Command::Replace(args) => Box::pin(replace::replace(app, args)).await,
             Command::Config => config::run(app),
             Command::Render => Box::pin(render::run(app)).await,
             Command::Gather(args) => Box::pin(gather::run(app, args)).await,

@@ -11,7 +11,10 @@ pub mod manual;
 pub mod plan;
 pub mod reap;
 pub mod render;
+pub mod replace;
 pub mod status;
+mod tend;
+pub mod test;
 pub mod up;
 
 pub use app::App;

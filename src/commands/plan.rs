@@ -66,13 +66,14 @@ async fn plan_up(app: &App, args: &Args, steps: &[Step]) -> Result<(Vec<Task>, V
         return Err(Error::refused("--infra-id and --delete-volumes belong to `down`").hint("Add --down"));
     }
     let (run, intent) = args.up_options.prepare(app, steps, app.inputs()?).await?;
-    let survey = run.look(&intent).await?;
+    let mut survey = run.look(&intent).await?;
     preflight::refuse_unworkable(&survey.plan)?;
     let mut tasks = survey.plan.tasks(0);
     for step in run::waits_ahead(&run, &intent, &survey.world) {
         add_wait(&mut tasks, step, &run.cluster.hooks);
     }
     Change::append(&mut tasks, &Box::pin(run.plan_nova(&intent, &survey.world)).await?);
+    args.up_options.pruning.show(&run, &survey.world, &mut tasks, &mut survey.plan.notes);
     Ok((tasks, survey.plan.notes))
 }
 

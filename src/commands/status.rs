@@ -10,7 +10,9 @@ use crate::engine::plan::{Finding, Plan};
 use crate::engine::step::Step;
 use crate::error::Result;
 use crate::inventory::Role;
-use crate::kubernetes::{Kube, NodeState};
+use crate::kubernetes::NodeState;
+use crate::lifecycle::Fleet;
+use crate::lifecycle::phase::{self, Activity};
 use crate::report::table;
 use crate::resources::World;
 use crate::resources::record::Phase;
@@ -32,6 +34,7 @@ struct MachineState<'a> {
     pool: Option<String>,
     id: Option<&'a str>,
     status: &'a str,
+    phase: &'static str,
     addresses: Vec<String>,
     node: Option<&'a NodeState>,
 }
@@ -42,8 +45,10 @@ pub async fn run(app: &App) -> Result<Exit> {
     let world = run.observe(&intent.machines).await?;
     // What would make `up` refuse is part of the report, and no failure of this command.
     let plan = run.plan(&intent, &world).unwrap_or_else(|error| Plan { problems: error.problems, ..Plan::default() });
-    let nodes = if has_masters(&world) { Some(nodes(app, &run).await) } else { None };
-    let known_nodes = nodes.as_ref().and_then(|nodes| nodes.as_deref().ok()).unwrap_or_default();
+    let asking = async { Fleet::open(&run).await?.activity().await };
+    let activity = if has_masters(&world) { asking.await } else { Ok(Activity::default()) };
+    let (silence, activity) = (activity.as_ref().err().map(ToString::to_string), activity.unwrap_or_default());
+    let (known_nodes, lifecycle) = (&activity.nodes, phase::of_cluster(&world, &activity));
 
     let (tasks, mut waits) = (plan.tasks(0), waits_ahead(&run, &intent, &world));
     let nova = if known_nodes.is_empty() { Vec::new() } else { Box::pin(run.nova_conditions(&world)).await };
@@ -67,20 +72,19 @@ pub async fn run(app: &App) -> Result<Exit> {
         .flat_map(|e| e.problems)
         .map(|p| p.message)
         .collect();
-    problems.extend(
-        nodes.iter().filter_map(|nodes| nodes.as_ref().err()).map(|error| format!("the Kubernetes API: {error}")),
-    );
-    let next = next(&run, &world, &plan, &waits);
+    problems.extend(silence);
+    let unfinished = activity.unfinished.as_ref().map(|(_, command)| command.as_str());
+    let next = unfinished.filter(|_| lifecycle != "delete").or(next(&run, &world, &plan, &waits));
 
     if app.reporter.is_json() {
         let infra_id = &run.cluster.infra_id;
         app.reporter.document(&json!({
             "infra_id": infra_id, "phase": phase, "steps": steps, "machines": machines, "drift": drift, "problems": problems, "next": next,
-            "nova": nova,
+            "lifecycle": lifecycle, "nova": nova,
         }));
     } else {
         let title = format!(
-            "Cluster {}: {phase}",
+            "Cluster {}: {phase}\nPhase: {lifecycle}",
             run.cluster.infra_id.as_deref().unwrap_or(&run.cluster.network.names.network)
         );
         let next = format!("Next: {}", next.unwrap_or("nothing to do"));
@@ -98,10 +102,6 @@ pub async fn run(app: &App) -> Result<Exit> {
         );
     }
     Ok(Exit::Done)
-}
-
-async fn nodes(app: &App, run: &Run) -> Result<Vec<NodeState>> {
-    Kube::connect(&run.dir, app.events.clone(), app.stop.clone()).await?.nodes().await
 }
 
 /// While a cluster is being built, what is missing is only not made yet.
@@ -148,6 +148,7 @@ fn machines<'a>(intent: &Intent, world: &'a World, nodes: &'a [NodeState]) -> Ve
         pool: pool.cloned(),
         id: server.map(|server| server.id.as_str()),
         status: server.map_or("absent", |server| &server.status),
+        phase: phase::of_node(server, nodes.iter().find(|node| node.name == name)),
         addresses: server.into_iter().flat_map(Server::addresses).map(|address| address.to_string()).collect(),
         node: nodes.iter().find(|node| node.name == name),
     };
@@ -193,9 +194,15 @@ fn machine_table(machines: &[MachineState]) -> String {
                 if node.cordoned { ", cordoned" } else { "" }
             )
         });
-        vec![machine.name.clone(), machine.status.to_owned(), node, machine.addresses.join(" ")]
+        vec![
+            machine.name.clone(),
+            machine.phase.to_owned(),
+            machine.status.to_owned(),
+            node,
+            machine.addresses.join(" "),
+        ]
     };
-    let header = ["MACHINE", "SERVER", "NODE", "ADDRESSES"].map(str::to_owned).to_vec();
+    let header = ["MACHINE", "PHASE", "SERVER", "NODE", "ADDRESSES"].map(str::to_owned).to_vec();
     if machines.is_empty() {
         String::new()
     } else {

@@ -1,6 +1,7 @@
 //! `upi up`.
 
 use super::app::Inputs;
+use super::tend::{Pruning, Watching};
 use super::{App, Exit, down_on_failure};
 use crate::desired::plan::Intent;
 use crate::engine::step::Step;
@@ -19,6 +20,8 @@ pub struct Args {
     pub down_on_failure: bool,
     #[command(flatten)]
     pub options: Options,
+    #[command(flatten)]
+    watching: Watching,
 }
 
 /// The flags that `plan` takes too.
@@ -33,6 +36,8 @@ pub struct Options {
     pub skip_shim_proof: bool,
     #[command(flatten)]
     pub checks: preflight::Options,
+    #[command(flatten)]
+    pub pruning: Pruning,
 }
 
 impl Options {
@@ -56,6 +61,9 @@ impl Options {
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Exit> {
+    if args.watching.watch {
+        return Box::pin(args.watching.run(app, &args.options)).await;
+    }
     let _lock = app.lock()?;
     let inputs = app.inputs()?;
     if args.down_on_failure {
@@ -63,7 +71,7 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
     }
     let shown = inputs.inventory.shown.clone();
     let (run, intent) = args.options.prepare(app, &args.steps, inputs).await?;
-    match run.up(&intent).await {
+    match Box::pin(args.options.pruning.up(app, &run, &intent)).await {
         Err(error) if args.down_on_failure => Err(Box::pin(down_on_failure::clean_up(app, &run, &shown, error)).await),
         outcome => outcome.map(|()| Exit::Done),
     }

@@ -25,11 +25,19 @@ pub struct Intent {
     pub force_bootstrap: bool,
     /// Masters that may be made again although the cluster is past its bootstrap.
     pub lost_masters: BTreeSet<String>,
+    /// The other servers are someone else's concern, and are not reported as surplus.
+    pub partial: bool,
 }
 
 impl Intent {
     pub fn new(steps: impl IntoIterator<Item = Step>, machines: Vec<Machine>) -> Self {
-        Self { steps: steps.into_iter().collect(), machines, force_bootstrap: false, lost_masters: BTreeSet::new() }
+        Self {
+            steps: steps.into_iter().collect(),
+            machines,
+            force_bootstrap: false,
+            lost_masters: BTreeSet::new(),
+            partial: false,
+        }
     }
 }
 
@@ -98,7 +106,9 @@ pub fn plan(cluster: &Cluster, intent: &Intent, bootstrap_config: &Result<Arc<[u
         machine.pool.role != Role::Master || !retired || intent.lost_masters.contains(&machine.name)
     };
     server::plan(&graph.servers, world, planner, may_create);
-    server::plan_surplus(&intent.machines, world, planner);
+    if !intent.partial {
+        server::plan_surplus(&intent.machines, world, planner);
+    }
 
     if !with_bootstrap && world.record.phase == Phase::Building {
         let name = world.owner.named("bootstrap").unwrap_or_default();

@@ -19,6 +19,8 @@ use crate::inventory::Machine;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// Of a service, which has no list of machines that may shrink.
+const LONGEST_IDLE: Duration = Duration::from_secs(20);
 const LONGEST_DOUBT: Duration = Duration::from_secs(60);
 const WRITES_AT_ONCE: usize = 16;
 
@@ -71,10 +73,13 @@ pub struct Approver {
     cases: BTreeMap<String, Case>,
     /// Seen without a Node or a serving certificate, so only an issued one proves that they have it.
     newcomers: BTreeSet<String>,
-    /// The resource versions of the requests and the nodes, if the last round saw both.
+    /// The resource versions of the requests and the nodes, as last listed.
     versions: Option<(String, String)>,
     /// How long the last round spent listing.
     effort: Duration,
+    /// Rounds in a row in which a request failed.
+    failed_rounds: u32,
+    quiet: bool,
 }
 
 /// What the policy made of one look.
@@ -96,12 +101,20 @@ impl Approver {
             newcomers: BTreeSet::new(),
             versions: None,
             effort: Duration::ZERO,
+            failed_rounds: 0,
+            quiet: false,
         }
+    }
+
+    /// Does not say why it leaves a request pending.
+    pub fn quiet(self) -> Self {
+        Self { quiet: true, ..self }
     }
 
     /// Does what can be done now, and says what is left. Fails only when it is stopped.
     pub async fn round(&mut self, roster: &dyn Roster) -> Result<Obstacle> {
         let expected = roster.expected();
+        self.failed_rounds = self.failed_rounds.saturating_add(1);
         let (csrs, nodes) = match self.kube.stop.clone().or_abandon(self.look()).await? {
             Ok(both) => both,
             Err(trouble) => return Ok(Some(trouble.message)),
@@ -126,8 +139,8 @@ impl Approver {
         }
         let signing: BTreeSet<&str> = rulings.approve.iter().map(|(_, claim)| claim.node.as_str()).collect();
         let awaited = self.awaited(&expected, &ledger, &signing);
-        if !failures.is_empty() {
-            self.versions = None;
+        if failures.is_empty() {
+            self.failed_rounds = 0;
         }
         let obstacles: Vec<String> = awaited.into_iter().chain(failures.into_iter().take(1)).collect();
         Ok((!obstacles.is_empty()).then(|| obstacles.join("; ")))
@@ -139,19 +152,25 @@ impl Approver {
         let (csrs, nodes) = self.look().await?;
         let claims = self.claims(&csrs);
         let rulings = self.rule(&csrs, &claims, &ledger(&expected, &nodes, &claims), roster).await?;
-        let names = rulings.approve.iter().map(|(csr, claim)| format!("{} of {}", csr.metadata.name, claim.node));
+        let names = rulings
+            .approve
+            .iter()
+            .map(|(csr, claim)| format!("the request {} of {} is pending", csr.metadata.name, claim.node));
         rulings.outage.clone().map_or(Ok(names.collect()), |outage| Err(Error::failed(outage)))
     }
 
     /// Until a request or a node changes, but long enough that a large cluster is not listed without rest.
     pub async fn pause(&self) -> Result<()> {
         let kube = &self.kube;
+        let longest = if self.window == Window::Open { LONGEST_PAUSE } else { LONGEST_IDLE };
         let change = async {
-            let Some((csrs, nodes)) = &self.versions else { return tokio::time::sleep(LONGEST_PAUSE / 8).await };
+            let Some((csrs, nodes)) = self.versions.as_ref().filter(|_| self.failed_rounds == 0) else {
+                return tokio::time::sleep((SHORTEST_PAUSE * (1 << self.failed_rounds.min(10))).min(longest)).await;
+            };
             tokio::select! {
                 () = kube.changed(CSRS, csrs) => {}
                 () = kube.changed(NODES, nodes) => {}
-                () = tokio::time::sleep(LONGEST_PAUSE) => {}
+                () = tokio::time::sleep(longest) => {}
             }
         };
         let rest = tokio::time::sleep(self.effort.clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
@@ -160,7 +179,6 @@ impl Approver {
 
     async fn look(&mut self) -> Attempt<(Vec<Csr>, Vec<Node>)> {
         let began = Instant::now();
-        self.versions = None;
         // In this order, or a node that has just joined would be missed and its name given away again.
         let csrs: Listing<Csr> = self.kube.list(CSRS).await?;
         let nodes: Listing<Node> = self.kube.list(NODES).await?;
@@ -230,6 +248,7 @@ impl Approver {
         for (csr, why) in &rulings.leave {
             if let Some(case) = self.cases.get_mut(&key(csr))
                 && case.said.replace(why.clone()).is_none()
+                && !self.quiet
             {
                 self.kube.events.note(format!("left the certificate request {} pending: {why}", csr.metadata.name));
             }

@@ -8,7 +8,7 @@ use super::script::Script;
 use crate::engine::events::{Events, Verb};
 use crate::engine::step::Step;
 use crate::error::Result;
-use crate::inventory::{Cluster, Hook, Moment};
+use crate::inventory::{Cluster, Hook, Moment, PHASES, UserCheck};
 use crate::stop::Stop;
 
 #[derive(Clone)]
@@ -33,7 +33,7 @@ impl Hooks {
 
     /// Runs the hooks of that moment in the inventory's order, each as a task, and stops at the first that fails.
     pub async fn run(&self, moment: Moment, point: &str, node: Option<&str>) -> Result<()> {
-        let when = if moment == Moment::Before { "before" } else { "after" };
+        let when = word(moment);
         let name = format!("{when} {point}{}", node.map(|node| format!(" of {node}")).unwrap_or_default());
         for hook in self.hooks.iter().filter(|hook| hook.moment == moment && hook.point == point) {
             let step = Step::parse_up(point).or(Step::parse_down(point)).unwrap_or(Step::ComputeNodes);
@@ -48,6 +48,16 @@ impl Hooks {
         Ok(())
     }
 
+    /// The name and command of each hook of a life-cycle phase, for a preview.
+    pub fn of_phases(&self) -> impl Iterator<Item = (String, String)> {
+        let hooks = self.hooks.iter().filter(|hook| PHASES.contains(&hook.point.as_str()));
+        hooks.map(|hook| (format!("{} {}", word(hook.moment), hook.point), hook.command.join(" ")))
+    }
+
+    pub async fn check(&self, check: &UserCheck, node: Option<&str>) -> Result<()> {
+        self.script(&check.command, check.timeout, node).run(&self.stop, &|_| {}).await
+    }
+
     fn script<'a>(&'a self, command: &'a [String], timeout: Duration, node: Option<&str>) -> Script<'a> {
         let environment = vec![
             ("UPI_INFRA_ID", self.infra_id.clone()),
@@ -57,4 +67,8 @@ impl Hooks {
         ];
         Script { command, timeout, dir: &self.dir, environment }
     }
+}
+
+fn word(moment: Moment) -> &'static str {
+    if moment == Moment::Before { "before" } else { "after" }
 }

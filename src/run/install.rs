@@ -16,6 +16,7 @@ use crate::engine::step::Step;
 use crate::error::{Error, Result};
 use crate::inventory::{Machine, Moment, Role};
 use crate::kubernetes::Kube;
+use crate::lifecycle::Fleet;
 use crate::preflight;
 use crate::resources::record::Phase;
 use crate::resources::{World, floating_ip, ignition, token};
@@ -61,12 +62,17 @@ fn needs_first(step: Step, first: Step) -> Error {
 
 impl Run {
     pub async fn up(&self, intent: &Intent) -> Result<()> {
-        let (survey, kube, advice) = self.check(intent).await?;
+        let (mut survey, kube, advice) = self.check(intent).await?;
         let Some(kube) = kube else {
             let (report, _) = self.converge(intent, survey, None).await?;
             return Error::all(report.errors);
         };
 
+        let fleet = Fleet::open(self).await?;
+        let mut arrivals = Box::pin(fleet.before_up(intent, &survey.world)).await?;
+        if arrivals.cleared {
+            survey = self.look(intent).await.map_err(Error::after_changes)?;
+        }
         let (phase, roster) = (survey.world.record.phase, self.roster(expected_nodes(intent, &survey), &survey.world));
         let had_work = !survey.plan.actions.is_empty() || !waits_ahead(self, intent, &survey.world).is_empty();
         let hopeless = CancellationToken::new();
@@ -90,6 +96,7 @@ impl Run {
         };
         let (built, approved) = tokio::join!(build, Box::pin(approve));
         Error::all(built?.into_iter().chain(approved.err())).map_err(Error::after_changes)?;
+        fleet.welcome(&mut arrivals.names).await?;
         if intent.steps.contains(&Step::InstallComplete) {
             self.finish(&kube, phase).await.map_err(Error::after_changes)?;
         }
@@ -227,6 +234,7 @@ impl Run {
                 self.advance(Phase::Installed).await.map(|()| url)
             };
             console = self.wait(Step::InstallComplete, "operators", true, work).await?;
+            self.hooks.run(Moment::After, "install", None).await?;
         }
         let by_convention = || {
             crate::install::domain(&self.dir).map(|domain| format!("https://console-openshift-console.apps.{domain}"))

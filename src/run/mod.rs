@@ -56,6 +56,12 @@ impl Run {
         Self { site, cluster, dir, hooks, checks: preflight::Options::default(), rhcos: rhcos::Inspector::default() }
     }
 
+    /// The same session and settings, for an inventory that has changed.
+    pub fn with_cluster(self, cluster: Cluster) -> Self {
+        let Site { cloud, events, stop, guest, .. } = self.site;
+        Self { checks: self.checks, ..Self::new(cloud, cluster, self.dir, guest.ca_certificates, events, stop) }
+    }
+
     fn cluster_name(&self) -> Option<String> {
         Some(crate::install::Metadata::load(&self.dir).ok()??.cluster_name)
     }

@@ -3,5 +3,8 @@
 mod demo;
 mod fidelity;
 mod install;
+mod lifecycle;
+mod lifecycle_kills;
+mod lifecycle_watch;
 mod parity;
 mod request_counts;

@@ -234,6 +234,14 @@ impl Env {
         eventually("the guests to start", || self.guest_events("started") > 0);
     }
 
+    /// SIGKILL for each running `upi`, once the fake has acted on its nth write to Kubernetes from now.
+    pub fn kill_at_kube_write(&self, nth: usize) {
+        let front = self.site.front.clone();
+        let kill = move || front.books.lock().unwrap().processes.iter().for_each(super::run::Process::kill);
+        let mut kube = self.kubernetes.fake();
+        kube.trap = Some((kube.writes + nth, Box::new(kill)));
+    }
+
     pub fn stop_guests(&self) {
         self.kubernetes.stop_guests();
     }

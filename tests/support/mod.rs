@@ -44,6 +44,7 @@ pub mod listener;
 pub mod pki;
 pub mod run;
 pub mod snapshot;
+pub mod workload;
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};

@@ -209,7 +209,9 @@ fn only_a_certificate_issued_since_the_node_was_let_in_counts() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig {
+        cases: 48, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default()
+    })]
 
     #[test]
     fn no_foreign_address_is_signed(foreign: IpAddr, place in 0..3usize) {

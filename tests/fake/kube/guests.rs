@@ -100,6 +100,7 @@ impl Cluster {
     pub fn round(&mut self, cloud: &mut Cloud, kube: &mut Kube) {
         self.follow(cloud.machines(&self.infra_id), kube);
         self.boot(cloud);
+        kube.run_workloads();
         let bootstrap_runs = self.bootstrap_runs();
         let Self { settings, journal, .. } = self;
         let running = self.guests.iter_mut().filter(|guest| guest.server.active);

@@ -9,6 +9,7 @@ mod kubelet;
 mod progress;
 pub mod server;
 mod strays;
+mod workloads;
 
 use std::collections::BTreeMap;
 
@@ -81,6 +82,10 @@ pub struct Kube {
     /// Every change. Its position, counted from 1, is its `resourceVersion`.
     history: Vec<(&'static str, Key, Value)>,
     changed: tokio::sync::watch::Sender<usize>,
+    /// How many writes have come over HTTP, and so from `upi`.
+    pub writes: usize,
+    /// Runs once the write of that number has been acted on, before its reply.
+    pub trap: Option<(usize, Box<dyn FnOnce() + Send>)>,
 }
 
 impl Kube {
@@ -100,6 +105,7 @@ impl Kube {
             })),
             ("GET", false) => self.get(path).cloned().ok_or_else(|| place.missing()),
             ("POST", true) => self.create(path, body),
+            ("POST", false) if place.subresource == "eviction" => self.evict(&place, &body),
             ("PUT", false) => self.update(&place, &body, |object| *object = body.clone()),
             ("PATCH", false) if content_type.contains("apply") && self.get(path).is_none() => {
                 self.create(&path[..path.rfind('/').unwrap_or_default()], body)
@@ -114,6 +120,11 @@ impl Kube {
 
     pub fn get(&self, path: &str) -> Option<&Value> {
         self.objects.get(&Place::of(path).key())
+    }
+
+    /// Every change so far, oldest first: `ADDED`, `MODIFIED` or `DELETED`, and the object.
+    pub fn changes(&self) -> impl Iterator<Item = (&str, &Value)> {
+        self.history.iter().map(|(event, _, object)| (*event, object))
     }
 
     fn select(&self, place: &Place, query: &Query) -> Vec<Value> {

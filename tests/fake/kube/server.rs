@@ -38,6 +38,12 @@ async fn answer(
         content_type,
         serde_json::from_slice(&body).unwrap_or_default(),
     );
+    if method != Method::GET {
+        let mut store = kube.lock().unwrap();
+        store.writes += 1;
+        let number = store.writes;
+        store.trap.take_if(|(at, _)| *at == number).into_iter().for_each(|(_, spring)| spring());
+    }
     let status = match &outcome {
         Ok(_) if method == Method::POST => StatusCode::CREATED,
         Ok(_) => StatusCode::OK,

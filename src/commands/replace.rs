@@ -1,0 +1,82 @@
+//! `upi upgrade`, `upi rollback` and `upi replace`: one rolling replacement, with three ways to choose its machines.
+
+use std::time::Duration;
+
+use super::{App, Exit};
+use crate::error::{Error, Result};
+use crate::files::parse_duration;
+use crate::lifecycle::{Fleet, Limits, Request, Rollout, Settings};
+use crate::preflight;
+
+#[derive(clap::Args)]
+pub struct UpgradeArgs {
+    /// Leave a failed upgrade as it stands, to look into it, in place of undoing it
+    #[arg(long)]
+    keep_failed: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+pub struct ReplaceArgs {
+    /// The node's name, with or without the infra ID
+    node: String,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+#[group(id = "replacement")]
+pub struct Options {
+    /// How far a pool's Ready workers may fall below the inventory's count
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    max_unavailable: usize,
+    /// Make no extra node, for a project with no room for one. Needs --max-unavailable
+    #[arg(long)]
+    no_surge: bool,
+    /// The most that one node may take, from its drain to its test
+    #[arg(long, value_name = "TIME", default_value = "30m", value_parser = parse_duration)]
+    node_timeout: Duration,
+    /// Show what would be replaced, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    checks: preflight::Options,
+}
+
+pub async fn upgrade(app: &App, args: UpgradeArgs) -> Result<Exit> {
+    roll(app, Request::Upgrade, args.options, args.keep_failed).await
+}
+
+pub async fn rollback(app: &App, options: Options) -> Result<Exit> {
+    roll(app, Request::Rollback, options, false).await
+}
+
+pub async fn replace(app: &App, args: ReplaceArgs) -> Result<Exit> {
+    roll(app, Request::Replace(args.node), args.options, false).await
+}
+
+async fn roll(app: &App, request: Request, options: Options, keep_failed: bool) -> Result<Exit> {
+    let Options { max_unavailable, no_surge, node_timeout, dry_run, checks } = options;
+    if no_surge && max_unavailable == 0 {
+        return Err(Error::refused("with --no-surge, no node can be replaced while all stay Ready")
+            .hint("add --max-unavailable 1"));
+    }
+    if node_timeout.is_zero() {
+        return Err(Error::refused("--node-timeout 0 leaves a node no time").hint("give a time such as 30m"));
+    }
+    let _lock = (!dry_run).then(|| app.lock()).transpose()?;
+    let mut run = app.run().await?;
+    run.checks = checks;
+    let fleet = Fleet::open(&run).await?;
+    let settings =
+        Settings { limits: Limits { surge: !no_surge, max_unavailable }, node_timeout, keep_failed, dry_run };
+    let consent = |preview: &str, question: &str| {
+        if app.global.yes {
+            app.reporter.print(preview);
+        }
+        app.confirm(preview, question)
+    };
+    app.reporter.print(&Box::pin(Rollout::run(&fleet, &request, settings, &consent)).await?);
+    Ok(Exit::Done)
+}

@@ -1,0 +1,39 @@
+//! `upi test`.
+
+use serde_json::json;
+
+use super::{App, Exit};
+use crate::desired::plan::Intent;
+use crate::engine::events::Verb;
+use crate::engine::step::Step;
+use crate::error::Result;
+use crate::lifecycle::Fleet;
+use crate::lifecycle::health::{self, Check};
+
+pub async fn run(app: &App) -> Result<Exit> {
+    let run = app.run().await?;
+    let fleet = Fleet::open(&run).await?;
+    let intent = Intent::new(Step::UP, run.cluster.machines());
+    let world = run.observe(&intent.machines).await?;
+    let mut checks = vec![health::of_cloud(run.plan(&intent, &world))];
+    checks.extend(fleet.test(&world).await?);
+    let passed = checks.iter().all(|check| check.faults.is_empty());
+
+    // As tasks, the checks become JUnit's cases.
+    for check in checks.iter().filter(|_| app.global.junit.is_some()) {
+        app.events.begin(Step::InstallComplete, Verb::Run, "check", &check.name).end(check.outcome()).ok();
+    }
+    if app.reporter.is_json() {
+        let entry =
+            |check: &Check| json!({"name": check.name, "passed": check.faults.is_empty(), "faults": check.faults});
+        app.reporter.document(&json!({"passed": passed, "checks": Vec::from_iter(checks.iter().map(entry))}));
+    } else {
+        app.reporter.print(&Vec::from_iter(checks.iter().map(lines)).join("\n"));
+    }
+    Ok(if passed { Exit::Done } else { Exit::Found })
+}
+
+fn lines(check: &Check) -> String {
+    let faults: String = check.faults.iter().map(|fault| format!("\n        {fault}")).collect();
+    format!("{:<6}{}{faults}", if check.faults.is_empty() { "ok" } else { "FAIL" }, check.name)
+}

@@ -1,0 +1,69 @@
+//! The life-cycle phase of the cluster and of each node, as `upi status` shows them.
+
+use super::Fleet;
+use super::fleet::is_operational;
+use crate::error::Result;
+use crate::kubernetes::{Hold, NodeState};
+use crate::resources::World;
+use crate::resources::record::Phase;
+use crate::resources::server::Server;
+
+/// What only the cluster's own API can tell.
+#[derive(Default)]
+pub struct Activity {
+    pub nodes: Vec<NodeState>,
+    /// The phase of an unfinished replacement, and the command that ends it.
+    pub unfinished: Option<(&'static str, String)>,
+}
+
+impl Fleet<'_> {
+    /// Gives up soon on an API that does not answer.
+    pub async fn activity(&self) -> Result<Activity> {
+        let (nodes, journal) = tokio::try_join!(self.kube.nodes(), self.shelf.glance())?;
+        let unfinished = journal.map(|journal| (journal.phase(), journal.command()));
+        Ok(Activity { nodes, unfinished })
+    }
+}
+
+pub fn of_cluster(world: &World, activity: &Activity) -> &'static str {
+    match (world.record.phase, &activity.unfinished) {
+        _ if world.master_group().is_none() => "planning",
+        (Phase::Destroying, _) => "delete",
+        (_, Some((phase, _))) => phase,
+        _ if activity.nodes.iter().any(|node| node.hold == Some(Hold::Drain)) => "drain",
+        _ if is_operational(world) => "operational",
+        _ => "install",
+    }
+}
+
+pub fn of_node(server: Option<&Server>, node: Option<&NodeState>) -> &'static str {
+    match (server, node) {
+        (None, None) => "planning",
+        (Some(server), _) if server.is_being_deleted() => "delete",
+        (None, Some(node)) => {
+            if node.hold.is_some() {
+                "delete"
+            } else {
+                "lost"
+            }
+        }
+        (Some(_), None) => "install",
+        (Some(_), Some(node)) => match node.hold {
+            Some(Hold::Drain) => "drain",
+            Some(Hold::Test) => {
+                if node.ready {
+                    "test"
+                } else {
+                    "install"
+                }
+            }
+            None => {
+                if node.ready {
+                    "operational"
+                } else {
+                    "not-ready"
+                }
+            }
+        },
+    }
+}

@@ -1,0 +1,141 @@
+//! `upi up --watch`: repairs in rounds, while certificate requests are approved as they come.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::Fleet;
+use super::fleet::is_running;
+use crate::desired::plan::Intent;
+use crate::engine::events::Events;
+use crate::engine::graph::Kind;
+use crate::engine::step::Step;
+use crate::error::{Class, Error, Problem, Result};
+use crate::inventory::Cluster;
+use crate::kubernetes::{Approver, Roster, Window};
+use crate::resources::World;
+use crate::run::{FolderLock, Run};
+
+const SHORTEST_BACKOFF: Duration = Duration::from_millis(100);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(10 * 60);
+
+pub struct Watch<'a> {
+    pub interval: Duration,
+    /// The limit for each drain, if surplus workers are to be removed.
+    pub prune: Option<Duration>,
+    /// Reads the inventory as it is now.
+    pub reload: &'a dyn Fn() -> Result<Cluster>,
+}
+
+/// Says a lasting fault once, and how long to wait before the next try.
+pub struct Backoff {
+    interval: Duration,
+    failures: u32,
+    said: Option<String>,
+}
+
+impl Backoff {
+    pub fn new(interval: Duration) -> Self {
+        Self { interval, failures: 0, said: None }
+    }
+
+    pub fn after(&mut self, outcome: Result<()>, events: &Events) -> Result<Duration> {
+        let error = match outcome {
+            Err(error) if error.class == Class::Stopped => return Err(error),
+            Err(error) => error,
+            Ok(()) => {
+                if self.said.take().is_some() {
+                    events.note("All is well again");
+                }
+                self.failures = 0;
+                return Ok(self.interval);
+            }
+        };
+        if self.said.replace(error.to_string()) != self.said {
+            events.warn(Problem::new(format!("{error}; trying again")));
+        }
+        let first = self.interval.max(SHORTEST_BACKOFF);
+        let pause = first.saturating_mul(1 << self.failures.min(6)).min(LONGEST_BACKOFF.max(first));
+        self.failures = self.failures.saturating_add(1);
+        Ok(pause.mul_f64(0.8 + fastrand::f64() * 0.2))
+    }
+}
+
+impl Watch<'_> {
+    /// Returns the inventory once it has changed. Fails when it is stopped, or the cluster is removed.
+    pub async fn until_changed(&self, run: &Run, world: &World) -> Result<(Cluster, World)> {
+        let fleet = Fleet::open(run).await?;
+        let roster = run.roster(fleet.machines(), world);
+        let mut repairing = Box::pin(self.repair(&fleet));
+        tokio::select! {
+            changed = &mut repairing => changed,
+            // Only a stop ends it, and the repair may have requests open.
+            _ = Box::pin(self.approve(&fleet, &roster)) => repairing.await,
+        }
+    }
+
+    async fn approve(&self, fleet: &Fleet<'_>, roster: &dyn Roster) -> Result<()> {
+        let mut approver = Approver::new(fleet.kube.clone(), Window::Unattended);
+        let mut said = None;
+        loop {
+            let obstacle = approver.round(roster).await?;
+            if let Some(obstacle) = obstacle.as_ref().filter(|_| obstacle != said) {
+                fleet.run.site.events.note(obstacle);
+            }
+            said = obstacle;
+            approver.pause().await?;
+        }
+    }
+
+    async fn repair(&self, fleet: &Fleet<'_>) -> Result<(Cluster, World)> {
+        let (run, site) = (fleet.run, &fleet.run.site);
+        let (mut backoff, mut arrivals) = (Backoff::new(self.interval), BTreeSet::new());
+        loop {
+            let outcome = match Box::pin(run.observe(&run.cluster.machines())).await {
+                // Building on would make a new cluster of what someone has just removed.
+                Ok(world) if !is_running(&world) => {
+                    return Err(Error::failed("the cluster was removed, so there is nothing left to watch"));
+                }
+                Ok(world) => match (self.reload)() {
+                    // After the observation, so that a worker pruned meanwhile is not taken for a vanished one.
+                    Ok(cluster) if cluster != run.cluster => return Ok((cluster, world)),
+                    Ok(_) => Box::pin(self.round(fleet, &world, &mut arrivals)).await,
+                    Err(error) => Err(error.context("nothing is repaired until the inventory can be read")),
+                },
+                Err(error) => Err(error),
+            };
+            site.stop.check()?;
+            site.stop.sleep(backoff.after(outcome, &site.events)?).await?;
+        }
+    }
+
+    async fn round(&self, fleet: &Fleet<'_>, world: &World, arrivals: &mut BTreeSet<String>) -> Result<()> {
+        let run = fleet.run;
+        // The workers are left alone while another run replaces them, or while that cannot be known.
+        // The rest is mended all the same: a lost rule may be why the API is silent.
+        let free = fleet.refuse_unfinished().await;
+        let last = if free.is_ok() { Step::ComputeNodes } else { Step::ControlPlane };
+        let intent = Intent::new(Step::UP.into_iter().filter(|step| *step <= last), run.cluster.machines());
+        let intent = Intent { partial: free.is_err(), ..intent };
+        let plan = run.plan(&intent, world)?;
+        if !plan.actions.is_empty() {
+            let _lock = FolderLock::take(&run.dir)?;
+            crate::preflight::refuse_unworkable(&plan)?;
+            let mut config = None;
+            if plan.actions.iter().any(|action| action.kind == Kind::Server && action.step == Step::ComputeNodes) {
+                let more = fleet.make_way(world, arrivals).await?;
+                arrivals.extend(more.names);
+                config = fleet.kube.worker_ignition().await;
+            }
+            run.reconcile(&intent, config).await?;
+        }
+        free?;
+        fleet.welcome(arrivals).await?;
+        if let Some(limit) = self.prune {
+            fleet.prune(&fleet.surplus(world).await?, limit).await?;
+        }
+        match &fleet.tenant {
+            Some(tenant) => tenant.mend().await,
+            None => Ok(()),
+        }
+    }
+}
