@@ -15,7 +15,7 @@ use super::objects::some_of;
 use super::waits::{Obstacle, timed_out};
 use crate::engine::events::Progress;
 use crate::error::{Class, Error, Result};
-use crate::inventory::Machine;
+use crate::inventory::{Machine, Role};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -276,9 +276,12 @@ impl Approver {
     fn awaited(&mut self, expected: &[Machine], ledger: &Ledger<'_>, signing: &BTreeSet<&str>) -> Vec<String> {
         let mut lacking: BTreeMap<String, Vec<&str>> = BTreeMap::new();
         let known = std::mem::take(&mut self.newcomers);
-        for name in expected.iter().map(|machine| machine.name.as_str()) {
+        for machine in expected {
+            let name = machine.name.as_str();
             let node = ledger.node(name);
-            let served = node.is_some() && ledger.served(name).unwrap_or(!known.contains(name));
+            // The bootstrap machine enrols the first masters, and they need leave no request behind.
+            let presumed = machine.pool.role == Role::Master || !known.contains(name);
+            let served = node.is_some() && ledger.served(name).unwrap_or(presumed);
             if !served {
                 self.newcomers.insert(name.to_owned());
             }
