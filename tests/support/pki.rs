@@ -20,6 +20,11 @@ pub static PKI: LazyLock<Pki> = LazyLock::new(|| Pki {
     unrelated: Authority::new("unrelated-ca"),
 });
 
+/// P-256, as kubelets use. rcgen's default, P-384, would cost most of a test's time in a debug build.
+pub fn new_key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
+}
+
 pub struct Authority {
     pub pem: String,
     pub issuer: Issuer<'static, KeyPair>,
@@ -27,7 +32,7 @@ pub struct Authority {
 
 impl Authority {
     fn new(name: &str) -> Self {
-        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        let (mut params, key) = (CertificateParams::default(), new_key());
         params.distinguished_name.push(DnType::CommonName, name);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         Self { pem: params.self_signed(&key).unwrap().pem(), issuer: Issuer::new(params, key) }
@@ -37,7 +42,7 @@ impl Authority {
     pub fn issue(&self, name: &str) -> (rcgen::Certificate, KeyPair) {
         let mut params = CertificateParams::new(["127.0.0.1".to_string(), "localhost".to_string()]).unwrap();
         params.distinguished_name.push(DnType::CommonName, name);
-        let key = KeyPair::generate().unwrap();
+        let key = new_key();
         (params.signed_by(&key, &self.issuer).unwrap(), key)
     }
 

@@ -1,12 +1,12 @@
 //! Certificate signing requests: filing one as a kubelet does, and signing an approved one.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rcgen::{CertificateParams, CertificateSigningRequestParams, DistinguishedName, DnType, KeyPair};
+use rcgen::{CertificateParams, CertificateSigningRequestParams, DistinguishedName, DnType};
 use serde_json::{Value, json};
 
 use super::{Kube, condition};
 use crate::fake::http::Json;
-use crate::support::pki::PKI;
+use crate::support::pki::{PKI, new_key};
 
 pub const CSRS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 
@@ -78,7 +78,7 @@ impl Csr {
         let types = [DnType::OrganizationName, DnType::CustomDnType(vec![2, 5, 4, 10])];
         types.into_iter().zip(self.organizations).for_each(|(kind, name)| params.distinguished_name.push(kind, *name));
         params.distinguished_name.push(DnType::CommonName, format!("system:node:{}", self.node));
-        let pem = params.serialize_request(&KeyPair::generate().unwrap()).unwrap().pem().unwrap();
+        let pem = params.serialize_request(&new_key()).unwrap().pem().unwrap();
         let object = json!({
             "kind": "CertificateSigningRequest",
             "metadata": name.map_or(json!({"generateName": format!("csr-{}", fastrand::u16(..))}), |name| json!({"name": name})),
