@@ -140,6 +140,9 @@ fn up_waits_for_an_api_that_is_not_there_yet(tier: Tier) {
     let env = Env::new(tier);
     let up = env.spawn("up --output json");
     up.until("it had tried the API twice", || env.kube_connections() >= 2);
+    // So it sees the masters before they have Nodes, and they then join without any request.
+    env.kube().set_reachable(true);
+    up.until_it_says("not asked to join");
     env.guests();
     let events = up.wait().ok().events();
     assert!(events.len() > 20 && events.iter().all(|event| event["event"].is_string()), "{events:#?}");
