@@ -282,9 +282,7 @@ impl Approver {
             // The bootstrap machine enrols the first masters, and they need leave no request behind.
             let presumed = machine.pool.role == Role::Master || !known.contains(name);
             let served = node.is_some() && ledger.served(name).unwrap_or(presumed);
-            // The first masters are the bootstrap machine's to enroll, which need not leave a request to wait for.
-            let asks = machine.pool.role != Role::Master || ledger.requests(name, Kind::Client).next().is_some();
-            if !served && (asks || known.contains(name)) {
+            if !served {
                 self.newcomers.insert(name.to_owned());
             }
             let refusal = |kind| {
