@@ -98,7 +98,8 @@ class Runtime:
     def run(self, kube: Kube, pod: Json, disk: Path) -> None:
         uid = pod["metadata"]["uid"]
         if "deletionTimestamp" in pod["metadata"]:
-            if uid not in self.pods or all([each.stop() for each in self.pods[uid].containers]):
+            stopped = [each.stop() for each in self.pods[uid].containers] if uid in self.pods else []
+            if all(stopped):
                 guest_pods.run(kube, pod)
         elif pod["status"]["phase"] not in ("Succeeded", "Failed"):
             if uid not in self.pods:
