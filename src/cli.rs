@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{ArgAction, Args, Parser, Subcommand};
 
 use crate::commands::{
-    App, Exit, check, config, down, gather, list, manual, plan, reap, render, replace, status, test, up,
+    App, Exit, check, config, down, gather, init, list, manual, plan, prepare, reap, render, replace, status, test, up,
 };
 use crate::error::Result;
 use crate::files::parse_duration;
@@ -24,6 +24,10 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Write an inventory from install-config.yaml and what the cloud has
+    Init(init::Args),
+    /// Make the guide's edits to the installer's files, through to the Ignition configs
+    Prepare(prepare::Args),
     /// Make the cloud match the inventory, through to a finished install. Run it again to resume
     Up(up::Args),
     /// Remove the cluster, or some steps' part of it
@@ -99,6 +103,8 @@ pub struct Global {
 impl Command {
     pub fn name(&self) -> &'static str {
         match self {
+            Command::Init(_) => "init",
+            Command::Prepare(_) => "prepare",
             Command::Up(_) => "up",
             Command::Down(_) => "down",
             Command::Plan(_) => "plan",
@@ -125,12 +131,20 @@ impl Command {
         }
         matches!(
             self,
-            Command::Up(_) | Command::Down(_) | Command::Upgrade(_) | Command::Rollback(_) | Command::Replace(_)
+            Command::Init(_)
+                | Command::Prepare(_)
+                | Command::Up(_)
+                | Command::Down(_)
+                | Command::Upgrade(_)
+                | Command::Rollback(_)
+                | Command::Replace(_)
         )
     }
 
     pub async fn run(self, app: &App) -> Result<Exit> {
         match self {
+            Command::Init(args) => Box::pin(init::run(app, args)).await,
+            Command::Prepare(args) => Box::pin(prepare::run(app, args)).await,
             Command::Up(args) => Box::pin(up::run(app, args)).await,
             Command::Down(args) => Box::pin(down::run(app, args)).await,
             Command::Plan(args) => Box::pin(plan::run(app, args)).await,

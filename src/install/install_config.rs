@@ -15,7 +15,6 @@ use crate::inventory::{Cluster, Generation, Inventory, Overlay6};
 const NETWORK_TYPE: [&str; 2] = ["networking", "networkType"];
 
 /// Where the nodes will be, as the inventory or the cloud tells it. IPv4 comes first in each list.
-#[derive(Debug, Default)]
 pub struct Placement {
     pub ranges: Vec<IpNet>,
     pub api_vips: Vec<IpAddr>,
@@ -23,10 +22,8 @@ pub struct Placement {
     pub attachment: Attachment,
 }
 
-#[derive(Debug, Default)]
 pub enum Attachment {
     /// The network is made after the installer has run.
-    #[default]
     Later,
     /// `upi`'s own network and subnets, by name.
     Named { network: String, subnets: Vec<String> },
@@ -34,6 +31,8 @@ pub enum Attachment {
     Existing { network: String, subnets: Vec<String> },
 }
 
+/// The default is an empty file.
+#[derive(Default)]
 pub struct InstallConfig {
     path: PathBuf,
     bytes: Vec<u8>,
@@ -69,6 +68,23 @@ impl InstallConfig {
 
     pub fn root(&self) -> &Node {
         &self.root
+    }
+
+    /// The entry of `clouds.yaml` that the installer will use.
+    pub fn cloud(&self) -> Option<&str> {
+        self.platform("cloud")?.text()
+    }
+
+    /// The pull secret and each of its credentials, which the installer's own errors may quote.
+    pub fn secrets(&self) -> Vec<String> {
+        let Some(pull_secret) = self.root.get("pullSecret").and_then(Node::text) else { return Vec::new() };
+        let parsed: Json = serde_json::from_str(pull_secret).unwrap_or_default();
+        let registries = parsed.get("auths").and_then(Json::as_object).into_iter().flat_map(|auths| auths.values());
+        registries
+            .filter_map(|registry| registry.get("auth")?.as_str())
+            .chain([pull_secret])
+            .map(str::to_owned)
+            .collect()
     }
 
     /// A key under `platform.openstack`.

@@ -74,6 +74,14 @@ pub fn lacks_net_id(dir: &Path, file: &Path, overrides: &[String]) -> Result<boo
     Ok(generation::guess(&mut top) == Generation::NetId && generation::net_id_is_missing(&top, dir))
 }
 
+/// The variables that `-e` arguments set, with their templates as written.
+pub fn parse_overrides(arguments: &[String]) -> Result<Vec<(String, crate::files::yaml::Node)>> {
+    let mut variables = Variables::default();
+    arguments.iter().for_each(|argument| overrides::apply(&mut variables, argument));
+    Error::refuse_any(variables.problems)?;
+    Ok(variables.list.into_iter().map(|variable| (variable.key, variable.node)).collect())
+}
+
 fn open(dir: &Path, file: &Path, overrides: &[String], infra_id: Option<&str>) -> Result<Section> {
     let mut variables = Variables::read(file)?;
     generation::add_installer_facts(&mut variables, dir, infra_id);

@@ -8,7 +8,7 @@ use crate::files::yaml::{self, Node, Value};
 use crate::files::{folder_of, read_text};
 
 /// Where something was written.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Origin {
     /// `None` for the command line.
     pub file: Option<PathBuf>,
@@ -47,6 +47,7 @@ pub struct Variable {
     pub built_in: bool,
 }
 
+#[derive(Default)]
 pub struct Variables {
     pub list: Vec<Variable>,
     /// The host's place in the inventory: where a missing key belongs.

@@ -10,7 +10,7 @@ mod moves;
 pub mod phase;
 mod rollout;
 pub mod scale;
-mod script;
+pub mod script;
 mod spec;
 pub mod tenant;
 pub mod watch;

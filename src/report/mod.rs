@@ -134,19 +134,28 @@ impl Reporter {
 
     /// Shows the plan and asks. `None` means that there is no terminal to ask on.
     pub fn confirm(&self, plan_text: &str, question: &str) -> Option<bool> {
-        if !prompt::possible() {
-            return None;
-        }
+        let text = format!("{}\n\n{question} [y/N] ", plan_text.trim_end());
+        // Anything but a typed yes is a no.
+        self.can_ask()
+            .then(|| self.ask(&text).is_some_and(|answer| matches!(answer.to_lowercase().as_str(), "y" | "yes")))
+    }
+
+    pub fn can_ask(&self) -> bool {
+        prompt::possible()
+    }
+
+    /// The line typed after `text`, if one comes.
+    pub fn ask(&self, text: &str) -> Option<String> {
         let (live, text) = {
             let mut state = lock(&self.state);
-            (state.live.take(), state.redactor.printable(&format!("{}\n\n{question} [y/N] ", plan_text.trim_end())))
+            (state.live.take(), state.redactor.printable(text))
         };
         let asked = Instant::now();
         let answer = live.as_ref().map_or_else(|| prompt::ask(&text), |live| live.suspend(|| prompt::ask(&text)));
         let mut state = lock(&self.state);
         state.live = live;
         state.ledger.began += asked.elapsed();
-        Some(answer)
+        answer
     }
 
     /// Closes every reader. Returns `exit_code`, or 1 in place of 0 if a result could not be written.

@@ -1,4 +1,4 @@
-//! A yes-or-no question on the terminal.
+//! A question on the terminal.
 
 use std::io::{self, IsTerminal, Write};
 use std::thread;
@@ -10,13 +10,13 @@ pub fn possible() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
-/// Anything but a typed yes is a no.
-pub fn ask(text: &str) -> bool {
+/// The typed line. `None` at the end of input, or after a signal.
+pub fn ask(text: &str) -> Option<String> {
     let answer = io::stderr().write_all(text.as_bytes()).ok().and_then(|()| thread::spawn(line).join().ok()?);
     if !answer.as_ref().is_some_and(|answer| answer.ends_with('\n')) {
         writeln!(io::stderr()).ok();
     }
-    answer.is_some_and(|answer| matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+    answer.filter(|answer| !answer.is_empty()).map(|answer| answer.trim().to_owned())
 }
 
 /// The run handles signals itself, so they would not end a plain read and Ctrl-C would seem to hang.

@@ -11,7 +11,7 @@ pub use write::{to_line, to_text};
 
 use crate::error::Result;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Node {
     /// From 1. A value in a map has the line of its key.
     pub line: usize,
@@ -20,8 +20,9 @@ pub struct Node {
     pub value: Value,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Value {
+    #[default]
     Null,
     /// `quoted` also covers block scalars and `!!str`: whatever can only be a string.
     Scalar {

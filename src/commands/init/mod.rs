@@ -1,0 +1,229 @@
+//! `upi init`: a first inventory, from `install-config.yaml` and what the cloud has.
+
+mod carried;
+mod draft;
+mod interview;
+mod offers;
+
+use std::io::Write;
+use std::net::IpAddr;
+use std::path::Path;
+
+use serde_json::json;
+
+use self::draft::Draft;
+use self::interview::{Interview, Question};
+use self::offers::{DISK_ADVISED, MASTER_NEEDS, Offers, WORKER_NEEDS};
+use super::{App, Exit};
+use crate::error::{Error, Result};
+use crate::files;
+use crate::install::install_config::InstallConfig;
+use crate::install::{INSTALL_CONFIG, INSTALL_CONFIG_ORIGINAL, Metadata};
+use crate::inventory;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The flavor of the masters and of bootstrap [default: install-config.yaml's, or the smallest that suits]
+    #[arg(long, value_name = "NAME")]
+    pub master_flavor: Option<String>,
+    /// The flavor of the workers [default: likewise]
+    #[arg(long, value_name = "NAME")]
+    pub worker_flavor: Option<String>,
+    /// How many workers [default: install-config.yaml's replicas]
+    #[arg(long, value_name = "N")]
+    pub workers: Option<u16>,
+    /// The RHCOS image in Glance, or `none` to have `upi up` upload the installer's
+    #[arg(long, value_name = "NAME")]
+    pub image: Option<String>,
+    /// The network for the router and the floating IPs, or `none` [default: install-config.yaml's, or the only one]
+    #[arg(long, value_name = "NAME")]
+    pub external_network: Option<String>,
+    /// The nodes' resolvers [default: install-config.yaml's]
+    #[arg(long, value_name = "ADDRESS", value_delimiter = ',')]
+    pub dns: Vec<IpAddr>,
+}
+
+pub async fn run(app: &App, args: Args) -> Result<Exit> {
+    let (dir, file) = (&app.global.dir, app.inventory_file());
+    if file.symlink_metadata().is_ok() {
+        return Err(already_there(&file));
+    }
+    let extra = inventory::parse_overrides(&app.global.extra_vars)?;
+    let metadata = Metadata::load(dir)?;
+    // After the installer has consumed the file, the copy that `upi prepare` kept still tells.
+    let source = [INSTALL_CONFIG, INSTALL_CONFIG_ORIGINAL].iter().map(|name| dir.join(name)).find(|path| path.exists());
+    let config = source.as_deref().map(InstallConfig::load).transpose()?.unwrap_or_default();
+    config.secrets().iter().for_each(|secret| app.reporter.hide(secret));
+    if source.is_none() {
+        app.events.note(format!("There is no {}, so the defaults apply", dir.join(INSTALL_CONFIG).display()));
+    }
+    let offers = match app.settings(config.cloud().or(metadata.as_ref().and_then(|it| it.cloud.as_deref())))? {
+        Some(settings) => Some(Offers::fetch(&app.connect(Some(&settings), None).await?).await?),
+        None => None,
+    };
+
+    let mut draft = Draft::default();
+    carried::network(&config, &mut draft);
+    if !args.dns.is_empty() {
+        draft.set("os_external_dns", &args.dns);
+    }
+    let mut interview = Interview { app, problems: Vec::new() };
+    choose_machines(&mut interview, &args, &config, offers.as_ref(), &mut draft)?;
+    choose_image(&mut interview, &args, &config, offers.as_ref(), &mut draft)?;
+    choose_external_network(&mut interview, &args, &config, offers.as_ref(), &mut draft)?;
+    Error::refuse_any(interview.problems)?;
+    extra.iter().for_each(|(key, node)| draft.set_verbatim(key, node));
+
+    write(app, &file, &draft.text(), metadata.as_ref())?;
+    app.events.output("inventory", file.display().to_string());
+    app.events.output("next", if metadata.is_some() { "upi up" } else { "upi prepare" });
+    Ok(Exit::Done)
+}
+
+fn already_there(file: &Path) -> Error {
+    Error::refused(format!("{} is there already", file.display()))
+        .hint("edit it, or name another file with --inventory")
+}
+
+fn choose_machines(
+    interview: &mut Interview,
+    args: &Args,
+    config: &InstallConfig,
+    offers: Option<&Offers>,
+    draft: &mut Draft,
+) -> Result<()> {
+    let [masters, workers] = carried::machines(config);
+    draft.set("os_cp_nodes_number", masters.count.clone().unwrap_or(json!(3)));
+    let count = interview.settle(Question {
+        subject: "the number of workers",
+        flag: "--workers",
+        given: args.workers.map(|count| count.to_string()).as_ref(),
+        carried: Some(workers.count.clone().unwrap_or(json!(3)).to_string()),
+        menu: None,
+        optional: false,
+    })?;
+    let count = count.map(|count| serde_json::from_str(&count).unwrap_or(json!(count)));
+    if count == Some(json!(0)) && args.workers.is_none() {
+        interview.app.events.note("With no worker the masters run the workloads; os_compute_nodes_number changes that");
+    }
+    draft.set("os_compute_nodes_number", &count);
+    let roles = [
+        (
+            masters,
+            "the masters' flavor",
+            "--master-flavor",
+            &args.master_flavor,
+            MASTER_NEEDS,
+            ["os_flavor_master", "os_control_plane"],
+        ),
+        (
+            workers,
+            "the workers' flavor",
+            "--worker-flavor",
+            &args.worker_flavor,
+            WORKER_NEEDS,
+            ["os_flavor_worker", "os_compute"],
+        ),
+    ];
+    for (machines, subject, flag, given, needs, [flavor_key, settings_key]) in roles {
+        let menu = offers.map(|offers| offers.flavors(needs));
+        let flavor = interview.settle(Question {
+            subject,
+            flag,
+            given: given.as_ref(),
+            carried: machines.flavor,
+            menu,
+            optional: false,
+        })?;
+        let mut settings = machines.settings;
+        if offers.zip(flavor.as_deref()).is_some_and(|(offers, flavor)| offers.lacks_disk(flavor)) {
+            settings.entry("root_volume").or_insert(json!({"size": DISK_ADVISED}));
+        }
+        draft.set(flavor_key, flavor);
+        draft.set(settings_key, (!settings.is_empty()).then_some(settings));
+    }
+    Ok(())
+}
+
+fn choose_image(
+    interview: &mut Interview,
+    args: &Args,
+    config: &InstallConfig,
+    offers: Option<&Offers>,
+    draft: &mut Draft,
+) -> Result<()> {
+    let cluster_name =
+        config.root().find(&["metadata", "name"]).and_then(carried::text).unwrap_or("openshift".to_owned());
+    let named = config.platform("clusterOSImage").and_then(carried::text);
+    let location = named.as_deref().filter(|name| name.contains("://"));
+    let menu = offers.map(|offers| offers.images(&cluster_name));
+    let guess = menu.as_ref().and_then(|menu| menu.guess.clone());
+    let image = interview.settle(Question {
+        subject: "the RHCOS image",
+        flag: "--image",
+        given: args.image.as_ref(),
+        carried: Some(named.clone().or(guess).filter(|_| location.is_none()).unwrap_or("none".to_owned())),
+        menu,
+        optional: true,
+    })?;
+    if image.is_none() {
+        draft.set("os_image_source", carried::image_source(config, location));
+    }
+    draft.set("os_image_rhcos", image.unwrap_or_else(|| format!("rhcos-{cluster_name}")));
+    Ok(())
+}
+
+fn choose_external_network(
+    interview: &mut Interview,
+    args: &Args,
+    config: &InstallConfig,
+    offers: Option<&Offers>,
+    draft: &mut Draft,
+) -> Result<()> {
+    let menu = offers.map(Offers::external_networks);
+    // A subnet of the user's comes with its own way out.
+    let needless = draft.has("os_machines_subnet")
+        || draft.has("os_machines_subnet6")
+        || menu.as_ref().is_some_and(|menu| menu.choices.is_empty());
+    let external = interview.settle(Question {
+        subject: "the external network",
+        flag: "--external-network",
+        given: args.external_network.as_ref(),
+        carried: config.platform("externalNetwork").and_then(carried::text).or(needless.then(|| "none".to_owned())),
+        menu,
+        optional: true,
+    })?;
+    if external.is_none() {
+        ["os_api_fip", "os_ingress_fip"].iter().for_each(|key| draft.set(key, ()));
+    }
+    draft.set("os_external_network", external);
+    Ok(())
+}
+
+/// Writes only what loads, and never over a file that has appeared meanwhile.
+fn write(app: &App, file: &Path, text: &str, metadata: Option<&Metadata>) -> Result<()> {
+    let dir = &app.global.dir;
+    let cannot = |error: std::io::Error| Error::failed(format!("cannot write {}: {error}", file.display()));
+    std::fs::create_dir_all(dir).map_err(cannot)?;
+    let mut draft = tempfile::NamedTempFile::new_in(files::folder_of(file)).map_err(cannot)?;
+    draft.write_all(text.as_bytes()).map_err(cannot)?;
+
+    let draft_name = draft.path().display().to_string();
+    let as_new = |mut error: Error| {
+        for problem in &mut error.problems {
+            let placeless = problem.message.strip_prefix(&draft_name).and_then(|rest| rest.split_once(' '));
+            problem.message =
+                format!("the new inventory: {}", placeless.map_or(problem.message.as_str(), |(_, rest)| rest));
+        }
+        error
+    };
+    let new_net_id = inventory::lacks_net_id(dir, draft.path(), &[]).map_err(as_new)?.then(inventory::new_net_id);
+    let overrides: Vec<String> = new_net_id.iter().map(|id| format!("os_net_id={id}")).collect();
+    inventory::load(dir, draft.path(), &overrides, metadata.map(|it| it.infra_id.as_str())).map_err(as_new)?;
+
+    draft.persist_noclobber(file).map_err(|failure| match failure.error.kind() {
+        std::io::ErrorKind::AlreadyExists => already_there(file),
+        _ => cannot(failure.error),
+    })?;
+    new_net_id.map_or(Ok(()), |id| inventory::save_net_id(dir, &id))
+}
