@@ -1,4 +1,5 @@
-# Nodes directly on a provider network, reached without a router or floating IPs.
+# Nodes directly on a provider network, reached without a router or floating IPs. By Neutron's
+# default policy the project must own that network, or it may set neither VIPs nor address pairs.
 all:
   hosts:
     localhost:
@@ -7,7 +8,7 @@ all:
       os_image_rhcos: rhcos
       os_compute_nodes_number: 2
 
-      os_machines_subnet: radio
-      # Ask the network's owner for two addresses.
-      os_apiVIP: 198.19.3.250
-      os_ingressVIP: 198.19.3.251
+      os_machines_subnet: my-subnet
+      # Outside the subnet's allocation pools.
+      os_apiVIP: 192.168.40.250
+      os_ingressVIP: 192.168.40.251
