@@ -27,7 +27,10 @@ fn each_sample_reads_as_its_header_says(tier: Tier) {
     let no_floating = json!({"os_api_fip": null, "os_ingress_fip": null, "os_bootstrap_fip": null});
     let vips = json!({"os_apiVIP": "10.40.0.5", "os_ingressVIP": "10.40.0.7"});
     let readings = [
-        ("empty-floating-ips.yaml", vec![no_floating.clone(), json!({"os_create_router": true, "os_external_network": "external"})]),
+        (
+            "empty-floating-ips.yaml",
+            vec![no_floating.clone(), json!({"os_create_router": true, "os_external_network": "external"})],
+        ),
         (
             "extra-host-and-group-vars.yaml",
             vec![json!({
@@ -38,7 +41,10 @@ fn each_sample_reads_as_its_header_says(tier: Tier) {
         ("jinja-vips.yaml", vec![vips.clone()]),
         ("no-external-network.yaml", vec![no_floating, json!({"os_create_router": false})]),
         ("no-vip-keys.yaml", vec![vips]),
-        ("quoted-numbers.yaml", vec![json!({"os_cp_nodes_number": 3, "os_compute_nodes_number": 0, "host_prefix": 23})]),
+        (
+            "quoted-numbers.yaml",
+            vec![json!({"os_cp_nodes_number": 3, "os_compute_nodes_number": 0, "host_prefix": 23})],
+        ),
         ("vendor-fork.yaml", vec![json!({"os_networking_type": "Contrail"})]),
         ("yes-no-boolean.yaml", vec![json!({"os_dualstack": false})]),
     ];
@@ -137,7 +143,9 @@ fn a_truncated_config_is_refused_before_any_write(tier: Tier) {
 
 fn limits_are_refused_under_a_memory_cap(tier: Tier) {
     let env = Env::new(tier);
-    let with = |lines: String| sample("no-vip-keys.yaml") + &lines.lines().map(|line| format!("      {line}\n")).collect::<String>();
+    let with = |lines: String| {
+        sample("no-vip-keys.yaml") + &lines.lines().map(|line| format!("      {line}\n")).collect::<String>()
+    };
     let levels = |line: fn(usize) -> String| (1..40).map(line).collect::<String>();
     let aliases = levels(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1));
     let doubling = levels(|n| format!("a{n}: '{{{{ a{0} }}}}{{{{ a{0} }}}}'\n", n - 1));

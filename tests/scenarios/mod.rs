@@ -3,8 +3,11 @@
 mod demo;
 mod fidelity;
 mod install;
+mod inventories;
 mod lifecycle;
 mod lifecycle_kills;
 mod lifecycle_watch;
 mod parity;
+mod prepare;
 mod request_counts;
+mod topologies;

@@ -33,7 +33,8 @@ fn fresh(tier: Tier, replacements: &[(&str, &str)]) -> Env {
         assert!(text.contains(old), "{old}");
         text.replacen(old, new, 1)
     };
-    let text = replacements.iter().fold(SAMPLE.replace("cloud: openstack", &format!("cloud: {}", env.project)), replace);
+    let text =
+        replacements.iter().fold(SAMPLE.replace("cloud: openstack", &format!("cloud: {}", env.project)), replace);
     env.write("install-config.yaml", text);
     env
 }
@@ -50,7 +51,10 @@ fn mode(env: &Env, file: &str) -> u32 {
 }
 
 fn init_takes_what_the_install_config_and_the_cloud_say(tier: Tier) {
-    let env = fresh(tier, &[("    defaultMachinePlatform:\n      type: m1.xlarge\n", ""), ("    externalNetwork: external\n", "")]);
+    let env = fresh(
+        tier,
+        &[("    defaultMachinePlatform:\n      type: m1.xlarge\n", ""), ("    externalNetwork: external\n", "")],
+    );
     // The file's own cloud is enough.
     env.start(env.command("init -e os_disposable=true").env_remove("OS_CLOUD")).wait().ok().writes_nothing();
     let expected = json!({
@@ -72,16 +76,46 @@ fn init_carries_over_each_topology(tier: Tier) {
     let volume = "type: m1.xlarge\n      zones: [nova]\n      rootVolume: {size: 30, types: [fast]}";
     for (old, new, flags, expected) in [
         ("  - cidr: 10.0.0.0/16\n", dual_stack, "", json!({"generation": "4.21", "os_subnet6_range": IPV6})),
-        ("OVNKubernetes", "Kuryr".into(), "", json!({"os_networking_type": "Kuryr", "os_svc_network_range": "172.30.0.0/15"})),
+        (
+            "OVNKubernetes",
+            "Kuryr".into(),
+            "",
+            json!({"os_networking_type": "Kuryr", "os_svc_network_range": "172.30.0.0/15"}),
+        ),
         ("replicas: 2", "replicas: 0".into(), "", json!({"os_compute_nodes_number": 0, "os_master_schedulable": true})),
-        ("- 10.0.0.5", "- 10.0.0.6".into(), "--workers 4", json!({"os_apiVIP": "10.0.0.6", "os_compute_nodes_number": 4})),
+        (
+            "- 10.0.0.5",
+            "- 10.0.0.6".into(),
+            "--workers 4",
+            json!({"os_apiVIP": "10.0.0.6", "os_compute_nodes_number": 4}),
+        ),
         ("  openstack:\n", platform("apiFloatingIP: 198.18.0.9"), "", json!({"os_api_fip": "198.18.0.9"})),
         ("  openstack:\n", platform("machinesSubnet: radio"), "", json!({"os_machines_subnet": "radio"})),
-        ("  openstack:\n", platform("loadBalancer: {type: UserManaged}"), "", json!({"os_api_fip": null, "os_apiVIP": "10.0.0.5"})),
-        ("publish", "publish".into(), "--external-network none", json!({"os_create_router": false, "os_api_fip": null})),
-        ("publish", "publish".into(), "--image none", json!({"os_image_rhcos": "rhcos-openshift", "/os_image_source/stream": "installer"})),
+        (
+            "  openstack:\n",
+            platform("loadBalancer: {type: UserManaged}"),
+            "",
+            json!({"os_api_fip": null, "os_apiVIP": "10.0.0.5"}),
+        ),
+        (
+            "publish",
+            "publish".into(),
+            "--external-network none",
+            json!({"os_create_router": false, "os_api_fip": null}),
+        ),
+        (
+            "publish",
+            "publish".into(),
+            "--image none",
+            json!({"os_image_rhcos": "rhcos-openshift", "/os_image_source/stream": "installer"}),
+        ),
         ("publish", "publish".into(), "--worker-flavor m1.diskless", json!({"/os_compute/root_volume/size": 100})),
-        ("type: m1.xlarge", volume.into(), "", json!({"/os_bootstrap/zones": ["nova"], "/os_compute/root_volume/types": ["fast"]})),
+        (
+            "type: m1.xlarge",
+            volume.into(),
+            "",
+            json!({"/os_bootstrap/zones": ["nova"], "/os_compute/root_volume/types": ["fast"]}),
+        ),
     ] {
         let env = fresh(tier, &[(old, &new)]);
         env.upi(&format!("init {flags}")).ok();
@@ -120,7 +154,10 @@ fn edits_are_idempotent_and_keep_every_other_key(tier: Tier) {
     env.upi("prepare install-config").ok().says("nothing to change");
     assert_eq!((env.read("install-config.yaml"), env.read("install-config.yaml.orig")), (edited, original));
     assert!(!env.dir.join("install-config.yaml.orig.2").exists());
-    assert_eq!(["", ".orig", ".prepared"].map(|ending| mode(&env, &format!("install-config.yaml{ending}"))), [0o600; 3]);
+    assert_eq!(
+        ["", ".orig", ".prepared"].map(|ending| mode(&env, &format!("install-config.yaml{ending}"))),
+        [0o600; 3]
+    );
 }
 
 fn the_newer_generations_get_their_vips_from_the_ports(tier: Tier) {
@@ -130,7 +167,11 @@ fn the_newer_generations_get_their_vips_from_the_ports(tier: Tier) {
     env.upi("prepare install-config").ok();
     let net_id = parse(&env.read("netid.json"))["os_net_id"].text().to_owned();
     let addresses = |port: &str| -> Value {
-        env.api().port(&format!("{net_id}-{port}"))["fixed_ips"].items().iter().map(|ip| ip["ip_address"].clone()).collect()
+        env.api().port(&format!("{net_id}-{port}"))["fixed_ips"]
+            .items()
+            .iter()
+            .map(|ip| ip["ip_address"].clone())
+            .collect()
     };
     let subnet = |ending: &str| json!({"subnet": {"name": format!("{net_id}-{ending}")}});
     let edited = env.read("install-config.yaml");
@@ -155,8 +196,14 @@ fn the_newer_generations_get_their_vips_from_the_ports(tier: Tier) {
     env.write("inventory.yaml", include_str!("../../inventory/ipv6-only.yaml"));
     env.upi("prepare install-config").ok();
     let single_stack = parse(&env.read("install-config.yaml"));
-    assert_has(&single_stack["networking"], json!({"machineNetwork": [{"cidr": IPV6}], "serviceNetwork": ["fd02::/112"]}));
-    assert_has(&single_stack["platform"]["openstack"], json!({"apiVIPs": addresses("api-port"), "externalNetwork": null}));
+    assert_has(
+        &single_stack["networking"],
+        json!({"machineNetwork": [{"cidr": IPV6}], "serviceNetwork": ["fd02::/112"]}),
+    );
+    assert_has(
+        &single_stack["platform"]["openstack"],
+        json!({"apiVIPs": addresses("api-port"), "externalNetwork": null}),
+    );
 }
 
 fn an_existing_subnet_is_named_to_the_installer(tier: Tier) {
@@ -167,7 +214,8 @@ fn an_existing_subnet_is_named_to_the_installer(tier: Tier) {
     let config = parse(&env.read("install-config.yaml"));
     assert_eq!(config["networking"]["machineNetwork"], json!([{"cidr": "198.19.0.0/22"}]));
     let subnet = env.api().named(Network, "/v2.0/subnets", "radio");
-    let platform = json!({"machinesSubnet": subnet["id"], "apiVIP": "198.19.0.5", "apiVIPs": null, "externalDNS": null});
+    let platform =
+        json!({"machinesSubnet": subnet["id"], "apiVIP": "198.19.0.5", "apiVIPs": null, "externalDNS": null});
     assert_has(&config["platform"]["openstack"], platform);
 }
 

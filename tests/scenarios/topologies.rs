@@ -117,7 +117,8 @@ fn generation_4_14(tier: Tier) {
 }
 
 fn generation_4_15(tier: Tier) {
-    Example::new(tier, "generation-4.15").prove(|_, facts| facts.has("port ocp-api-port on=ocp-network", &["10.0.0.5"]));
+    Example::new(tier, "generation-4.15")
+        .prove(|_, facts| facts.has("port ocp-api-port on=ocp-network", &["10.0.0.5"]));
 }
 
 fn generation_4_21(tier: Tier) {
@@ -162,11 +163,16 @@ fn root_volumes(tier: Tier) {
         assert_eq!(facts.count("server ", &["image=volume"]), facts.count("server ", &[]));
         for (machine, size) in [("bootstrap", 100), ("master-0", 100), ("worker-0", 200)] {
             let attached = &env.api().server(&env.name(machine))["os-extended-volumes:volumes_attached"];
-            assert_eq!(env.api().get(Volume, &format!("/volumes/{}", attached[0]["id"].text()))["volume"]["size"], size);
+            assert_eq!(
+                env.api().get(Volume, &format!("/volumes/{}", attached[0]["id"].text()))["volume"]["size"],
+                size
+            );
         }
         let zone = |machine: &str| env.api().server(&env.name(machine))["OS-EXT-AZ:availability_zone"].take();
         match tier {
-            Tier::Fake => assert_eq!(["master-0", "master-1", "master-2", "worker-1"].map(zone), ["az1", "az2", "az3", "az2"]),
+            Tier::Fake => {
+                assert_eq!(["master-0", "master-1", "master-2", "worker-1"].map(zone), ["az1", "az2", "az3", "az2"])
+            }
             Tier::Lab => assert_eq!(zone("master-0"), "nova"),
         }
     });
@@ -190,7 +196,11 @@ fn pool_marks(tier: Tier) {
     let node = |name: &str| example.env.kube().get(&format!("/api/v1/nodes/{}", example.env.name(name)));
     let (infra, worker) = (node("infra-0"), node("worker-0"));
     assert_eq!(infra["metadata"]["labels"]["node-role.kubernetes.io/infra"], "");
-    assert!(infra["spec"]["taints"].items().contains(&json!({"key": "node-role.kubernetes.io/infra", "effect": "NoSchedule"})));
+    assert!(
+        infra["spec"]["taints"]
+            .items()
+            .contains(&json!({"key": "node-role.kubernetes.io/infra", "effect": "NoSchedule"}))
+    );
     assert!(!worker.to_string().contains("node-role.kubernetes.io/infra"));
 }
 
@@ -209,7 +219,11 @@ fn existing_subnet(tier: Tier) {
     let network = api.create(Network, "/v2.0/networks", json!({"network": {"name": "my-network"}}));
     let subnet = bring_subnet(&example.env, &network, "192.168.30.0/24", ["192.168.30.10", "192.168.30.254"]);
     let gateway = json!({"network_id": api.named(Network, "/v2.0/networks", "external")["id"]});
-    let router = api.create(Network, "/v2.0/routers", json!({"router": {"name": "my-router", "external_gateway_info": gateway}}));
+    let router = api.create(
+        Network,
+        "/v2.0/routers",
+        json!({"router": {"name": "my-router", "external_gateway_info": gateway}}),
+    );
     let path = format!("/v2.0/routers/{}/add_router_interface", router["id"].text());
     api.put(Network, &path, json!({"subnet_id": subnet["id"]}));
     example.prove(|_, facts| {
@@ -250,7 +264,10 @@ fn user_managed_balancer(tier: Tier) {
     Example::new(tier, "user-managed-balancer").prove(|env, facts| {
         assert_eq!(facts.count("port ", &["pairs=[]", "server=ID-"]), facts.count("port ", &[]));
         let address = |port: &str| env.api().port(&env.name(port))["fixed_ips"][0]["ip_address"].take();
-        assert_eq!(["bootstrap-port", "master-port-0", "worker-port-0"].map(address), ["10.0.1.9", "10.0.1.10", "10.0.1.20"]);
+        assert_eq!(
+            ["bootstrap-port", "master-port-0", "worker-port-0"].map(address),
+            ["10.0.1.9", "10.0.1.10", "10.0.1.20"]
+        );
     });
 }
 
@@ -286,7 +303,9 @@ fn security_rules(tier: Tier) {
 /// The guests judge each machine's user data. On the lab, Ignition itself does.
 fn assert_boots(env: &Env, machines: &[&str]) {
     env.guests_with(GuestSettings { masters: if env.tier == Tier::Lab { 1 } else { 3 }, ..GuestSettings::default() });
-    let booted = |machine: &&str| env.journal().iter().any(|line| line["event"] == "booted" && line["machine"] == env.name(machine));
+    let booted = |machine: &&str| {
+        env.journal().iter().any(|line| line["event"] == "booted" && line["machine"] == env.name(machine))
+    };
     eventually("the machines to boot", || env.guest_events("boot-failed") > 0 || machines.iter().all(booted));
     env.assert_blameless();
     env.stop_guests();
