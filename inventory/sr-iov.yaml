@@ -1,4 +1,5 @@
 # Further ports on each worker, in the form that Red Hat documents. They switch the config drive on.
+# By Neutron's default policy, only a network's owner may set port security on its ports.
 all:
   hosts:
     localhost:
@@ -12,7 +13,7 @@ all:
       os_ingress_fip: auto
 
       additionalNetworks:
-        - id: radio
+        - id: my-sriov-network
           count: 2
           type: direct
           port_security_enabled: no

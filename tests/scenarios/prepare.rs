@@ -190,7 +190,7 @@ fn the_newer_generations_get_their_vips_from_the_ports(tier: Tier) {
 
     env.upi("prepare install-config").ok().writes_nothing();
     assert_eq!(env.read("install-config.yaml"), edited);
-    env.upi("down --yes").ok();
+    env.upi("down network --yes").ok();
     assert_same(&env.snapshot(), &before);
 
     env.write("inventory.yaml", include_str!("../../inventory/ipv6-only.yaml"));

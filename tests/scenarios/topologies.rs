@@ -26,6 +26,10 @@ fn every_example_has_a_test_and_is_in_the_docs() {
     for entry in examples().read_dir().unwrap() {
         let file = entry.unwrap().file_name().into_string().unwrap();
         let name = file.strip_suffix(".yaml").unwrap();
+        // Nova's examples have their own tests and page.
+        if name.starts_with("nova") {
+            continue;
+        }
         assert!(include_str!("topologies.rs").contains(&format!("Example::new(tier, \"{name}\")")), "{file}");
         assert!(include_str!("../../docs/topologies.md").contains(&format!("(../inventory/{file})")), "{file}");
     }
@@ -151,11 +155,15 @@ fn kuryr(tier: Tier) {
 }
 
 fn sr_iov(tier: Tier) {
-    Example::new(tier, "sr-iov").prove(|env, facts| {
-        assert_eq!(facts.count("port ID-worker-0-", &["on=radio", "groups=[]", "type=direct server=ID-worker-0"]), 2);
-        facts.lacks("port ID-master", &["on=radio"]);
+    let example = Example::new(tier, "sr-iov");
+    let network = provider_vlan(&example.env, "my-sriov-network");
+    bring_subnet(&example.env, &network, "192.168.50.0/24", ["192.168.50.2", "192.168.50.200"]);
+    example.prove(|env, facts| {
+        assert_eq!(facts.count("port ID-worker-0-", &["on=my-sriov-network", "groups=[]", "type=direct server=ID-worker-0"]), 2);
+        facts.lacks("port ID-master", &["on=my-sriov-network"]);
         assert_eq!(env.api().server(&env.name("worker-0"))["config_drive"], "True");
     });
+    example.env.admin().delete(Network, &format!("/v2.0/networks/{}", network["id"].text()));
 }
 
 fn root_volumes(tier: Tier) {
@@ -199,7 +207,7 @@ fn pool_marks(tier: Tier) {
     assert!(
         infra["spec"]["taints"]
             .items()
-            .contains(&json!({"key": "node-role.kubernetes.io/infra", "effect": "NoSchedule"}))
+            .contains(&json!({"key": "node-role.kubernetes.io/infra", "value": "", "effect": "NoSchedule"}))
     );
     assert!(!worker.to_string().contains("node-role.kubernetes.io/infra"));
 }
@@ -236,13 +244,18 @@ fn existing_subnet(tier: Tier) {
     });
 }
 
-fn provider_network(tier: Tier) {
-    let example = Example::new(tier, "provider-network").with_api_vip("192.168.40.250");
+/// As an administrator makes one for a project.
+fn provider_vlan(env: &Env, name: &str) -> Value {
     let network = json!({
-        "name": "provider", "project_id": example.env.api().project_id, "provider:network_type": "vlan",
+        "name": name, "project_id": env.api().project_id, "provider:network_type": "vlan",
         "provider:physical_network": "radio", "provider:segmentation_id": fastrand::u16(200..4000),
     });
-    let network = example.env.admin().create(Network, "/v2.0/networks", json!({"network": network}));
+    env.admin().create(Network, "/v2.0/networks", json!({"network": network}))
+}
+
+fn provider_network(tier: Tier) {
+    let example = Example::new(tier, "provider-network").with_api_vip("192.168.40.250");
+    let network = provider_vlan(&example.env, "provider");
     bring_subnet(&example.env, &network, "192.168.40.0/24", ["192.168.40.2", "192.168.40.200"]);
     example.prove(|_, facts| {
         facts.has("port ID-worker-port-0 on=provider", &["pairs=['192.168.40.251']"]);

@@ -112,6 +112,11 @@ impl Cloud {
     fn check_disk(&self, caller: &Caller, asked: &Value, flavor: &Value) -> Answer<String> {
         let device = boot_device(asked);
         let id = device.map_or(&asked["imageRef"], |device| &device["uuid"]).text();
+        if device.is_some_and(|device| device["source_type"] == "volume") {
+            let volume = self.cinder.volumes.get(id).filter(|it| it["status"] == "available" && it["bootable"] == "true");
+            let volume = volume.ok_or_else(|| Reply::fault(400, &format!("Volume {id} cannot be booted from.")))?;
+            return Ok(volume["volume_image_metadata"]["image_id"].text().into());
+        }
         let image = self
             .visible_image(caller, id)
             .ok_or_else(|| Reply::fault(400, &format!("Image {id} could not be found.")))?;
@@ -234,7 +239,10 @@ impl Cloud {
         }
         if let Some(device) = boot_device(asked) {
             let fields = json!({"name": "", "size": device["volume_size"], "volume_type": device["volume_type"], "imageRef": device["uuid"]});
-            let mut volume = self.add_volume(caller, &fields)?;
+            let mut volume = match self.cinder.volumes.get(device["uuid"].text()) {
+                Some(prepared) => prepared.clone(),
+                None => self.add_volume(caller, &fields)?,
+            };
             let attached =
                 json!({"id": volume["id"], "delete_on_termination": device["delete_on_termination"] == true});
             assign(&mut volume, &json!({"status": "in-use", "attachments": [{"server_id": id, "device": "/dev/sda"}]}));
