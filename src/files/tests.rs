@@ -46,6 +46,14 @@ fn every_duplicate_and_tab_is_reported_with_its_line() {
 }
 
 #[test]
+fn what_pasting_leaves_behind_is_named() {
+    let invisible = ["f:3: this line has a no-break or zero-width space"];
+    assert_eq!(faults("a:\n  b: 1\n\u{a0}\u{a0}c: 2\n"), invisible);
+    assert_eq!(faults("a: 1\nb: 1\nc:\u{a0}2\nd: 1\n"), invisible);
+    assert_eq!(faults("```yaml\na: 1\n```\n")[0], "f:1: a Markdown code fence is not YAML");
+}
+
+#[test]
 fn messages_never_quote_a_value() {
     for text in [
         "password: *hunter2",

@@ -29,6 +29,7 @@ fn evaluate(template: &str) -> Result<Value> {
 fn templates_give_ansibles_values() {
     for (template, expected) in [
         ("{{ three }}", json!(3)),
+        ("{{\u{a0}three }}", json!(3)),
         ("{{ '0' | int == 0 }}", json!(true)),
         ("{{ infraID }}-{{ three }}", json!("id-3")),
         ("{{ [one, 'a'] }}", json!([1, "a"])),

@@ -77,7 +77,8 @@ impl Variables {
             variables.problems.push(problem.hint("indent it to lie under all.hosts.localhost"));
         }
         let Some((host, line)) = tree.local_host() else {
-            let problem = Problem::new(format!("{}: the inventory has no host `localhost`", variables.origin));
+            let fault = if root.value == Value::Null { "is empty" } else { "has no host `localhost`" };
+            let problem = Problem::new(format!("{}: the inventory {fault}", variables.origin));
             variables.problems.push(problem.hint("it must be YAML, with its variables under all.hosts.localhost"));
             return Error::refuse_any(std::mem::take(&mut variables.problems)).map(|()| variables);
         };

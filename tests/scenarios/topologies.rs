@@ -159,7 +159,10 @@ fn sr_iov(tier: Tier) {
     let network = provider_vlan(&example.env, "my-sriov-network");
     bring_subnet(&example.env, &network, "192.168.50.0/24", ["192.168.50.2", "192.168.50.200"]);
     example.prove(|env, facts| {
-        assert_eq!(facts.count("port ID-worker-0-", &["on=my-sriov-network", "groups=[]", "type=direct server=ID-worker-0"]), 2);
+        assert_eq!(
+            facts.count("port ID-worker-0-", &["on=my-sriov-network", "groups=[]", "type=direct server=ID-worker-0"]),
+            2
+        );
         facts.lacks("port ID-master", &["on=my-sriov-network"]);
         assert_eq!(env.api().server(&env.name("worker-0"))["config_drive"], "True");
     });

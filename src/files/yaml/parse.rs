@@ -32,21 +32,35 @@ pub fn parse_leniently(name: &str, text: &str) -> Result<(Node, Vec<Problem>)> {
         Ok(node) => return Ok((node, builder.problems)),
         Err(fault) => fault,
     };
-    // The parser stops at the first tab, and often blames something else.
-    let tabs: Vec<Problem> = (1..)
-        .zip(text.lines())
-        .filter(|(_, line)| line.trim_start_matches(' ').starts_with('\t') && !line.trim().is_empty())
-        .skip_while(|(number, _)| *number < fault.line)
-        .take(MAX_PROBLEMS)
-        .map(|(number, _)| builder.problem(number, "a tab is used for indentation").hint("indent with spaces"))
-        .collect();
-    let place = format!("{name}:{}:", fault.line);
-    if !tabs.iter().any(|tab| fault.blames_tab || tab.message.starts_with(&place)) {
+    // The parser stops at the first of these, often a line late, and blames something else.
+    let slips: Vec<_> = (1..).zip(text.lines()).filter_map(|(number, line)| Some((number, slip(line)?))).collect();
+    if !slips.iter().any(|(number, _)| fault.line.abs_diff(*number) <= 1) {
         let problem = builder.problem(fault.line, &fault.cause);
         builder.problems.push(Problem { hint: fault.hint.map(str::to_owned), ..problem });
     }
-    builder.problems.extend(tabs);
+    for (number, (cause, hint)) in slips.into_iter().filter(|(number, _)| number + 1 >= fault.line) {
+        builder.report(number, cause, hint);
+    }
     Err(Error { class: crate::error::Class::Refused, problems: builder.problems })
+}
+
+/// They look like a space or like nothing, and come with text that was copied from a web page.
+const INVISIBLE: [char; 5] = ['\u{a0}', '\u{202f}', '\u{200b}', '\u{3000}', '\u{feff}'];
+const INVISIBLE_SLIP: (&str, &str) = ("this line has a no-break or zero-width space", "retype it with plain spaces");
+
+/// The cause and the fix of what editors and pasting do to a line.
+fn slip(line: &str) -> Option<(&'static str, &'static str)> {
+    let code = line.split('#').next().unwrap_or_default();
+    let value = code.split_once(':').map_or("", |(_, value)| value);
+    if code.trim_start_matches(' ').starts_with('\t') && !code.trim().is_empty() {
+        Some(("a tab is used for indentation", "indent with spaces"))
+    } else if code.starts_with("```") {
+        Some(("a Markdown code fence is not YAML", "remove this line"))
+    } else if code.strip_suffix(value).is_some_and(|key| key.contains(INVISIBLE)) || value.starts_with(INVISIBLE) {
+        Some(INVISIBLE_SLIP)
+    } else {
+        None
+    }
 }
 
 /// What ends the parse.
@@ -54,12 +68,11 @@ struct Fault {
     line: usize,
     cause: String,
     hint: Option<&'static str>,
-    blames_tab: bool,
 }
 
 impl Fault {
     fn new(line: usize, cause: impl Into<String>) -> Self {
-        Self { line, cause: cause.into(), hint: None, blames_tab: false }
+        Self { line, cause: cause.into(), hint: None }
     }
 }
 
@@ -75,8 +88,7 @@ impl From<ScanError> for Fault {
             _ => (error.info(), "check the indentation, quotes and brackets here and just above"),
         };
         let (line, column) = (error.marker().line(), error.marker().col() + 1);
-        let blames_tab = *error.kind() == ErrorKind::TabInPlainScalar;
-        Self { line, cause: format!("invalid YAML at column {column}: {cause}"), hint: Some(hint), blames_tab }
+        Self { line, cause: format!("invalid YAML at column {column}: {cause}"), hint: Some(hint) }
     }
 }
 
@@ -100,8 +112,9 @@ impl<'a> Builder<'a> {
     }
 
     fn report(&mut self, line: usize, cause: &str, hint: &str) {
-        if self.problems.len() < MAX_PROBLEMS {
-            self.problems.push(self.problem(line, cause).hint(hint));
+        let problem = self.problem(line, cause).hint(hint);
+        if self.problems.len() < MAX_PROBLEMS && !self.problems.contains(&problem) {
+            self.problems.push(problem);
         }
     }
 
@@ -184,6 +197,10 @@ impl<'a> Builder<'a> {
             let node = Node { line, ..self.node(depth)?.unwrap_or(Node::new(line, Value::Null)) };
             match key.value {
                 Value::Scalar { text, quoted: false } if text == "<<" => merged.extend(self.merge_sources(node)),
+                // As indentation, they would quietly move the key to another map.
+                Value::Scalar { text, quoted: false } if text.starts_with(INVISIBLE) || text.ends_with(INVISIBLE) => {
+                    self.report(line, INVISIBLE_SLIP.0, INVISIBLE_SLIP.1);
+                }
                 Value::Scalar { text, .. } => match lines.get(&text) {
                     Some(first) => {
                         let cause = format!("duplicate key {text:?}, first given on line {first}");

@@ -96,7 +96,8 @@ impl<'a> Screened<'a> {
                     "its template is past the limit of {MAX_CODE_TOKENS} words and signs, or {MAX_BRACKETS} levels of brackets"
                 )));
             }
-            self.source.push_str(token);
+            // Python takes a no-break space as a space.
+            self.source.push_str(if is_blank { " " } else { token });
             rest = rest.split_at(token.len()).1;
         }
         Ok(rest)

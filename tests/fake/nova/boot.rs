@@ -113,7 +113,8 @@ impl Cloud {
         let device = boot_device(asked);
         let id = device.map_or(&asked["imageRef"], |device| &device["uuid"]).text();
         if device.is_some_and(|device| device["source_type"] == "volume") {
-            let volume = self.cinder.volumes.get(id).filter(|it| it["status"] == "available" && it["bootable"] == "true");
+            let volume =
+                self.cinder.volumes.get(id).filter(|it| it["status"] == "available" && it["bootable"] == "true");
             let volume = volume.ok_or_else(|| Reply::fault(400, &format!("Volume {id} cannot be booted from.")))?;
             return Ok(volume["volume_image_metadata"]["image_id"].text().into());
         }
