@@ -20,6 +20,7 @@ use crate::desired::plan::Intent;
 use crate::desired::step_of;
 use crate::engine::graph::Kind;
 use crate::engine::plan::Plan;
+use crate::engine::step::Step;
 use crate::error::{Error, Problem, Result};
 use crate::inventory::{Machine, Pool, Role};
 use crate::resources::server::Start;
@@ -178,6 +179,9 @@ pub async fn check(run: &Run, intent: &Intent, world: &World, plan: &Plan) -> Re
     let mut errors = Vec::from_iter(Error::refuse_any([plan.problems.clone(), missing].concat()).err());
     errors.extend(files::unusable_configs(&case));
     let mut advice = Advice::default();
+    if intent.steps.contains(&Step::Nova) {
+        errors.extend(crate::nova::check(&run.cluster).map(|warnings| advice.warnings.extend(warnings)).err());
+    }
     for outcome in outcomes {
         match outcome {
             Ok(findings) => {

@@ -125,7 +125,7 @@ class Region(Cloud):
         self.endpoint = lambda service: API_URL.removesuffix("/v2.1") if service == "compute" else internal(service)
 
 
-def boot(name: str) -> None:
+def boot(name: str, host: str | None) -> None:
     """Boots a guest with a port, through the cluster's Nova, and waits for it."""
     nova = Region()
     flavors = nova.list("compute", "/flavors", "flavors")
@@ -136,7 +136,7 @@ def boot(name: str) -> None:
     if not network["subnets"]:
         nova.create("network", "/v2.0/subnets", "subnet", network_id=network["id"], cidr="192.0.2.0/24", ip_version=4)
     guest = nova.create("compute", "/servers", "server", name=name, flavorRef=flavor["id"], imageRef=image["id"],
-                        networks=[{"uuid": network["id"]}])
+                        networks=[{"uuid": network["id"]}], **({"host": host} if host else {}))
     deadline = time.monotonic() + 180
     while guest.get("status") not in ("ACTIVE", "ERROR") and time.monotonic() < deadline:
         time.sleep(1)

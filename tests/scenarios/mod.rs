@@ -7,6 +7,8 @@ mod inventories;
 mod lifecycle;
 mod lifecycle_kills;
 mod lifecycle_watch;
+mod nova;
+mod nova_lab;
 mod parity;
 mod prepare;
 mod request_counts;
