@@ -85,7 +85,12 @@ impl Pruning {
             app.confirm(&plan_text(&Vec::from_iter(removals(&names, 0))), "Drain and delete these?")?;
         }
         run.up(&Intent { partial: true, ..intent.clone() }).await?;
-        fleet.prune(&names, self.node_timeout).await
+        fleet.prune(&names, self.node_timeout).await?;
+        // The objects of a pool that is gone were kept for as long as it had hosts.
+        if !names.is_empty() && intent.steps.contains(&Step::Nova) {
+            Box::pin(run.up_nova()).await.map_err(Error::after_changes)?;
+        }
+        Ok(())
     }
 }
 

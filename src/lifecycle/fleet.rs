@@ -16,6 +16,7 @@ use crate::engine::step::Step;
 use crate::error::{Error, Result};
 use crate::inventory::{Machine, Moment, Role};
 use crate::kubernetes::{Hold, Kube, Member, Roster};
+use crate::nova::Undeclared;
 use crate::resources::record::Phase;
 use crate::resources::{World, server};
 use crate::run::Run;
@@ -26,7 +27,7 @@ pub struct Fleet<'a> {
     pub(super) run: &'a Run,
     pub(super) kube: Kube,
     pub(super) shelf: Shelf,
-    pub(super) tenant: Option<Box<dyn Tenant>>,
+    pub(super) tenant: Box<dyn Tenant>,
     /// A failed hook stops a flow where it stands, unlike other failures.
     pub(super) hook_failed: Cell<bool>,
 }
@@ -36,7 +37,11 @@ impl<'a> Fleet<'a> {
     pub async fn open(run: &'a Run) -> Result<Self> {
         let kube = Kube::connect(&run.dir, run.site.events.clone(), run.site.stop.clone()).await?;
         let shelf = Shelf::new(&kube, run.infra_id()?);
-        Ok(Self { run, kube, shelf, tenant: None, hook_failed: Cell::new(false) })
+        let tenant: Box<dyn Tenant> = match run.nova().await? {
+            Some(nova) => Box::new(nova),
+            None => Box::new(Undeclared { kube: kube.clone(), infra_id: run.infra_id()?.to_owned() }),
+        };
+        Ok(Self { run, kube, shelf, tenant, hook_failed: Cell::new(false) })
     }
 
     /// The inventory's machines that become nodes.
@@ -72,9 +77,7 @@ impl<'a> Fleet<'a> {
         if names.is_empty() {
             return Ok(());
         }
-        if let Some(tenant) = &self.tenant {
-            tenant.vacate(names, limit).await?;
-        }
+        self.tenant.vacate(names, limit).await?;
         let world = self.servers().await?;
         // A lost master's pods are static, or guards whose budget would never let them go.
         let has_pods = |name: &str| role == Role::Worker && world.server(name).is_some_and(|it| !it.is_being_deleted());
@@ -144,9 +147,7 @@ impl<'a> Fleet<'a> {
     pub(super) async fn roll_out(&self, name: &str, limit: Duration) -> Result<()> {
         self.hook(Moment::Before, "rollout", Some(name)).await?;
         self.kube.set_hold(name, None).await?;
-        if let Some(tenant) = &self.tenant {
-            tenant.admit(name, limit).await?;
-        }
+        self.tenant.admit(name, limit).await?;
         self.hook(Moment::After, "rollout", Some(name)).await
     }
 }

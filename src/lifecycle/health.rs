@@ -134,8 +134,8 @@ impl Fleet<'_> {
                 Check::new("certificates", approver.overdue(roster).await),
             ];
             // A tenant cannot be whole while one of its nodes has no traffic.
-            if let Some(tenant) = self.tenant.as_ref().filter(|_| whole) {
-                checks.extend(tenant.conditions().await);
+            if whole {
+                checks.extend(self.tenant.conditions().await);
             }
             checks
         };

@@ -133,9 +133,6 @@ impl Watch<'_> {
         if let Some(limit) = self.prune {
             fleet.prune(&fleet.surplus(world).await?, limit).await?;
         }
-        match &fleet.tenant {
-            Some(tenant) => tenant.mend().await,
-            None => Ok(()),
-        }
+        fleet.tenant.mend().await
     }
 }

@@ -117,8 +117,8 @@ impl Nova {
                     None
                 }
                 "MachineConfigPool" => readiness::pool_obstacle(&live.value, config),
-                _ if readiness::obstacle(live).is_none() => None,
-                _ => match self.standing(object, &survey.inputs).await? {
+                _ if readiness::obstacle(live, 0).is_none() => None,
+                _ => match self.standing(object, survey).await? {
                     Standing::Ready => None,
                     Standing::Waiting(obstacle) => Some(obstacle),
                     Standing::Broken(error) => return Err(error),

@@ -5,7 +5,6 @@ use serde_json::Value;
 
 use super::api::Api;
 use super::catalog::Catalog;
-use super::inputs::Inputs;
 use super::objects::{HOST_IMAGES, POOL, Stage};
 use super::survey::{Survey, Wanted, is_compute, is_retired};
 use super::{Change, Nova, Standing, guests, readiness, schema};
@@ -59,16 +58,16 @@ impl Nova {
         self.converge(&survey, &api).await.map_err(Error::after_changes)
     }
 
-    /// Waits until a new host can take guests.
-    pub async fn admit(&self, host: &str) -> Result<()> {
+    /// Waits until new hosts can take guests.
+    pub(super) async fn bring_in(&self, hosts: &[String]) -> Result<()> {
         let survey = self.survey().await?;
-        let (api, hosts) = (self.api(&survey.inputs).await?, [host.to_owned()]);
-        self.recall(&survey.nodes, &hosts).await?;
-        self.wait_until_up(&api, &hosts).await?;
+        let api = self.api(&survey.inputs).await?;
+        self.recall(&survey.nodes, hosts).await?;
+        self.wait_until_up(&api, hosts).await?;
         // As it is on the cluster: the inventory may name an image whose schema has yet to be made.
         let job = survey.wanted.iter().find(|it| it.stage == Stage::Discovery && it.effect == Effect::Nothing);
-        self.discover(&api, job.map(|wanted| &wanted.object), &survey.inputs, &hosts).await?;
-        self.enable(&api, &hosts).await
+        self.discover(&api, job.map(|wanted| &wanted.object), &survey, hosts).await?;
+        self.enable(&api, hosts).await
     }
 
     async fn converge(&self, survey: &Survey, api: &Api) -> Result<()> {
@@ -89,11 +88,11 @@ impl Nova {
         self.wait_until_up(api, &hosts).await?;
         self.stage(survey, Stage::Discovery).await?;
         let job = survey.wanted.iter().find(|wanted| wanted.stage == Stage::Discovery);
-        self.discover(api, job.map(|wanted| &wanted.object), &survey.inputs, &hosts).await?;
+        self.discover(api, job.map(|wanted| &wanted.object), survey, &hosts).await?;
         self.enable(api, &hosts).await?;
         for wanted in survey.wanted.iter().filter(|wanted| held_back(wanted).is_some()) {
             self.change(&wanted.object, Effect::Update).await?;
-            self.settle(&wanted.object, &survey.inputs).await?;
+            self.settle(&wanted.object, survey).await?;
         }
         self.stage(survey, Stage::DataMigrations).await?;
         self.prune(survey).await
@@ -111,7 +110,7 @@ impl Nova {
             }
         }
         for wanted in all().filter(|wanted| ["Job", "Deployment", "DaemonSet"].contains(&wanted.object.kind.name)) {
-            self.settle(&wanted.object, &survey.inputs).await?;
+            self.settle(&wanted.object, survey).await?;
         }
         Ok(())
     }
@@ -131,8 +130,8 @@ impl Nova {
         progress.end(work.await.map_err(|trouble| Error::from(trouble).context(object.title())))
     }
 
-    async fn settle(&self, object: &Object, inputs: &Inputs) -> Result<()> {
-        self.wait(object.kind.noun, object.name(), &|| self.standing(object, inputs).boxed()).await
+    async fn settle(&self, object: &Object, survey: &Survey) -> Result<()> {
+        self.wait(object.kind.noun, object.name(), &|| self.standing(object, survey).boxed()).await
     }
 
     async fn record_schema(&self, survey: &Survey) -> Result<()> {
@@ -149,7 +148,7 @@ impl Nova {
         Ok(())
     }
 
-    async fn discover(&self, api: &Api, job: Option<&Object>, inputs: &Inputs, hosts: &[String]) -> Result<()> {
+    async fn discover(&self, api: &Api, job: Option<&Object>, survey: &Survey, hosts: &[String]) -> Result<()> {
         let unmapped = async || {
             let mapped = api.mapped_hosts().await?;
             let missing: Vec<&String> = hosts.iter().filter(|host| !mapped.contains(host)).collect();
@@ -166,7 +165,7 @@ impl Nova {
                 return Err(Error::failed(obstacle).hint("the logs of their nova-compute pods should say why"));
             }
             self.change(job, Effect::Replace).await?;
-            self.settle(job, inputs).await?;
+            self.settle(job, survey).await?;
         }
         Ok(())
     }

@@ -20,7 +20,7 @@ const HOST: &str = "compute-host";
 impl Nova {
     /// Empties each host and removes it from Nova, or refuses and leaves it in service. All are disabled
     /// first, so that no guest moves onto a host that is about to go.
-    pub async fn retire(&self, hosts: &[String]) -> Result<()> {
+    pub(super) async fn retire(&self, hosts: &[String]) -> Result<()> {
         let api = self.api(&survey::inputs(&self.kube, &self.settings).await?).await?;
         self.retire_with(&api, hosts).await
     }

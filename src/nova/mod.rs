@@ -18,6 +18,7 @@ mod schema;
 mod settings;
 mod survey;
 mod teardown;
+mod tenant;
 
 use std::path::Path;
 use std::time::Duration;
@@ -27,6 +28,7 @@ pub use conditions::Condition;
 use futures::future::BoxFuture;
 use serde_json::Value;
 pub use teardown::Extent;
+pub use tenant::Undeclared;
 
 use self::inputs::{Data, Inputs};
 use self::keys::Generated;
@@ -41,6 +43,7 @@ use crate::stop::Stop;
 /// For one Job, rollout or migration. Images are large, and a MachineConfig reboots nodes one by one.
 const PATIENCE: Duration = Duration::from_secs(3600);
 
+#[derive(Clone)]
 pub struct Nova {
     settings: Settings,
     kube: Kube,
@@ -55,11 +58,6 @@ impl Nova {
         let Some(settings) = Settings::of(cluster)? else { return Ok(None) };
         let kube = Kube::connect(dir, events.clone(), stop.clone()).await?;
         Ok(Some(Nova { settings, kube, events: events.clone(), stop: stop.clone(), patience: PATIENCE }))
-    }
-
-    /// For a caller that has other work, and will come back.
-    pub fn with_patience(self, patience: Duration) -> Nova {
-        Nova { patience, ..self }
     }
 
     /// The objects that `up` would apply, in its order and without their secrets. The cluster is asked

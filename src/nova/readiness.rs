@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::inputs::Inputs;
 use super::objects::{CONFIG, INSTANCE};
 use super::schema::{NEWER_SCHEMA, NO_WAY_BACK};
+use super::survey::Survey;
 use super::{Nova, Standing};
 use crate::error::{Error, Result};
 use crate::kubernetes::{Conditions, Object, text};
@@ -24,8 +24,8 @@ fn items<'a>(object: &'a Value, pointer: &str) -> impl Iterator<Item = &'a Value
     object.pointer(pointer).and_then(Value::as_array).into_iter().flatten()
 }
 
-/// What the object's own status says is still to come.
-pub fn obstacle(live: &Object) -> Option<String> {
+/// What the object's own status says is still to come. A DaemonSet may do without `excused` pods.
+pub fn obstacle(live: &Object, excused: i64) -> Option<String> {
     let status = |field: &str| number(&live.value, &format!("/status/{field}"));
     let (wanted, current, ready, total) = match live.kind.name {
         "Job" if has_failed(live) => return Some("it failed".into()),
@@ -37,7 +37,7 @@ pub fn obstacle(live: &Object) -> Option<String> {
             status("replicas"),
         ),
         "DaemonSet" => {
-            let wanted = status("desiredNumberScheduled");
+            let wanted = status("desiredNumberScheduled") - excused;
             let rolls = text(&live.value, "/spec/updateStrategy/type") != Some("OnDelete");
             (wanted, if rolls { status("updatedNumberScheduled") } else { wanted }, status("numberAvailable"), wanted)
         }
@@ -113,14 +113,14 @@ impl Nova {
     }
 
     /// How the object stands now.
-    pub(super) async fn standing(&self, object: &Object, inputs: &Inputs) -> Result<Standing> {
+    pub(super) async fn standing(&self, object: &Object, survey: &Survey) -> Result<Standing> {
         let Some(value) = self.kube.get(&object.path()).await? else {
             return Ok(Standing::Broken(Error::failed(format!("{} does not exist", object.title()))));
         };
         let live = Object { value, ..*object };
-        let Some(obstacle) = obstacle(&live) else { return Ok(Standing::Ready) };
+        let Some(obstacle) = obstacle(&live, survey.excused(&self.settings, &live)) else { return Ok(Standing::Ready) };
         let pods = self.pods_of(&live).await?;
-        let why = pods.iter().find_map(complaint).map(|complaint| inputs.redact(&self.settings, &complaint));
+        let why = pods.iter().find_map(complaint).map(|complaint| survey.inputs.redact(&self.settings, &complaint));
         let why = why.or(Conditions::of(Some(&live.value)).why("ReplicaFailure").map(str::to_owned));
         let message = why.map_or(obstacle.clone(), |why| format!("{obstacle}; {why}"));
         let all = || pods.iter().flat_map(containers);

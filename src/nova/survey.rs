@@ -111,6 +111,13 @@ impl Survey {
         self.nodes.iter().filter(|node| serves(node, pool)).map(|node| node.name().to_owned()).collect()
     }
 
+    /// How many of the object's nodes are dead and surplus. Waiting for them would hold up the prune that removes them.
+    pub fn excused(&self, settings: &Settings, object: &Object) -> i64 {
+        let (Some(pool), hosts) = (object.label(POOL), settings.hosts()) else { return 0 };
+        let dead = self.nodes.iter().filter(|node| serves(node, pool) && !node.ready());
+        dead.filter(|node| hosts.iter().all(|host| host != node.name())).map(|_| 1).sum()
+    }
+
     /// The pools that run on the cluster, and that the inventory no longer gives to Nova.
     pub fn former_pools(&self) -> Vec<&str> {
         self.surplus().filter(|object| is_compute(object)).filter_map(|object| object.label(POOL)).collect()

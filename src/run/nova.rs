@@ -62,7 +62,7 @@ impl Run {
         }
     }
 
-    pub(super) async fn up_nova(&self) -> Result<()> {
+    pub async fn up_nova(&self) -> Result<()> {
         let Some(nova) = self.nova().await? else { return Ok(()) };
         let point = Step::Nova.name();
         // As for other steps, hooks run only around work.

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::nova::set_nova;
-use crate::support::lab;
+use crate::support::lab::{command as lab_command, run as lab_run};
 use crate::support::prelude::*;
 use crate::support::run::Run;
 
@@ -13,7 +13,7 @@ const OURS: &str = "labelSelector=app.kubernetes.io/part-of%3Dnova";
 const PASSWORD: &str = "s3cret";
 
 fn nova(arguments: &[&str]) -> String {
-    lab::run(&[&["nova"], arguments].concat())
+    lab_run(&[&["nova"], arguments].concat())
 }
 
 /// Takes the second region out of the lab's catalog, however the test ends.
@@ -22,7 +22,7 @@ struct Region<'a>(&'a Env);
 impl Drop for Region<'_> {
     fn drop(&mut self) {
         self.0.stop_guests();
-        lab::command().args(["nova", "clear"]).status().ok();
+        lab_command().args(["nova", "clear"]).status().ok();
     }
 }
 

@@ -1,0 +1,93 @@
+//! Nova's part in pruning, upgrading, replacing, testing and watching the cluster's nodes.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use super::Nova;
+use super::objects::{NAME, OURS, POOL};
+use crate::error::{Error, Result};
+use crate::kubernetes::{Kube, NODES, Node, some_of};
+use crate::lifecycle::health::Check;
+use crate::lifecycle::tenant::Tenant;
+
+/// A round of `--watch` has other things to mend, and the next one goes on.
+const MENDING: Duration = Duration::from_secs(60);
+
+/// Those of `names` that are in a pool with a `nova-compute` DaemonSet, whatever the inventory says by now.
+async fn hosts_among(kube: &Kube, infra_id: &str, names: &[String]) -> Result<Vec<String>> {
+    let path = format!("/apis/apps/v1/daemonsets?labelSelector={OURS},{NAME}=nova-compute");
+    let sets = kube.insist(|| kube.list::<Value>(&path)).await?.items;
+    let pools: Vec<&str> = sets.iter().filter_map(|set| set.pointer("/metadata/labels")?.get(POOL)?.as_str()).collect();
+    if pools.is_empty() {
+        return Ok(Vec::new());
+    }
+    let nodes = kube.insist(|| kube.list::<Node>(NODES)).await?.items;
+    let in_pool = |name: &str, pool: &str| match nodes.iter().find(|node| node.name() == name) {
+        Some(node) if node.metadata.labels.contains_key(&format!("node-role.kubernetes.io/{pool}")) => true,
+        // Nova remembers a host whose Node has gone, or has lost its label.
+        _ => name.strip_prefix(&format!("{infra_id}-{pool}-")).is_some_and(|index| !index.contains('-')),
+    };
+    Ok(names.iter().filter(|name| pools.iter().any(|pool| in_pool(name, pool))).cloned().collect())
+}
+
+impl Nova {
+    fn within(&self, patience: Duration) -> Nova {
+        Nova { patience, ..self.clone() }
+    }
+}
+
+#[async_trait(?Send)]
+impl Tenant for Nova {
+    async fn vacate(&self, nodes: &[String], limit: Duration) -> Result<()> {
+        let hosts = hosts_among(&self.kube, &self.settings.infra_id, nodes).await?;
+        if hosts.is_empty() { Ok(()) } else { self.within(limit).retire(&hosts).await }
+    }
+
+    async fn admit(&self, node: &str, limit: Duration) -> Result<()> {
+        let hosts = hosts_among(&self.kube, &self.settings.infra_id, &[node.to_owned()]).await?;
+        if hosts.is_empty() { Ok(()) } else { self.within(limit).bring_in(&hosts).await }
+    }
+
+    async fn conditions(&self) -> Vec<Check> {
+        let conditions = Nova::conditions(self).await.into_iter();
+        conditions
+            .map(|it| Check::new(format!("nova {}", it.name), Ok(Vec::from_iter((!it.ready).then_some(it.reason)))))
+            .collect()
+    }
+
+    async fn mend(&self) -> Result<()> {
+        self.within(MENDING).up().await
+    }
+}
+
+/// Guards the hosts of a Nova whose block was taken out of the inventory.
+pub struct Undeclared {
+    pub kube: Kube,
+    pub infra_id: String,
+}
+
+#[async_trait(?Send)]
+impl Tenant for Undeclared {
+    async fn vacate(&self, nodes: &[String], _: Duration) -> Result<()> {
+        let hosts = hosts_among(&self.kube, &self.infra_id, nodes).await?;
+        if hosts.is_empty() {
+            return Ok(());
+        }
+        Err(Error::refused(format!("Nova runs on {}, and the inventory has no `nova` block", some_of(&hosts)))
+            .hint("put the block back, so that their guests can be moved first"))
+    }
+
+    async fn admit(&self, _: &str, _: Duration) -> Result<()> {
+        Ok(())
+    }
+
+    async fn conditions(&self) -> Vec<Check> {
+        Vec::new()
+    }
+
+    async fn mend(&self) -> Result<()> {
+        Ok(())
+    }
+}
