@@ -33,7 +33,7 @@ use crate::stop::Reason;
 async fn main() -> ExitCode {
     let Cli { command, global } = Cli::parse();
     let app = App::new(global, command.name(), command.changes_things());
-    app.stop.listen(app.global.timeout);
+    app.stop.listen(app.global.timeout, &app.events);
     let (error, code) = match Box::pin(command.run(&app)).await {
         Ok(exit) => (None, exit as u8),
         Err(error) => {

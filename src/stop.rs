@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::engine::events::Events;
 use crate::error::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,16 +38,23 @@ pub struct Stop {
 
 impl Stop {
     /// A first signal lets open requests return. A second ends the process at once, which is as safe as any crash.
-    pub fn listen(&self, timeout: Option<Duration>) {
-        for (kind, reason) in
-            [(SignalKind::interrupt(), Reason::Interrupt), (SignalKind::terminate(), Reason::Terminate)]
+    pub fn listen(&self, timeout: Option<Duration>, events: &Events) {
+        if let (Ok(mut interrupt), Ok(mut terminate)) =
+            (signal(SignalKind::interrupt()), signal(SignalKind::terminate()))
         {
-            let (Ok(mut signals), stop) = (signal(kind), self.clone()) else { continue };
+            let (stop, events) = (self.clone(), events.clone());
             tokio::spawn(async move {
-                signals.recv().await;
-                stop.request(reason);
-                signals.recv().await;
-                std::process::exit(reason.exit_code().into());
+                for last in [false, true] {
+                    let reason = tokio::select! {
+                        _ = interrupt.recv() => Reason::Interrupt,
+                        _ = terminate.recv() => Reason::Terminate,
+                    };
+                    if last {
+                        std::process::exit(reason.exit_code().into());
+                    }
+                    stop.request(reason);
+                    events.note("Stopping once the open requests have returned; a second signal ends the run at once");
+                }
             });
         }
         if let Some(timeout) = timeout {

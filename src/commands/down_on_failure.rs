@@ -52,7 +52,7 @@ pub async fn clean_up(app: &App, run: &Run, inventory: &Value, mut failure: Erro
 async fn gather_and_remove(app: &App, failed: &Run, inventory: &Value) -> Result<Option<&'static str>> {
     let renewed = |limit| {
         let stop = Stop::default();
-        stop.listen(Some(limit));
+        stop.listen(Some(limit), &app.events);
         let (cloud, events) = (failed.site.cloud.with_stop(stop.clone()), app.events.clone());
         Run::new(cloud, failed.cluster.clone(), failed.dir.clone(), Vec::new(), events, stop)
     };
