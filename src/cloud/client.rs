@@ -188,9 +188,11 @@ impl Cloud {
                 Err(error) => error,
             };
             if !error.is_uncertain() && error.cause != Cause::Unreadable {
-                // An earlier attempt that landed late holds the name, the address or the quota.
-                let blocked = doubts > 0 && matches!(error.status(), Some(400 | 403 | 409 | 413));
-                return if blocked { look().await?.ok_or(error) } else { Err(error) };
+                // An attempt that landed late, perhaps a killed run's, may hold the name, the address or the quota.
+                let blocked = matches!(error.status(), Some(400 | 403 | 409 | 413));
+                let made = if blocked { look().await.ok().flatten() } else { None };
+                self.inner.doubted.fetch_add(usize::from(made.is_some()), Ordering::Relaxed);
+                return made.ok_or(error);
             }
             self.inner.doubted.fetch_add(usize::from(doubts == 0), Ordering::Relaxed);
             doubts += 1;
