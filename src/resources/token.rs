@@ -42,11 +42,13 @@ impl Scope {
 /// One of ours.
 #[derive(Debug, Clone, Deserialize)]
 pub struct Credential {
+    #[serde(default, deserialize_with = "super::neutron::or_default")]
+    access_rules: Vec<AccessRule>,
     pub id: String,
     pub name: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 struct AccessRule {
     id: String,
     path: String,
@@ -160,12 +162,15 @@ pub fn plan_unused(bootstrap: &Server, world: &World, planner: &mut Planner) {
 /// With `keep`, only the other credentials go, and plain tokens stay.
 pub async fn revoke(context: &Context, keep: Option<&str>, image_ids: &[String]) -> Result<()> {
     let cloud = &context.cloud;
+    // A credential that landed late names an image that has gone already.
+    let mut paths = image_ids.to_vec();
     for credential in list(cloud, context.owner.infra_id.as_deref().unwrap_or_default()).await? {
         if Some(credential.name.as_str()) != keep {
             delete_credential(cloud, &credential.id).await?;
+            paths.extend(credential.access_rules.into_iter().filter(|_| keep.is_none()).map(|rule| rule.path));
         }
     }
-    delete_access_rules(cloud, image_ids).await?;
+    delete_access_rules(cloud, &paths).await?;
     if let Some(file) = plain_tokens(context).filter(|file| keep.is_none() && file.exists()) {
         let fault = |error: std::io::Error| Error::failed(format!("{}: {error}", file.display()));
         for token in std::fs::read_to_string(&file).map_err(fault)?.lines() {
@@ -179,13 +184,13 @@ pub async fn revoke(context: &Context, keep: Option<&str>, image_ids: &[String])
     Ok(())
 }
 
-/// Keystone keeps a rule after its credential has gone.
-pub async fn delete_access_rules(cloud: &Cloud, image_ids: &[String]) -> Result<(), ApiError> {
-    if image_ids.is_empty() {
+/// Keystone keeps a rule after its credential has gone. Those go whose path holds any of `parts`.
+pub async fn delete_access_rules(cloud: &Cloud, parts: &[String]) -> Result<(), ApiError> {
+    if parts.is_empty() {
         return Ok(());
     }
     for rule in list_own::<AccessRule>(cloud, "access_rules").await? {
-        if image_ids.iter().any(|id| rule.path.contains(id)) {
+        if parts.iter().any(|part| rule.path.contains(part)) {
             match cloud
                 .delete(Request::delete(Service::Identity, &["users", cloud.user_id(), "access_rules", &rule.id]))
                 .await

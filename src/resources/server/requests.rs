@@ -18,7 +18,7 @@ use crate::inventory::Role;
 use crate::resources::owner::CLUSTER_KEY;
 use crate::resources::port::Port;
 use crate::resources::server_watch::Listing;
-use crate::resources::{Context, ignition, neutron, root_volume};
+use crate::resources::{Context, ignition, neutron, root_volume, token};
 
 /// How often a server that never booted is replaced in one run.
 const REPLACEMENTS: u32 = 2;
@@ -80,6 +80,9 @@ pub async fn boot(context: &Context, spec: &Spec, mut from: Option<Start>, progr
             Some(Start::Await(id)) => id,
             Some(Start::Replace(id)) => {
                 delete(context, &id).await?;
+                if spec.hosted.is_some() {
+                    token::revoke(context, None, &[]).await?;
+                }
                 await_unbound(context, &spec.ports, &id).await?;
                 create(context, spec, progress).await?
             }
