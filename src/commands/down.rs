@@ -47,7 +47,12 @@ impl Options {
             return Ok((app.site(infra_id).await?, None, removal));
         }
         let by_id = "Without its files, a cluster is removed with `upi down --infra-id ID`; `upi list` shows the IDs";
-        let inputs = app.inputs().map_err(|error| error.hint(by_id))?;
+        let inputs = app.inputs().map_err(|mut error| {
+            if !app.inventory_file().exists() {
+                error.problems.iter_mut().for_each(|problem| problem.hint = None);
+            }
+            error.hint(by_id)
+        })?;
         if inputs.inventory.cluster.infra_id.is_none() && steps != [Step::Network] {
             let mut error = run::no_metadata(&app.global.dir);
             error.problems.iter_mut().for_each(|problem| {
