@@ -33,6 +33,8 @@ pub enum Action {
     KillAfter,
     /// The same, and the request lands as with `land-late`.
     KillAndLandLate,
+    /// The requests that are held land just before this one.
+    LandHeld,
     /// Keystone revokes the request's token just before it arrives.
     RevokeToken,
 }

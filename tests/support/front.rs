@@ -149,6 +149,13 @@ impl Front {
                 pause().await;
                 Some(self.forward(&request).await)
             }
+            LandHeld => {
+                let held = std::mem::take(&mut self.books.lock().unwrap().held);
+                for late in &held {
+                    self.forward(late).await;
+                }
+                Some(self.forward(&request).await)
+            }
             RevokeToken => {
                 let token = request.header("x-auth-token");
                 let headers = [("x-auth-token", token), ("x-subject-token", token)];
@@ -168,7 +175,7 @@ impl Front {
         match (rule.action, served) {
             (Refuse | ReplaceReply, _) => Outcome::Reply(made_up(rule)),
             (LandLate, _) if rule.status.is_some() => Outcome::Reply(made_up(rule)),
-            (DelayRequest | DelayReply | RevokeToken, Some(reply)) => Outcome::Reply(reply),
+            (DelayRequest | DelayReply | LandHeld | RevokeToken, Some(reply)) => Outcome::Reply(reply),
             (Hang | HangReply, _) => Outcome::Silence,
             _ => Outcome::Cut,
         }

@@ -34,6 +34,7 @@
 pub mod api;
 mod assets;
 mod backend;
+pub mod end_state;
 pub mod env;
 mod faults;
 pub mod front;
