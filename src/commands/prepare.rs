@@ -12,7 +12,7 @@ use crate::engine::step::Step;
 use crate::error::{Error, Result};
 use crate::install::install_config::{Attachment, InstallConfig, Placement};
 use crate::install::{INSTALL_CONFIG, Metadata, manifests};
-use crate::inventory::{self, Generation, Inventory, Network, Vip};
+use crate::inventory::{self, API_OFFSET, Generation, INGRESS_OFFSET, Inventory, Network, Vip, nth_address};
 use crate::lifecycle::script::Script;
 use crate::resources::{World, reference};
 use crate::run::Run;
@@ -182,15 +182,14 @@ fn observed_placement(network: &Network, world: &World) -> Result<Placement> {
     let network_id = subnets.first().map(|subnet| subnet.network_id.clone()).unwrap_or_default();
     let ranges: Vec<IpNet> = subnets.iter().map(|subnet| subnet.cidr).collect();
 
+    let range4 = ranges.iter().find_map(|range| if let IpNet::V4(range) = range { Some(*range) } else { None });
     // A VIP's port knows best, since Neutron may have picked its addresses.
-    let vips = |port_name: &str, vip: Vip, offset: usize| {
+    let vips = |port_name: &str, vip: Vip, offset: u32| {
         let port = world.ports.iter().find(|port| port.common.name == port_name && port.network_id == network_id);
         let mut addresses =
             port.map_or_else(|| given(vip), |port| port.fixed_ips.iter().map(|ip| ip.ip_address).collect());
         if !network.user_managed_balancer && !addresses.iter().any(IpAddr::is_ipv4) {
-            addresses.extend(
-                ranges.iter().find(|range| range.addr().is_ipv4()).and_then(|range| range.hosts().nth(offset - 1)),
-            );
+            addresses.extend(range4.map(|range| IpAddr::from(nth_address(range, offset))));
         }
         addresses.sort();
         if !network.user_managed_balancer && addresses.len() < ranges.len() {
@@ -199,8 +198,10 @@ fn observed_placement(network: &Network, world: &World) -> Result<Placement> {
         }
         Ok(addresses)
     };
-    let (api_vips, ingress_vips) =
-        (vips(&network.names.api_port, network.api, 5)?, vips(&network.names.ingress_port, network.ingress, 7)?);
+    let (api_vips, ingress_vips) = (
+        vips(&network.names.api_port, network.api, API_OFFSET)?,
+        vips(&network.names.ingress_port, network.ingress, INGRESS_OFFSET)?,
+    );
     let attachment = if is_own {
         Attachment::Named { network: network.names.network.clone(), subnets: names }
     } else {

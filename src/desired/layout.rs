@@ -2,16 +2,13 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::IpNet;
 
 use crate::engine::graph::{Key, Kind};
 use crate::error::{Error, Problem, Result};
-use crate::inventory::{Cluster, Kuryr};
+use crate::inventory::{Cluster, Kuryr, POOL_OFFSET, nth_address};
 use crate::resources::subnet::{self, Pool};
 use crate::resources::{World, network, reference, router, subnet_pool};
-
-/// The VIPs lie below this offset, out of DHCP's reach.
-const POOL_OFFSET: u32 = 10;
 
 #[derive(Default)]
 pub struct Networks {
@@ -38,10 +35,6 @@ pub struct NodeSubnet {
 
 fn is_automatic(address_mode: Option<&str>) -> bool {
     matches!(address_mode, Some("slaac" | "dhcpv6-stateless"))
-}
-
-pub fn nth(range: Ipv4Net, offset: u32) -> Ipv4Addr {
-    Ipv4Addr::from_bits(range.network().to_bits().saturating_add(offset))
 }
 
 fn pool(start: u32, end: u32) -> Pool {
@@ -75,7 +68,8 @@ fn own(cluster: &Cluster, world: &World, made: &mut Networks) -> Layout {
         subnet::Spec { key, network, range, pools: Vec::new(), gateway: None, dhcp: true, resolvers, ipv6_modes: None }
     };
     if let Some(range) = settings.ipv4 {
-        let pools = vec![pool(nth(range, POOL_OFFSET).to_bits(), range.broadcast().to_bits().saturating_sub(1))];
+        let pools =
+            vec![pool(nth_address(range, POOL_OFFSET).to_bits(), range.broadcast().to_bits().saturating_sub(1))];
         made.subnets.push(subnet::Spec { pools, ..subnet(&names.subnet, range.into()) });
     }
     if let Some(ipv6) = &settings.ipv6 {

@@ -16,13 +16,11 @@ use rules::Group;
 use crate::engine::graph::{Key, Kind};
 use crate::engine::step::Step;
 use crate::error::Result;
-use crate::inventory::{Cluster, Floating, Generation, IgnitionHost, Machine, Vip};
+use crate::inventory::{
+    API_OFFSET, Cluster, Floating, Generation, INGRESS_OFFSET, IgnitionHost, Machine, Vip, nth_address,
+};
 use crate::resources::record::Record;
 use crate::resources::{World, floating_ip, ignition, port, security_group, server, server_group, trunk};
-
-/// Where the installer puts the VIPs unless it is told otherwise.
-const API_OFFSET: u32 = 5;
-const INGRESS_OFFSET: u32 = 7;
 
 /// In the order of their dependencies.
 #[derive(Default)]
@@ -129,7 +127,7 @@ impl Frame<'_> {
 
     fn add_vip(&self, graph: &mut Graph, purpose: &str, name: &str, vip: Vip, offset: u32, group: Group) -> port::Vip {
         let by_default = self.layout.subnets.iter().find_map(|subnet| match subnet.range {
-            IpNet::V4(range) => Some(layout::nth(range, offset)),
+            IpNet::V4(range) => Some(nth_address(range, offset)),
             IpNet::V6(_) => None,
         });
         let addresses: Vec<IpAddr> =

@@ -8,6 +8,22 @@ use std::time::Duration;
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use serde::Serialize;
 
+/// Where the installer puts the VIPs unless it is told otherwise, counted from the subnet's own address.
+pub const API_OFFSET: u32 = 5;
+pub const INGRESS_OFFSET: u32 = 7;
+/// Where the allocation pool starts. The VIPs lie below it, out of DHCP's reach.
+pub const POOL_OFFSET: u32 = 10;
+
+/// The installer's own minimums: vCPUs, and MiB of memory.
+pub const MASTER_MINIMUM: (u64, u64) = (4, 16_384);
+pub const WORKER_MINIMUM: (u64, u64) = (2, 8_192);
+pub const RECOMMENDED_DISK_GIB: u64 = 100;
+
+/// The address `offset` after the range's own.
+pub fn nth_address(range: Ipv4Net, offset: u32) -> Ipv4Addr {
+    Ipv4Addr::from_bits(range.network().to_bits().saturating_add(offset))
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Cluster {
     pub generation: Generation,

@@ -2,15 +2,16 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use ipnet::{IpAdd, Ipv4Net, Ipv6Net};
+use ipnet::{Ipv4Net, Ipv6Net};
 
 use super::section::Section;
 use super::values::{self, Parsed};
-use super::{Floating, Generation, Ipv6Subnet, Network, NetworkNames, Overlay6, Vip, kuryr};
+use super::{
+    API_OFFSET, Floating, Generation, INGRESS_OFFSET, Ipv6Subnet, Network, NetworkNames, Overlay6, POOL_OFFSET, Vip,
+    kuryr, nth_address,
+};
 use crate::files::yaml::Node;
 
-/// Where the allocation pool starts, counted from the subnet's own address.
-pub const POOL_OFFSET: u32 = 10;
 const IPV6_MODES: [&str; 3] = ["slaac", "dhcpv6-stateful", "dhcpv6-stateless"];
 const FLOATING_KEYS: [&str; 3] = ["os_api_fip", "os_ingress_fip", "os_bootstrap_fip"];
 
@@ -24,14 +25,15 @@ pub fn read(top: &mut Section, generation: Generation, names: NetworkNames) -> N
     let user_managed_balancer = top.or("os_load_balancer", balancer, "OpenShiftManagedDefault".into()) == "UserManaged";
     let [api_floating, ingress_floating, bootstrap_floating] = FLOATING_KEYS.map(|key| top.get(key, floating));
     let mut vip = |key: &str, offset: u32, floating| {
-        let default = ipv4.filter(|_| !user_managed_balancer).map(|range| range.network().saturating_add(offset));
+        let default = ipv4.filter(|_| !user_managed_balancer).map(|range| nth_address(range, offset));
         let vip4 = top.or(key, |node| values::ipv4(node).map(Some), default);
         let key6 = format!("{key}6");
         top.allow(&key6);
         let has_ipv6 = ipv6.is_some() || top.has("os_machines_subnet6");
         Vip { ipv4: vip4, ipv6: has_ipv6.then(|| top.get(&key6, values::ipv6)).flatten(), floating }
     };
-    let (api, ingress) = (vip("os_apiVIP", 5, api_floating), vip("os_ingressVIP", 7, ingress_floating));
+    let (api, ingress) =
+        (vip("os_apiVIP", API_OFFSET, api_floating), vip("os_ingressVIP", INGRESS_OFFSET, ingress_floating));
     let network = Network {
         router: top.or("os_create_router", values::boolean, external.is_some() && existing_subnets.is_empty()),
         resolvers: top.words("os_external_dns", values::address),
@@ -204,7 +206,7 @@ pub fn unusable(network: &Network, address: IpAddr) -> Option<String> {
         }
         _ => return None,
     };
-    let is_gateway = network.ipv4.is_some_and(|range| address == range.network().saturating_add(1));
+    let is_gateway = network.ipv4.is_some_and(|range| address == nth_address(range, 1));
     if !range.contains(&address) {
         Some(format!("{address} is outside the subnet {range}"))
     } else if address == range.network() || address == range.broadcast() || (own_network && is_gateway) {
@@ -219,8 +221,10 @@ fn check_vips(top: &mut Section, network: &Network) {
     if network.user_managed_balancer || network.ipv4.is_some_and(|range| pool_size(range) == 0) {
         return;
     }
-    for (key, vip, offset) in [("os_apiVIP", network.api, 5), ("os_ingressVIP", network.ingress, 7)] {
-        let at = |offset| network.ipv4.map(|range: Ipv4Net| range.network().saturating_add(offset));
+    for (key, vip, offset) in
+        [("os_apiVIP", network.api, API_OFFSET), ("os_ingressVIP", network.ingress, INGRESS_OFFSET)]
+    {
+        let at = |offset| network.ipv4.map(|range| nth_address(range, offset));
         let fix = at(offset).map_or("remove it".to_owned(), |default| format!("remove it, to get {default}"));
         // In dual stack the playbooks let Neutron pick from the pool, and write both addresses back.
         let own_pool = at(POOL_OFFSET).filter(|_| network.existing_subnets.is_empty() && vip.ipv6.is_none());

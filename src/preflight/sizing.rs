@@ -2,14 +2,9 @@
 
 use super::{Case, Findings};
 use crate::engine::graph::Kind;
-use crate::inventory::{Pool, Role};
+use crate::inventory::{MASTER_MINIMUM, Pool, RECOMMENDED_DISK_GIB, Role, WORKER_MINIMUM};
 use crate::resources::flavor::Flavor;
 use crate::resources::image::Image;
-
-/// The installer's own figures: vCPUs, and MiB of memory.
-const MASTER: (u64, u64) = (4, 16_384);
-const WORKER: (u64, u64) = (2, 8_192);
-const RECOMMENDED_DISK_GIB: u64 = 100;
 
 pub fn flavor_of<'a>(case: &Case<'a>, pool: &Pool) -> Option<&'a Flavor> {
     let id = case.id(Kind::Flavor, &pool.flavor)?;
@@ -19,7 +14,8 @@ pub fn flavor_of<'a>(case: &Case<'a>, pool: &Pool) -> Option<&'a Flavor> {
 pub fn check(case: &Case, findings: &mut Findings) {
     for pool in case.pools() {
         let Some(flavor) = flavor_of(case, pool) else { continue };
-        let (role, (vcpus, ram)) = if pool.role == Role::Worker { ("a worker", WORKER) } else { ("a master", MASTER) };
+        let (role, (vcpus, ram)) =
+            if pool.role == Role::Worker { ("a worker", WORKER_MINIMUM) } else { ("a master", MASTER_MINIMUM) };
         let name = &flavor.name;
         let disk = pool.root_volume.as_ref().map_or(flavor.disk, |volume| volume.size_gib.into());
         if disk == 0 {

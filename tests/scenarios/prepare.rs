@@ -132,6 +132,8 @@ fn init_refuses_what_it_cannot_settle(tier: Tier) {
     let run = env.upi("init --master-flavor m1.huge").exits(2);
     run.says("the cloud has no `m1.huge`").says("--external-network").says("second");
     env.upi("init --external-network second -e os_apiVIP=10.0.0.77").exits(2).says("inside the allocation pool");
+    env.write("install-config.yaml", SAMPLE.replace("replicas: 2", "replicas: lots"));
+    env.upi("init").exits(2).says("`lots` cannot be the number of workers");
     assert_eq!(env.dir.read_dir().unwrap().count(), 1);
 }
 

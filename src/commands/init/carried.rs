@@ -6,10 +6,11 @@ use serde_json::{Map, Value, json};
 use super::draft::Draft;
 use crate::files::yaml::Node;
 use crate::install::install_config::InstallConfig;
+use crate::inventory::{API_OFFSET, INGRESS_OFFSET, nth_address};
 
 /// The flavor and the other settings of a machine pool.
 pub struct Machines {
-    pub count: Option<Value>,
+    pub count: Option<String>,
     pub flavor: Option<String>,
     pub settings: Map<String, Value>,
 }
@@ -39,7 +40,7 @@ pub fn machines(config: &InstallConfig) -> [Machines; 2] {
         let settings: Map<String, Value> =
             settings.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
         Machines {
-            count: pool.and_then(|pool| pool.find(&["replicas"])).map(Node::to_json),
+            count: pool.and_then(|pool| pool.find(&["replicas"])).and_then(text),
             flavor: setting("type").or(config.platform("computeFlavor")).and_then(text),
             settings,
         }
@@ -68,9 +69,11 @@ pub fn network(config: &InstallConfig, draft: &mut Draft) {
     }
     let user_managed = config.platform("loadBalancer").and_then(|it| it.get("type")?.text()) == Some("UserManaged");
     draft.set("os_load_balancer", user_managed.then_some("UserManaged"));
-    for (stem, offset) in [("apiVIP", 5), ("ingressVIP", 7)] {
-        let default =
-            ipv4.filter(|_| !user_managed).and_then(|range| range.hosts().nth(offset - 1)).map(|it| it.to_string());
+    for (stem, offset) in [("apiVIP", API_OFFSET), ("ingressVIP", INGRESS_OFFSET)] {
+        let default = match ipv4 {
+            Some(IpNet::V4(range)) if !user_managed => Some(nth_address(*range, offset).to_string()),
+            _ => None,
+        };
         for vip in config.platform(&format!("{stem}s")).or(config.platform(stem)).map(texts).unwrap_or_default() {
             // On a subnet that is yet to be made, Neutron picks the IPv6 VIPs.
             match vip.contains(':') {

@@ -10,15 +10,21 @@ const MOST_LISTED: usize = 15;
 /// The answer that leaves an optional key unset.
 const NONE: &str = "none";
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Answer {
+    Count,
+    Name,
+    NameOrNone,
+}
+
 pub struct Question<'a> {
     pub subject: &'static str,
     pub flag: &'static str,
     pub given: Option<&'a String>,
     pub carried: Option<String>,
-    /// `None` without a cloud, or where any answer is valid.
+    /// `None` without a cloud, or for a count.
     pub menu: Option<Menu>,
-    /// Besides what the menu has, `none` is an answer too.
-    pub optional: bool,
+    pub kind: Answer,
 }
 
 pub struct Interview<'a> {
@@ -38,7 +44,7 @@ impl Interview<'_> {
             self.problems.push(problem);
             return Ok(None);
         }
-        Ok(answer.filter(|answer| !(question.optional && answer == NONE)))
+        Ok(answer.filter(|answer| !(question.is_optional() && answer == NONE)))
     }
 
     /// Asks until the answer is valid. `None` means that there is nobody to ask.
@@ -50,7 +56,7 @@ impl Interview<'_> {
         let listed = (1..).zip(choices.iter().take(MOST_LISTED));
         let mut preface: String =
             listed.map(|(number, it)| format!("{number:>4}. {}  ({})\n", it.name, it.detail)).collect();
-        let or_none = if question.optional { format!(", or {NONE}") } else { String::new() };
+        let or_none = if question.is_optional() { format!(", or {NONE}") } else { String::new() };
         let prompt = format!(
             "Choose {}{or_none}{}: ",
             question.subject,
@@ -74,9 +80,16 @@ impl Interview<'_> {
 }
 
 impl Question<'_> {
+    fn is_optional(&self) -> bool {
+        self.kind == Answer::NameOrNone
+    }
+
     fn fault(&self, answer: Option<&str>) -> Option<Problem> {
         let message = match (answer, &self.menu) {
-            (Some(NONE), _) if self.optional => return None,
+            (Some(NONE), _) if self.is_optional() => return None,
+            (Some(answer), _) if self.kind == Answer::Count && answer.parse::<u16>().is_err() => {
+                format!("`{answer}` cannot be {}", self.subject)
+            }
             (Some(answer), Some(menu)) if !menu.valid.iter().any(|valid| valid == answer) => {
                 format!("the cloud has no `{answer}` to be {}", self.subject)
             }
@@ -85,8 +98,8 @@ impl Question<'_> {
         };
         let values =
             self.menu.iter().flat_map(|menu| menu.choices.iter().take(MOST_LISTED).map(|choice| menu.value(choice)));
-        let values: Vec<String> = values.chain(self.optional.then(|| NONE.to_owned())).collect();
+        let values: Vec<String> = values.chain(self.is_optional().then(|| NONE.to_owned())).collect();
         let among = if values.is_empty() { String::new() } else { format!(", such as {}", values.join(", ")) };
-        Some(Problem::new(message).hint(format!("name one with {}{among}", self.flag)))
+        Some(Problem::new(message).hint(format!("give it with {}{among}", self.flag)))
     }
 }

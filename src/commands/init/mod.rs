@@ -12,14 +12,14 @@ use std::path::Path;
 use serde_json::json;
 
 use self::draft::Draft;
-use self::interview::{Interview, Question};
-use self::offers::{DISK_ADVISED, MASTER_NEEDS, Offers, WORKER_NEEDS};
+use self::interview::{Answer, Interview, Question};
+use self::offers::Offers;
 use super::{App, Exit};
 use crate::error::{Error, Result};
 use crate::files;
 use crate::install::install_config::InstallConfig;
 use crate::install::{INSTALL_CONFIG, INSTALL_CONFIG_ORIGINAL, Metadata};
-use crate::inventory;
+use crate::inventory::{self, MASTER_MINIMUM, RECOMMENDED_DISK_GIB, WORKER_MINIMUM};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -93,27 +93,27 @@ fn choose_machines(
     draft: &mut Draft,
 ) -> Result<()> {
     let [masters, workers] = carried::machines(config);
-    draft.set("os_cp_nodes_number", masters.count.clone().unwrap_or(json!(3)));
+    draft.set("os_cp_nodes_number", masters.count.as_ref().and_then(|count| count.parse().ok()).unwrap_or(3_u16));
     let count = interview.settle(Question {
         subject: "the number of workers",
         flag: "--workers",
         given: args.workers.map(|count| count.to_string()).as_ref(),
-        carried: Some(workers.count.clone().unwrap_or(json!(3)).to_string()),
+        carried: workers.count.clone().or(Some("3".to_owned())),
         menu: None,
-        optional: false,
+        kind: Answer::Count,
     })?;
-    let count = count.map(|count| serde_json::from_str(&count).unwrap_or(json!(count)));
-    if count == Some(json!(0)) && args.workers.is_none() {
+    let count = count.and_then(|count| count.parse::<u16>().ok());
+    if count == Some(0) && args.workers.is_none() {
         interview.app.events.note("With no worker the masters run the workloads; os_compute_nodes_number changes that");
     }
-    draft.set("os_compute_nodes_number", &count);
+    draft.set("os_compute_nodes_number", count);
     let roles = [
         (
             masters,
             "the masters' flavor",
             "--master-flavor",
             &args.master_flavor,
-            MASTER_NEEDS,
+            MASTER_MINIMUM,
             ["os_flavor_master", "os_control_plane"],
         ),
         (
@@ -121,7 +121,7 @@ fn choose_machines(
             "the workers' flavor",
             "--worker-flavor",
             &args.worker_flavor,
-            WORKER_NEEDS,
+            WORKER_MINIMUM,
             ["os_flavor_worker", "os_compute"],
         ),
     ];
@@ -133,11 +133,11 @@ fn choose_machines(
             given: given.as_ref(),
             carried: machines.flavor,
             menu,
-            optional: false,
+            kind: Answer::Name,
         })?;
         let mut settings = machines.settings;
         if offers.zip(flavor.as_deref()).is_some_and(|(offers, flavor)| offers.lacks_disk(flavor)) {
-            settings.entry("root_volume").or_insert(json!({"size": DISK_ADVISED}));
+            settings.entry("root_volume").or_insert(json!({"size": RECOMMENDED_DISK_GIB}));
         }
         draft.set(flavor_key, flavor);
         draft.set(settings_key, (!settings.is_empty()).then_some(settings));
@@ -164,7 +164,7 @@ fn choose_image(
         given: args.image.as_ref(),
         carried: Some(named.clone().or(guess).filter(|_| location.is_none()).unwrap_or("none".to_owned())),
         menu,
-        optional: true,
+        kind: Answer::NameOrNone,
     })?;
     if image.is_none() {
         draft.set("os_image_source", carried::image_source(config, location));
@@ -191,7 +191,7 @@ fn choose_external_network(
         given: args.external_network.as_ref(),
         carried: config.platform("externalNetwork").and_then(carried::text).or(needless.then(|| "none".to_owned())),
         menu,
-        optional: true,
+        kind: Answer::NameOrNone,
     })?;
     if external.is_none() {
         ["os_api_fip", "os_ingress_fip"].iter().for_each(|key| draft.set(key, ()));

@@ -2,15 +2,13 @@
 
 use crate::cloud::{Cloud, Request, Service};
 use crate::error::Result;
+use crate::inventory::RECOMMENDED_DISK_GIB;
 use crate::resources::flavor::{self, Flavor};
 use crate::resources::image;
 use crate::resources::network::Network;
 
-/// vCPUs and MiB of memory, as the installer demands them.
-pub const MASTER_NEEDS: (u64, u64) = (4, 16_384);
-pub const WORKER_NEEDS: (u64, u64) = (2, 8192);
+/// In GiB. The installer refuses less.
 const DISK_NEEDED: u64 = 25;
-pub const DISK_ADVISED: u64 = 100;
 
 /// One of the values that a key can have.
 pub struct Choice {
@@ -47,7 +45,9 @@ impl Offers {
     /// The smallest that is large enough comes first. One that needs a root volume comes last.
     pub fn flavors(&self, (vcpus, ram): (u64, u64)) -> Menu {
         let mut suitable: Vec<&Flavor> = self.flavors.iter().filter(|it| it.vcpus >= vcpus && it.ram >= ram).collect();
-        suitable.sort_by_key(|it| (it.disk < DISK_NEEDED, it.disk < DISK_ADVISED, it.ram, it.vcpus, it.disk, &it.name));
+        suitable.sort_by_key(|it| {
+            (it.disk < DISK_NEEDED, it.disk < RECOMMENDED_DISK_GIB, it.ram, it.vcpus, it.disk, &it.name)
+        });
         let describe =
             |it: &Flavor| format!("{} vCPUs, {} GiB of memory, {} GiB of disk", it.vcpus, it.ram / 1024, it.disk);
         let choices =
