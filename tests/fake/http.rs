@@ -15,10 +15,11 @@ pub enum Service {
     ObjectStore,
     LoadBalancer,
     Share,
+    Dns,
 }
 
 impl Service {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Identity,
         Self::Image,
         Self::Network,
@@ -27,6 +28,7 @@ impl Service {
         Self::ObjectStore,
         Self::LoadBalancer,
         Self::Share,
+        Self::Dns,
     ];
 
     /// Its type in the catalog.
@@ -40,6 +42,7 @@ impl Service {
             Self::ObjectStore => "object-store",
             Self::LoadBalancer => "load-balancer",
             Self::Share => "sharev2",
+            Self::Dns => "dns",
         }
     }
 

@@ -4,6 +4,7 @@
 //! the lab's real services; `scenarios::fidelity` holds the two to the same answers.
 
 mod cinder;
+mod designate;
 mod glance;
 pub mod http;
 mod keystone;
@@ -111,6 +112,7 @@ pub struct Cloud {
     cinder: cinder::Cinder,
     swift: swift::Swift,
     manila: manila::Manila,
+    designate: designate::Designate,
     balancers: Table,
     /// Limits by project and name. One that is absent is unlimited.
     quotas: HashMap<(String, String), i64>,
@@ -133,6 +135,7 @@ impl Cloud {
             cinder: Default::default(),
             swift: Default::default(),
             manila: Default::default(),
+            designate: Default::default(),
             balancers: Table::new(),
             quotas: HashMap::new(),
             background: BTreeMap::new(),
@@ -165,6 +168,7 @@ impl Cloud {
             Service::ObjectStore => Self::swift,
             Service::LoadBalancer => Self::octavia,
             Service::Share => Self::manila,
+            Service::Dns => Self::designate,
         };
         let caller = self.authenticate(request)?;
         serve(self, &caller, request)

@@ -1,11 +1,16 @@
 //! What users do with `upi`, one topic a file.
 
+mod checks;
+mod cloud_access;
+mod cloud_settings;
 mod crashes;
 mod demo;
+mod dns;
 mod drift;
 mod faults;
 mod fidelity;
 mod field_failures;
+mod image;
 mod install;
 mod inventories;
 mod lifecycle;

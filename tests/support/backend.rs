@@ -8,7 +8,7 @@ use crate::fake::http::{Reply, Request, Service};
 const HOP_HEADERS: [&str; 5] = ["connection", "keep-alive", "transfer-encoding", "content-length", "expect"];
 
 /// As in the lab's `places.py`: the public port, the public path and the internal port.
-const LAB: [(Service, u16, &str, u16); 7] = [
+const LAB: [(Service, u16, &str, u16); 8] = [
     (Service::Identity, 13000, "", 25000),
     (Service::Image, 13292, "/image", 29292),
     (Service::Network, 13696, "", 29696),
@@ -16,6 +16,7 @@ const LAB: [(Service, u16, &str, u16); 7] = [
     (Service::Volume, 13776, "", 28776),
     (Service::ObjectStore, 13808, "", 28080),
     (Service::LoadBalancer, 13876, "", 29876),
+    (Service::Dns, 13001, "", 29001),
 ];
 
 #[derive(Clone)]

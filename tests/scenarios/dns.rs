@@ -1,0 +1,142 @@
+//! The `dns` step, with and without Designate.
+
+use crate::support::prelude::*;
+
+scenarios! {
+    both: [records_follow_the_addresses_and_go_with_the_cluster, anothers_record_is_never_overwritten],
+    fake: [
+        without_a_zone_the_records_are_printed, dual_stack_gets_both_families, a_wrong_zone_is_refused,
+        a_lost_reply_makes_one_record,
+    ],
+}
+
+const UP: &str = "up security-groups network dns";
+
+/// Makes a zone and names it in the inventory. Returns its name and the path of its record sets.
+fn zone(env: &Env) -> (String, String) {
+    let name = format!("{}.example.", env.project);
+    let zone = env.api().call(Dns, "POST", "/v2/zones", json!({"name": name, "email": "admin@example.com"}));
+    env.set(json!({"os_dns_zone": name.trim_end_matches('.')}));
+    (name, format!("/v2/zones/{}/recordsets", zone["id"].text()))
+}
+
+fn records(env: &Env, path: &str) -> Vec<String> {
+    let live = env
+        .api()
+        .list(Dns, path)
+        .into_iter()
+        .filter(|set| set["type"].text().starts_with('A') && set["action"] != "DELETE");
+    let mut lines: Vec<String> =
+        live.map(|set| format!("{} {} {}", set["name"].text(), set["type"].text(), set["records"][0].text())).collect();
+    lines.sort();
+    lines
+}
+
+fn records_follow_the_addresses_and_go_with_the_cluster(tier: Tier) {
+    let env = Env::new(tier);
+    let (zone, path) = zone(&env);
+    env.api().call(
+        Dns,
+        "POST",
+        &path,
+        json!({"name": format!("web.apps.openshift.{zone}"), "type": "A", "records": ["192.0.2.9"]}),
+    );
+    let users = format!("web.apps.openshift.{zone} A 192.0.2.9");
+    env.set(json!({"os_ingress_fip": "auto"}));
+    env.upi("up dns").exits(2).says("needs these steps first: network").writes_nothing();
+    env.upi(UP).ok().never_says("IN A");
+    let port = env.api().port(&env.name("ingress-port"));
+    let allocated = env.api().list(Network, &format!("/v2.0/floatingips?port_id={}", port["id"].text()));
+    let expected = [
+        format!("*.apps.openshift.{zone} A {}", allocated[0]["floating_ip_address"].text()),
+        format!("api.openshift.{zone} A {}", env.variables()["os_api_fip"].text()),
+        users.clone(),
+    ];
+    assert_eq!(records(&env, &path), expected);
+    env.upi(UP).ok().writes_nothing();
+
+    let api = env.api().named(Dns, &path, &format!("api.openshift.{zone}"));
+    env.api().put(Dns, &format!("{path}/{}", api["id"].text()), json!({"records": ["192.0.2.1"]}));
+    env.upi("plan dns --check").exits(3);
+    assert_eq!(records(&env, &path)[1], format!("api.openshift.{zone} A 192.0.2.1"));
+    env.upi("up dns").ok();
+    assert_eq!(records(&env, &path), expected);
+
+    env.upi("down dns").ok();
+    assert_eq!(records(&env, &path), std::slice::from_ref(&users));
+    env.upi("up dns").ok();
+    assert_eq!(records(&env, &path), expected);
+    std::fs::remove_file(env.dir.join("inventory.yaml")).unwrap();
+    env.upi(&format!("down --yes --infra-id {}", env.infra_id)).ok();
+    assert_eq!(records(&env, &path), [users]);
+}
+
+fn anothers_record_is_never_overwritten(tier: Tier) {
+    let env = Env::new(tier);
+    let (zone, path) = zone(&env);
+    let add = |name: &str, address: &Value| {
+        env.api().call(
+            Dns,
+            "POST",
+            &path,
+            json!({"name": format!("{name}.openshift.{zone}"), "type": "A", "records": [address]}),
+        )
+    };
+    add("api", &env.variables()["os_api_fip"]);
+    let wrong = add("*.apps", &json!("192.0.2.9"));
+    env.upi(UP).exits(2).says("already has the A record 192.0.2.9").says(wrong["id"].text()).writes_nothing();
+
+    // One that is right already is used, and stays the user's.
+    env.api().put(
+        Dns,
+        &format!("{path}/{}", wrong["id"].text()),
+        json!({"records": [env.variables()["os_ingress_fip"]]}),
+    );
+    let before = records(&env, &path);
+    env.upi("up dns").ok().writes_nothing();
+    env.upi("down --yes").ok();
+    assert_eq!((before.len(), records(&env, &path)), (2, before));
+}
+
+fn without_a_zone_the_records_are_printed(tier: Tier) {
+    let env = Env::new(tier);
+    env.write("install-config.yaml.prepared", include_str!("../inputs/install-config.yaml"));
+    env.set(json!({"os_ingress_fip": null}));
+    let run = env.upi(UP).ok();
+    let api = format!("api.openshift.example.com. IN A {}", env.variables()["os_api_fip"].text());
+    assert!(run.stdout.contains(&api) && run.stdout.contains("*.apps.openshift.example.com. IN A 10.0.0.7"), "{run}");
+}
+
+fn dual_stack_gets_both_families(tier: Tier) {
+    let env = Env::of(tier, "4.21-dual-stack", 0);
+    let (zone, path) = zone(&env);
+    env.upi(UP).ok();
+    let ports = env.api().list(Network, "/v2.0/ports");
+    let api = ports.iter().find(|port| port["name"].text().contains("api-port")).unwrap();
+    let ipv6 = api["fixed_ips"].items().iter().map(|ip| ip["ip_address"].text()).find(|ip| ip.contains(':')).unwrap();
+    let found = records(&env, &path);
+    assert!(found.len() == 4 && found.contains(&format!("api.openshift.{zone} AAAA {ipv6}")), "{found:#?}");
+    env.upi(UP).ok().writes_nothing();
+}
+
+fn a_wrong_zone_is_refused(tier: Tier) {
+    let env = Env::new(tier);
+    let (zone, _) = zone(&env);
+    env.write("install-config.yaml.prepared", include_str!("../inputs/install-config.yaml"));
+    env.upi(UP).exits(2).says("openshift.example.com. is not in the zone").writes_nothing();
+    env.upi(&format!("{UP} -e os_dns_zone=nope.example"))
+        .exits(2)
+        .says("no zone `nope.example`")
+        .says(&zone)
+        .writes_nothing();
+    env.faults(json!({"hide": ["dns"]}));
+    env.upi(UP).exits(2).says("this cloud has no Designate").writes_nothing();
+}
+
+fn a_lost_reply_makes_one_record(tier: Tier) {
+    let env = Env::new(tier);
+    let (_, path) = zone(&env);
+    env.faults(json!({"rules": [{"service": "dns", "method": "POST", "action": "drop-reply"}]}));
+    env.upi(UP).ok();
+    assert_eq!(records(&env, &path).len(), 2);
+}
