@@ -115,7 +115,7 @@ fn command_and_timeout(section: &mut Section) -> Option<(Vec<String>, Duration)>
 fn command(node: &Node) -> Parsed<Vec<String>> {
     match &node.value {
         Value::List(words) if !words.is_empty() => words.iter().map(values::text).collect(),
-        Value::Scalar { text, .. } => Ok(vec!["sh".to_owned(), "-c".to_owned(), text.clone()]),
+        Value::Scalar { text, .. } => Ok(vec!["/bin/sh".to_owned(), "-c".to_owned(), text.clone()]),
         _ => Err(values::wrong(
             node,
             "a command",

@@ -234,7 +234,7 @@ pub(super) fn escape(text: &str) -> String {
 fn diagnose(error: &(dyn std::error::Error + 'static)) -> String {
     let chain: Vec<_> = std::iter::successors(Some(error), |error| error.source()).collect();
     let mentions = |words| chain.iter().any(|error| error.to_string().contains(words));
-    let kind = chain.iter().rev().find_map(|error| error.downcast_ref::<std::io::Error>()).map(std::io::Error::kind);
+    let kind = chain.iter().rev().find_map(|error| error.downcast_ref::<std::io::Error>()).map(innermost_kind);
     let cause = chain.last().map(ToString::to_string).unwrap_or_default();
     match kind {
         _ if mentions("dns error") => "has a name that does not resolve; it needs a DNS record".into(),
@@ -249,6 +249,11 @@ fn diagnose(error: &(dyn std::error::Error + 'static)) -> String {
         }
         _ => format!("could not be reached: {cause}"),
     }
+}
+
+/// An I/O error does not list the one that it wraps among its sources.
+fn innermost_kind(error: &std::io::Error) -> ErrorKind {
+    error.get_ref().and_then(|inner| inner.downcast_ref()).map_or(error.kind(), innermost_kind)
 }
 
 fn refusal(status: http::StatusCode, body: &[u8]) -> Trouble {

@@ -13,13 +13,14 @@ use crate::desired::plan::{Intent, bootstrap_is_retired, has_masters};
 use crate::desired::step_of;
 use crate::engine::events::{Progress, Verb};
 use crate::engine::step::Step;
-use crate::error::{Error, Result};
+use crate::error::{Class, Error, Result};
 use crate::inventory::{Machine, Moment, Role};
 use crate::kubernetes::{Hold, Kube, Member, Roster};
 use crate::nova::Undeclared;
 use crate::resources::record::Phase;
 use crate::resources::{World, server};
 use crate::run::Run;
+use crate::stop::{Reason, Stop};
 use crate::teardown::Removal;
 
 /// A running cluster, as both APIs show it.
@@ -134,13 +135,27 @@ impl<'a> Fleet<'a> {
     pub(super) async fn install(&self, machines: &[Machine], world: &World, deadline: Instant) -> Result<()> {
         let names = names_of(machines);
         self.hook_each(Moment::Before, "install", &names).await?;
-        let (intent, config) = (only(machines), self.kube.worker_ignition().await);
-        let building = tokio::time::timeout_at(deadline, Box::pin(self.run.reconcile(&intent, config))).await;
-        building.map_err(|_| Error::failed(format!("{} did not boot within --node-timeout", names.join(", "))))??;
+        Box::pin(self.boot(machines, deadline)).await?;
         let roster = Untested(self.run.roster(machines.to_vec(), world));
         let progress = self.begin(Verb::Wait, "node", &names.join(", "));
         progress.end(self.kube.approve_nodes(&roster, &progress, left_until(deadline)).await)?;
         self.hook_each(Moment::After, "install", &names).await
+    }
+
+    /// At the deadline it stops as on a signal. A request that was abandoned could land after the undoing.
+    async fn boot(&self, machines: &[Machine], deadline: Instant) -> Result<()> {
+        let (stop, outer) = (Stop::default(), &self.run.site.stop);
+        let (run, intent) = (self.run.with_stop(&stop), only(machines));
+        let mut building = Box::pin(run.reconcile(&intent, self.kube.worker_ignition().await));
+        tokio::select! {
+            built = &mut building => return built,
+            _ = outer.sleep(left_until(deadline)) => stop.request(Reason::Timeout),
+        }
+        building.await.or_else(|error| {
+            outer.check()?;
+            let late = Error::failed(format!("{} did not boot within --node-timeout", names_of(machines).join(", ")));
+            Error::all([late, Error { class: Class::Failed, ..error }])
+        })
     }
 
     /// Gives a node traffic.

@@ -62,6 +62,15 @@ impl Run {
         Self { checks: self.checks, ..Self::new(cloud, cluster, self.dir, guest.ca_certificates, events, stop) }
     }
 
+    /// The same run, for work that `stop` ends alone.
+    pub fn with_stop(&self, stop: &Stop) -> Self {
+        let Site { cloud, owner, events, guest, .. } = &self.site;
+        let (cloud, hooks) = (cloud.with_stop(stop.clone()), self.hooks.clone());
+        let site = Site::new(cloud, owner.clone(), events.clone(), stop.clone(), guest.clone(), Some(hooks.clone()));
+        let (cluster, dir, checks) = (self.cluster.clone(), self.dir.clone(), self.checks.clone());
+        Self { site, cluster, dir, hooks, checks, rhcos: rhcos::Inspector::default() }
+    }
+
     fn cluster_name(&self) -> Option<String> {
         Some(crate::install::Metadata::load(&self.dir).ok()??.cluster_name)
     }

@@ -8,14 +8,15 @@ scenarios! {
     both: [a_cluster_scales_upgrades_and_rolls_back_under_load],
     fake: [
         a_blocked_drain_names_the_pod_and_budget_and_leaves_the_node_in_service,
-        a_node_that_fails_its_test_takes_the_finished_ones_back_with_it,
-        a_lost_master_is_made_again_only_when_asked_and_while_the_others_are_ready,
         hooks_follow_a_replacement_in_order_and_a_failing_one_stops_it,
         what_cannot_work_is_refused_before_any_change,
     ],
     slow: [
+        a_lost_master_is_made_again_only_when_asked_and_while_the_others_are_ready,
+        a_node_that_fails_its_test_takes_the_finished_ones_back_with_it,
         a_kept_failure_blocks_up_until_it_is_rolled_back_or_corrected,
         without_a_surge_only_the_allowed_workers_are_away,
+        a_server_that_never_boots_fails_the_upgrade_at_the_node_timeout,
         a_rollback_restores_flavor_and_root_volume,
         a_prune_waits_for_volumes_and_spares_what_is_not_ours,
         a_new_worker_gets_the_clusters_own_ignition_and_its_pools_marks,
@@ -108,10 +109,15 @@ fn a_node_that_fails_its_test_takes_the_finished_ones_back_with_it(tier: Tier) {
 }
 
 fn a_kept_failure_blocks_up_until_it_is_rolled_back_or_corrected(tier: Tier) {
-    let env = Env::installed(tier, 1, json!({}));
+    let env = Env::installed(
+        tier,
+        1,
+        json!({"os_checks": [{"name": "picky", "run": r#"test -z "$UPI_NODE" -o -e mended"#}]}),
+    );
     for (ending, image) in [("rollback --yes", "rhcos"), ("upgrade --yes", "rhcos-next")] {
-        env.set(json!({"os_image_rhcos": "rhcos-broken"}));
-        env.upi("upgrade --yes --keep-failed --node-timeout 2s").exits(1).says("stands where it stopped");
+        env.set(json!({"os_image_rhcos": "rhcos", "os_flavor_worker": "m1.xlarge"}));
+        std::fs::remove_file(env.dir.join("mended")).ok();
+        env.upi("upgrade --yes --keep-failed").exits(1).says("stands where it stopped");
         assert_eq!(env.workers().len(), 2, "the canary is kept");
         let status = env.upi("status -o json").ok().json();
         assert_eq!((&status["lifecycle"], &status["next"]), (&json!("upgrade"), &json!("upi upgrade")));
@@ -119,6 +125,7 @@ fn a_kept_failure_blocks_up_until_it_is_rolled_back_or_corrected(tier: Tier) {
             env.upi(command).exits(2).says("`upi upgrade` has not ended").writes_nothing();
         }
         env.set(json!({"os_image_rhcos": "rhcos-next"}));
+        env.write("mended", "");
         env.upi(ending).ok();
         env.assert_settled(1, image);
     }
@@ -130,6 +137,15 @@ fn without_a_surge_only_the_allowed_workers_are_away(tier: Tier) {
     env.quota(Compute, json!({"instances": 8}));
     assert_eq!(env.witness(|| drop(env.upi("upgrade --yes --no-surge --max-unavailable 2").ok())).workers, 3);
     env.assert_settled(5, "rhcos-next");
+}
+
+fn a_server_that_never_boots_fails_the_upgrade_at_the_node_timeout(tier: Tier) {
+    let env = Env::installed(tier, 1, json!({}));
+    env.hypervisor(json!({"boot_seconds": 3600}));
+    let run = env.upi("upgrade --yes --node-timeout 1s -e os_image_rhcos=rhcos-next").exits(1);
+    run.says("did not boot within --node-timeout").says("failed and was undone");
+    env.assert_settled(1, "rhcos");
+    env.upi("up").ok().writes_nothing();
 }
 
 fn a_rollback_restores_flavor_and_root_volume(tier: Tier) {

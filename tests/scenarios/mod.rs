@@ -13,6 +13,7 @@ mod field_failures;
 mod image;
 mod install;
 mod inventories;
+mod kubernetes;
 mod lifecycle;
 mod lifecycle_kills;
 mod lifecycle_watch;
