@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 
+use futures::future::join_all;
 use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -20,6 +21,9 @@ use crate::error::{Error, Result};
 const PORTS_PER_CALL: usize = 20;
 const UPDATE_ATTEMPTS: usize = 5;
 pub const TAGS_ON_CREATE: &str = "tag-ports-during-bulk-creation";
+/// Neutron's bulk call silently drops address pairs before 2023.1 and the VNIC type before Xena, and before 2024.1 a
+/// failed one keeps its addresses. Neutron tells no version, so an extension that came with 2024.2 stands for it.
+const BULK_IS_SOUND: &str = "tag-creation";
 
 #[derive(Debug, Clone)]
 pub struct Spec {
@@ -287,6 +291,12 @@ fn body(context: &Context, spec: &Spec, secured: bool, tags: Option<&[String]>) 
 }
 
 pub async fn create(context: &Context, specs: &[Spec]) -> Result<()> {
+    let per_call = if context.cloud.has_extension(BULK_IS_SOUND).await? { PORTS_PER_CALL } else { 1 };
+    let calls = specs.chunks(per_call).map(|specs| create_in_one_call(context, specs));
+    Error::all(join_all(calls).await.into_iter().filter_map(Result::err))
+}
+
+async fn create_in_one_call(context: &Context, specs: &[Spec]) -> Result<()> {
     let cloud = &context.cloud;
     let tags = cloud.has_extension(TAGS_ON_CREATE).await?.then(|| Vec::from_iter(context.owner.tag()));
     let names: Vec<String> = specs.iter().map(|spec| spec.key.name.clone()).collect();
@@ -302,9 +312,14 @@ pub async fn create(context: &Context, specs: &[Spec]) -> Result<()> {
     let send = async |secured: bool| {
         let bodies =
             specs.iter().map(|spec| body(context, spec, secured && spec.port_security != Some(false), tags.as_deref()));
-        let request =
-            Request::post(Service::Network, &["ports"]).json(json!({"ports": bodies.collect::<Result<Vec<_>>>()?}));
-        Ok::<_, Error>(cloud.create(request, "ports", look).await)
+        let request = Request::post(Service::Network, &["ports"]);
+        Ok::<_, Error>(match bodies.collect::<Result<Vec<_>>>()?.as_slice() {
+            [only] => {
+                let look = || async { Ok(look().await?.and_then(|mut found| found.pop())) };
+                cloud.create(request.json(json!({ "port": only })), "port", look).await.map(|port| vec![port])
+            }
+            all => cloud.create(request.json(json!({ "ports": all })), "ports", look).await,
+        })
     };
     let made = match send(true).await? {
         // A provider network without port security filters nothing, and takes neither groups nor pairs.
