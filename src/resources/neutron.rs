@@ -1,6 +1,7 @@
 //! What all of Neutron's kinds share: their common fields, and listing, creating and tagging.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
@@ -54,7 +55,7 @@ pub fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(dese
 
 pub trait Resource: DeserializeOwned + Send {
     const KIND: Kind;
-    /// The fields read beside the common ones.
+    /// The fields read beside the common ones. Any that a listing filters by must be among them.
     const FIELDS: &'static [&'static str];
     fn common(&self) -> &Common;
 }
@@ -82,13 +83,41 @@ fn singular(kind: Kind) -> String {
     plural(kind).trim_end_matches('s').to_owned()
 }
 
-/// Filters with different keys must all match; of those with one key, any.
+/// An item, and its fields as Neutron sent them.
+struct Listed<T>(T, Value);
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for Listed<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let fields = Value::deserialize(deserializer)?;
+        Ok(Self(T::deserialize(&fields).map_err(serde::de::Error::custom)?, fields))
+    }
+}
+
+fn passes(item: &Value, key: &str, wanted: &str) -> bool {
+    let all = |field: &str| item[field].as_array().into_iter().flatten();
+    match (key, &item[key]) {
+        ("tags-any", _) => wanted.split(',').any(|tag| all("tags").any(|own| own == tag)),
+        ("fixed_ips", _) => wanted.split_once('=').is_some_and(|(part, value)| all(key).any(|ip| ip[part] == value)),
+        ("project_id", Value::Null) => item["tenant_id"] == wanted,
+        (_, Value::Array(values)) => values.iter().any(|value| value == wanted),
+        (_, Value::Bool(value)) => wanted.parse() == Ok(*value),
+        (_, value) => value == wanted,
+    }
+}
+
+/// Filters with different keys must all match; of those with one key, any. They are applied here too, since a
+/// Neutron without filter validation silently ignores those that its plugin does not know.
 pub async fn list<T: Resource>(cloud: &Cloud, filters: &[(&str, &str)]) -> Result<Vec<T>, ApiError> {
     let fields = COMMON_FIELDS.iter().chain(T::FIELDS).map(|field| ("fields", *field));
     let request = Request::get(Service::Network, &[collection(T::KIND)]);
     let request =
         filters.iter().copied().chain(fields).fold(request, |request, (key, value)| request.query(key, value));
-    cloud.list(request, &plural(T::KIND)).await
+    let listed: Vec<Listed<T>> = cloud.list(request, &plural(T::KIND)).await?;
+    let keys: BTreeSet<&str> = filters.iter().map(|(key, _)| *key).collect();
+    let selected = |item: &Value| {
+        keys.iter().all(|key| filters.iter().any(|(other, wanted)| other == key && passes(item, key, wanted)))
+    };
+    Ok(listed.into_iter().filter(|Listed(_, fields)| selected(fields)).map(|Listed(item, _)| item).collect())
 }
 
 pub async fn list_in_project<T: Resource>(cloud: &Cloud) -> Result<Vec<T>, ApiError> {
