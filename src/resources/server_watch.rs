@@ -2,12 +2,12 @@
 //!
 //! It uses Nova's plain listing, which costs the cloud a fraction of the detailed one.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 use tokio::time::Instant;
 
 use super::{World, server};
@@ -31,7 +31,9 @@ pub struct ServerWatch {
     stop: Stop,
     name_pattern: String,
     /// Servers that are known to match the pattern, so that their absence from a listing means something.
-    covered: HashSet<String>,
+    /// With whether each has run, since Nova defers the deletion of no other.
+    covered: HashMap<String, bool>,
+    defers_deletion: OnceCell<bool>,
     polls: [Mutex<Option<Poll>>; 3],
 }
 
@@ -52,12 +54,19 @@ impl ServerWatch {
     pub fn new(cloud: &Cloud, stop: &Stop, world: &World) -> Self {
         let name_pattern = server::name_pattern(world.owner.infra_id.as_deref().unwrap_or_default());
         let named = world.servers.iter().filter(|server| world.owner.suffix(&server.name).is_some());
-        let covered = named.map(|server| server.id.clone()).collect();
-        Self { cloud: cloud.clone(), stop: stop.clone(), name_pattern, covered, polls: Default::default() }
+        let covered = named.map(|server| (server.id.clone(), server.has_run())).collect();
+        let (defers_deletion, polls) = Default::default();
+        Self { cloud: cloud.clone(), stop: stop.clone(), name_pattern, covered, defers_deletion, polls }
     }
 
-    pub fn covers(&self, id: &str) -> bool {
-        self.covered.contains(id)
+    /// Listings also leave out soft-deleted servers. The first server to go shows whether this cloud has those.
+    pub async fn is_gone_if_unlisted(&self, id: &str) -> Result<bool> {
+        let probe = || async { server::get(&self.cloud, id).await.map(|server| server.is_some()) };
+        Ok(match self.covered.get(id) {
+            Some(true) => !self.defers_deletion.get_or_try_init(probe).await.copied()?,
+            Some(false) => true,
+            None => false,
+        })
     }
 
     /// The cluster's servers in a listing that begins after this call does.

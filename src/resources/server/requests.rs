@@ -29,6 +29,8 @@ const UNBIND_LIMIT: Duration = Duration::from_secs(2 * 60);
 /// Every so many polls, a waiting server checks that it is still building.
 const POLLS_PER_CHECK: u32 = 6;
 const SERVER_TAGS: u16 = 26;
+/// Below this microversion Nova refuses a port whose QoS policy guarantees bandwidth, and a multi-attach volume.
+const PORT_RESOURCES: u16 = 72;
 
 /// The server that an earlier run left.
 #[derive(Debug, Clone)]
@@ -61,9 +63,10 @@ pub async fn list_booted_from(cloud: &Cloud, image_id: &str) -> Result<Vec<Serve
     cloud.list(Request::get(Service::Compute, &["servers", "detail"]).query("image", image_id), "servers").await
 }
 
+/// Unlike a listing, this also finds one that is only soft-deleted.
 pub async fn get(cloud: &Cloud, id: &str) -> Result<Option<Server>, ApiError> {
     let server: Option<Server> = cloud.find(Request::get(Service::Compute, &["servers", id]), "server").await?;
-    Ok(server.filter(|server| !server.is_gone()))
+    Ok(server.filter(|server| server.status != "DELETED"))
 }
 
 pub async fn console_log(cloud: &Cloud, id: &str, lines: usize) -> Result<String, ApiError> {
@@ -152,7 +155,10 @@ async fn create(context: &Context, spec: &Spec, progress: &Progress) -> Result<S
             .filter(|server| ours(server) && !server.is_being_deleted())
             .min_by_key(|s| (s.created.clone(), s.id.clone())))
     };
-    let made: Server = cloud.create(Request::post(Service::Compute, &["servers"]).json(body), "server", look).await?;
+    let request = Request::post(Service::Compute, &["servers"]).json(body);
+    let request =
+        if cloud.compute_supports(PORT_RESOURCES).await? { request.microversion(PORT_RESOURCES) } else { request };
+    let made: Server = cloud.create(request, "server", look).await?;
     Ok(made.id)
 }
 
@@ -186,16 +192,23 @@ pub async fn delete(context: &Context, id: &str) -> Result<()> {
     let request = Request::delete(Service::Compute, &["servers", id]);
     context.cloud.delete(request.clone()).await?;
     let deadline = Instant::now() + DELETE_LIMIT;
-    let (mut polls, mut repeats) = (0, 0);
+    let (mut polls, mut repeats, mut forced) = (0, 0, false);
     loop {
         let listed = context.watch.next(Listing::Existing).await?.contains(id);
-        if !listed && context.watch.covers(id) {
+        if !listed && context.watch.is_gone_if_unlisted(id).await? {
             return Ok(());
         }
         polls += 1;
         if !listed || polls % (4 * POLLS_PER_CHECK) == 0 {
             let Some(server) = get(&context.cloud, id).await? else { return Ok(()) };
-            if server.status == "ERROR" && !server.is_being_deleted() {
+            if server.is_gone() && !std::mem::replace(&mut forced, true) {
+                // A cloud that defers deletion keeps the server's ports and volumes bound until it reclaims it.
+                let force = Request::post(Service::Compute, &["servers", id, "action"]).repeatable();
+                match context.cloud.delete(force.json(json!({"forceDelete": null}))).await {
+                    Err(error) if error.status() == Some(403) => return Ok(()),
+                    result => result?,
+                }
+            } else if server.status == "ERROR" && !server.is_being_deleted() {
                 if repeats == REPLACEMENTS {
                     return Err(Error::failed(format!("Nova could not delete it: {}", server.fault())));
                 }
