@@ -6,6 +6,7 @@ use crate::inventory::{Cluster, Generation};
 /// Upstream's key, in Neutron and Glance tags and in Nova metadata.
 pub const CLUSTER_KEY: &str = "openshiftClusterID";
 const MARK_PREFIX: &str = "Created by upi for ";
+const MACHINE_API_PREFIX: &str = "Created by cluster-api-provider-openstack cluster openshift-machine-api-";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Owner {
@@ -82,7 +83,9 @@ impl Owner {
         if item.project() != self.project_id {
             return Claim::Users;
         }
-        let clusters = || item.tags.iter().filter_map(|tag| tagged_cluster(tag));
+        // Kuryr and the Machine API tag in a second call too, and name the cluster in the first one's description.
+        let described = tagged_cluster(&item.description).or(item.description.strip_prefix(MACHINE_API_PREFIX));
+        let clusters = || item.tags.iter().filter_map(|tag| tagged_cluster(tag)).chain(described);
         if let Some(other) = clusters().find(|id| Some(*id) != self.infra_id.as_deref()) {
             return Claim::Cluster(other);
         }
@@ -129,6 +132,9 @@ mod tests {
         let cases = [
             (item("any", "", &["openshiftClusterID=demo-x7k2p"]), false, Claim::Ours),
             (item("any", "Created by upi for demo-x7k2p (api)", &[]), false, Claim::Ours),
+            (item("any", "openshiftClusterID=demo-x7k2p", &[]), false, Claim::Ours),
+            (item("any", &format!("{MACHINE_API_PREFIX}demo-x7k2p"), &[]), false, Claim::Ours),
+            (item("any", &format!("{MACHINE_API_PREFIX}demo"), &[]), false, Claim::Cluster("demo")),
             (item("demo-x7k2p-network", "", &[]), true, Claim::Ours),
             (item("demo-x7k2p-notes", "", &[]), false, Claim::Users),
             (item("ocp-network", "", &[]), true, Claim::Users),

@@ -19,12 +19,20 @@ use crate::inventory::{Machine, RootVolume};
 const SERVER_KEY: &str = "upi-root-of";
 /// Metadata: the type as the inventory gave it, since Cinder takes an ID but shows a name.
 const TYPE_KEY: &str = "upi-volume-type";
+/// Metadata that Cinder adds to a volume when it restores a backup into it.
+const BACKUP_KEY: &str = "src_backup_id";
 const CREATE_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 /// The name of the server that `volume` was made for, if it is a root volume of ours.
 pub fn server_name<'a>(volume: &'a Stored, owner: &Owner) -> Option<&'a str> {
     let ours = volume.kind == Kind::Volume && volume.has(CLUSTER_KEY, owner.infra_id.as_deref()?);
-    volume.metadata.get(SERVER_KEY).filter(|_| ours).map(String::as_str)
+    // A volume that someone restored from a backup of ours gets all our metadata, and may get the name.
+    let original = |server: &&String| volume.name == name_for(server) && !volume.metadata.contains_key(BACKUP_KEY);
+    volume.metadata.get(SERVER_KEY).filter(|_| ours).filter(original).map(String::as_str)
+}
+
+fn name_for(server: &str) -> String {
+    format!("{server}-root")
 }
 
 pub async fn list(cloud: &Cloud, infra_id: &str) -> Result<Vec<Stored>, ApiError> {
@@ -75,7 +83,7 @@ pub async fn provide(
         storage::delete(context, &earlier, progress).await?;
     }
     let mut volume = json!({
-        "name": format!("{}-root", machine.name),
+        "name": name_for(&machine.name),
         "description": context.owner.mark(),
         "size": wanted.size_gib,
         "imageRef": image_id,

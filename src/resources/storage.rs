@@ -119,7 +119,7 @@ pub async fn delete(context: &Context, stored: &Stored, progress: &Progress) -> 
                     .pause(&format!("it is still attached to server {}", now.servers().collect::<Vec<_>>().join(", ")))
                     .await?;
             }
-            status if !asked && (status == "available" || status.starts_with("error")) => {
+            status if !asked && (matches!(status, "available" | "inactive") || status.starts_with("error")) => {
                 match cloud.delete(Request::delete(service, &[collection, &stored.id])).await {
                     // Nova, or a request of ours whose reply was lost, may have begun the deletion.
                     Err(_)

@@ -8,6 +8,7 @@ use crate::engine::graph::{Key, Kind, Known};
 use crate::engine::plan::Draft;
 use crate::engine::step::Step;
 use crate::resources::Op;
+use crate::resources::load_balancer::LoadBalancer;
 use crate::resources::port::Port;
 
 const STEP: Step = Step::Network;
@@ -67,11 +68,15 @@ fn plan_ports(work: &mut Work) {
 fn goes(work: &Work, port: &Port) -> bool {
     let property = &work.property;
     let neutrons_own = port.device_owner.starts_with("network:") && !port.is_router_interface();
+    // Beside its VIP's port, a balancer has one for each amphora, in Octavia's own project.
+    let amphoras = ["octavia-lb-vrrp-", "octavia-lb-member-"].iter().any(|start| port.common.name.starts_with(start));
+    let serves = |balancer: &&LoadBalancer| {
+        balancer.vip_port_id == port.common.id || (amphoras && balancer.vip_network_id == port.network_id)
+    };
     neutrons_own
         || work.doomed.contains(&Kind::Port.key(&port.common.id))
         || property.server(&port.device_id).is_some()
-        || (port.device_owner == "Octavia"
-            && property.balancers().iter().any(|balancer| balancer.vip_port_id == port.common.id))
+        || property.balancers().iter().any(serves)
 }
 
 fn describe(port: &Port) -> String {

@@ -170,7 +170,7 @@ impl<'a> Property<'a> {
             let on_our_network = unnamed && self.owns_id(&self.world.networks, &balancer.vip_network_id);
             let for_service = description.starts_with(SERVICE_DESCRIPTION)
                 && (self.names_cluster(description, "from") || on_our_network);
-            let kuryrs = self.owner().owns(&balancer.common, false) || self.owner().tag().as_ref() == Some(description);
+            let kuryrs = self.owner().owns(&balancer.common, false);
             self.in_project(&balancer.common) && (for_service || kuryrs)
         };
         self.world.balancers.iter().filter(ours).collect()
