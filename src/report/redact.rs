@@ -14,7 +14,8 @@ const TOKEN_STARTS: [&str; 8] = ["gAAAAA", "sha256~", "eyJ", "eyAi", "ewo", "ew0
 const SHORTEST_TOKEN: usize = 32;
 
 /// Words after which a value is a secret, as in an echoed request or a header.
-const SECRET_KEYS: [&str; 7] = ["password", "adminpass", "secret", "token", "user_data", "bearer", "\"auth"];
+const SECRET_KEYS: [&str; 8] =
+    ["password", "adminpass", "secret", "token", "temp_url_sig", "user_data", "bearer", "\"auth"];
 
 #[derive(Default)]
 pub struct Redactor {
@@ -197,6 +198,7 @@ mod tests {
             (r#"{"auths":{"x":{"auth":"bWU6cHc="}}}"#.into(), r#"{"auths":{"x":{"auth":"[hidden]"}}}"#),
             (format!("Could not find gAAAAA{long}."), "Could not find [hidden]."),
             (format!("X-Auth-Token: {}", "0f".repeat(16)), "X-Auth-Token: [hidden]"),
+            (format!("/o?temp_url_sig={}&x=1", "0f".repeat(32)), "/o?temp_url_sig=[hidden]&x=1"),
             (format!("Value: eyJ{long}== is too long"), "Value: [hidden] is too long"),
             ("via http://me:p@ss@proxy:3128/a@b".into(), "via http://me:[hidden]@proxy:3128/a@b"),
             ("a -----BEGIN EC PRIVATE KEY-----\nMHc\n-----END EC PRIVATE KEY----- b".into(), "a [hidden] b"),

@@ -11,6 +11,11 @@ const LOOK_EVERY: Duration = Duration::from_secs(15);
 const LINES: usize = 300;
 /// A first try or two can fail while the network comes up.
 const TRIES_THAT_COUNT: usize = 3;
+/// Without its colon, the second would match the failure of one source among several that Ignition tries at once.
+const FATAL: [&str; 4] =
+    ["Ignition failed", "failed to fetch config:", "failed to acquire config", "Ignition has failed"];
+/// How the first stage of every healthy boot on OpenStack fails.
+const BEFORE_NETWORK: &str = "resource requires networking";
 const ADVICE: &str = "The server must reach the config's URL and trust its CA, and its token must be unexpired. Mend that, then run \
     `upi down bootstrap`, `upi up bootstrap` and `upi up`";
 
@@ -30,13 +35,12 @@ fn judge(console: &str) -> Verdict<'_> {
         let said = line.split_once("]: ").map_or(line, |(_, said)| said).trim();
         if has(&["Ignition finished successfully", "user-provided config was applied"]) {
             (verdict, failures) = (Verdict::Fetched, 0);
-        } else if has(&["Ignition failed", "failed to fetch config", "failed to acquire config", "Ignition has failed"])
-        {
+        } else if has(&FATAL) && !has(&[BEFORE_NETWORK]) {
             // The first such line has the cause.
             if !matches!(verdict, Verdict::Failed(_)) {
                 verdict = Verdict::Failed(said);
             }
-        } else if has(&["GET error"]) && has(&["x509:", "tls:"]) {
+        } else if has(&["GET error"]) && has(&["x509:", "does not look like a TLS handshake"]) {
             verdict = Verdict::Failed(said);
         } else if has(&["GET error"]) || (has(&["GET result"]) && !has(&["GET result: OK"])) {
             failures += 1;
@@ -95,6 +99,17 @@ mod tests {
         );
         assert_eq!(judge(&(REFUSED.repeat(9) + "ignition[812]: GET result: OK\n")), Verdict::Silent);
         assert_eq!(judge(&(REFUSED.repeat(9) + "ignition[812]: Ignition finished successfully\n")), Verdict::Fetched);
+    }
+
+    #[test]
+    fn what_a_boot_outlives_is_no_verdict() {
+        for said in [
+            "failed to fetch config: resource requires networking",
+            "failed to fetch config from config drive (config-2): exit status 32",
+            "GET error: remote error: tls: internal error",
+        ] {
+            assert_eq!(judge(&format!("[ 2.4] ignition[640]: {said}\n")), Verdict::Silent, "{said}");
+        }
     }
 
     #[test]
