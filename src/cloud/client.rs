@@ -88,6 +88,16 @@ impl Cloud {
         &self.inner.keystone.user.id
     }
 
+    /// Whether the user has the role that, by default, sees every project's resources.
+    pub fn is_admin(&self) -> bool {
+        self.inner.keystone.admin
+    }
+
+    /// Whether the login is an application credential that may neither make nor delete others.
+    pub fn is_restricted(&self) -> bool {
+        self.inner.keystone.restricted
+    }
+
     pub fn region(&self) -> Option<&str> {
         self.inner.keystone.catalog.region.as_deref()
     }

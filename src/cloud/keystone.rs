@@ -46,6 +46,10 @@ struct Grant {
     #[serde(default)]
     user: Named,
     #[serde(default)]
+    roles: Vec<Named>,
+    #[serde(default)]
+    application_credential: Value,
+    #[serde(default)]
     catalog: Vec<catalog::Entry>,
 }
 
@@ -70,6 +74,8 @@ pub struct Keystone {
     pub catalog: Catalog,
     pub project: Named,
     pub user: Named,
+    pub admin: bool,
+    pub restricted: bool,
 }
 
 impl Keystone {
@@ -96,7 +102,9 @@ impl Keystone {
         })?;
         let catalog = Catalog::new(&grant.catalog, settings, &project.id)?;
         let lease = Mutex::new(Ok(door.lease(token)));
-        Ok(Self { door, credentials, lease, catalog, project, user: grant.user })
+        let admin = grant.roles.iter().any(|role| role.name.eq_ignore_ascii_case("admin"));
+        let restricted = grant.application_credential["restricted"] == true;
+        Ok(Self { door, credentials, lease, catalog, project, user: grant.user, admin, restricted })
     }
 
     /// A token exchanged for another ends when the first does, so nothing is gained by it.

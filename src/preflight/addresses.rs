@@ -12,6 +12,7 @@ use crate::resources::{Op, neutron};
 
 pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
     check_external(case, findings);
+    check_network_owner(case, findings);
     let mut claims: Vec<(&Spec, &Subnet, IpAddr)> = Vec::new();
     for op in case.ops() {
         let Op::CreatePorts(specs) = op else { continue };
@@ -75,6 +76,30 @@ fn purpose(case: &Case, spec: &Spec, address: IpAddr) -> String {
         name if *name == names.api_port => format!("os_apiVIP{family} {address}"),
         name if *name == names.ingress_port => format!("os_ingressVIP{family} {address}"),
         name => format!("the address {address} of `{name}`"),
+    }
+}
+
+/// Only a warning, since a cloud that offers provider networks has often changed this policy.
+fn check_network_owner(case: &Case, findings: &mut Findings) {
+    let privileged = |spec: &Spec| {
+        !spec.pairs.is_empty() || spec.port_security.is_some() || spec.addresses.iter().any(|(_, ip)| ip.is_some())
+    };
+    let others = case.world.networks.iter().filter(|network| network.common.project() != case.world.owner.project_id);
+    for network in others.filter(|_| !case.run.site.cloud.is_admin()) {
+        let is_there = |spec: &Spec| case.id(Kind::Network, &spec.network.name) == Some(&network.common.id);
+        if case.ops().any(
+            |op| matches!(op, Op::CreatePorts(specs) if specs.iter().any(|spec| is_there(spec) && privileged(spec))),
+        ) {
+            let message = format!(
+                "network `{}` is another project's, and by default only its owner may set a port's address, \
+                 address pairs or port security",
+                network.common.label()
+            );
+            findings.warn(
+                message,
+                "If Neutron refuses the ports, have the network made in this project, or the policy widened",
+            );
+        }
     }
 }
 

@@ -55,6 +55,18 @@ pub async fn get(cloud: &Cloud, id: &str) -> Result<Option<Image>, ApiError> {
     cloud.find(Request::get(Service::Image, &["images", id]), "").await
 }
 
+/// An administrator is shown every project's images, and a new one is `shared` though it is shared with nobody.
+async fn is_open_to_project(cloud: &Cloud, image: &Image) -> Result<bool, ApiError> {
+    match image.visibility.as_str() {
+        _ if image.owner == cloud.project_id() => Ok(true),
+        "shared" if cloud.is_admin() => {
+            let request = Request::get(Service::Image, &["images", &image.id, "members", cloud.project_id()]);
+            Ok(cloud.find::<String>(request, "status").await?.is_some_and(|status| status == "accepted"))
+        }
+        visibility => Ok(visibility != "private"),
+    }
+}
+
 /// The images that any of `references` names, by name or ID.
 pub async fn list_named(cloud: &Cloud, references: &[String]) -> Result<Vec<Image>, ApiError> {
     let references: std::collections::BTreeSet<&String> = references.iter().collect();
@@ -64,9 +76,12 @@ pub async fn list_named(cloud: &Cloud, references: &[String]) -> Result<Vec<Imag
         {
             return Ok(vec![image]);
         }
-        let mut images = list(cloud, "name", reference).await?;
-        // An administrator is shown every project's private images.
-        images.retain(|image| image.visibility != "private" || image.owner == cloud.project_id());
+        let mut images = Vec::new();
+        for image in list(cloud, "name", reference).await? {
+            if is_open_to_project(cloud, &image).await? {
+                images.push(image);
+            }
+        }
         Ok::<_, ApiError>(images)
     };
     let mut images = try_join_all(references.into_iter().map(find)).await?.concat();

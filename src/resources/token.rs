@@ -14,7 +14,7 @@ use crate::engine::events::Verb;
 use crate::engine::graph::Kind;
 use crate::engine::plan::{Draft, Planner};
 use crate::engine::step::Step;
-use crate::error::{Error, Result};
+use crate::error::{Error, Problem, Result};
 use crate::files;
 
 const CREDENTIAL_LIFE: SignedDuration = SignedDuration::from_hours(3);
@@ -46,6 +46,7 @@ pub struct Credential {
     access_rules: Vec<AccessRule>,
     pub id: String,
     pub name: String,
+    project_id: Option<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -71,9 +72,16 @@ async fn list_own<T: serde::de::DeserializeOwned>(cloud: &Cloud, collection: &st
     }
 }
 
+/// Those that this login can delete.
 pub async fn list(cloud: &Cloud, infra_id: &str) -> Result<Vec<Credential>, ApiError> {
+    if cloud.is_restricted() { Ok(Vec::new()) } else { list_all(cloud, infra_id).await }
+}
+
+async fn list_all(cloud: &Cloud, infra_id: &str) -> Result<Vec<Credential>, ApiError> {
     let all: Vec<Credential> = list_own(cloud, "application_credentials").await?;
-    Ok(all.into_iter().filter(|credential| credential.name.starts_with(&name_prefix(infra_id))).collect())
+    // The listing spans all of the user's projects.
+    let here = all.into_iter().filter(|credential| credential.project_id.as_deref() == Some(cloud.project_id()));
+    Ok(here.filter(|credential| credential.name.starts_with(&name_prefix(infra_id))).collect())
 }
 
 /// Where plain tokens wait to be revoked, one a line. Keystone revokes a token only for someone who shows it.
@@ -164,8 +172,16 @@ pub async fn revoke(context: &Context, keep: Option<&str>, image_ids: &[String])
     let cloud = &context.cloud;
     // A credential that landed late names an image that has gone already.
     let mut paths = image_ids.to_vec();
-    for credential in list(cloud, context.owner.infra_id.as_deref().unwrap_or_default()).await? {
-        if Some(credential.name.as_str()) != keep {
+    for credential in list_all(cloud, context.owner.infra_id.as_deref().unwrap_or_default()).await? {
+        if cloud.is_restricted() {
+            // Failing here would keep the config, and all that is removed after it, for a token that ends by itself.
+            let (name, hours) = (&credential.name, CREDENTIAL_LIFE.as_hours());
+            let left =
+                Problem::new(format!("`{name}` is left: a restricted application credential cannot delete another"));
+            context
+                .events
+                .warn(left.hint(format!("It expires {hours} hours after it was made; a password login can delete it")));
+        } else if Some(credential.name.as_str()) != keep {
             delete_credential(cloud, &credential.id).await?;
             paths.extend(credential.access_rules.into_iter().filter(|_| keep.is_none()).map(|rule| rule.path));
         }

@@ -8,6 +8,7 @@ use super::Site;
 use super::observe::when;
 use crate::cloud::ApiError;
 use crate::engine::graph::Kind;
+use crate::engine::plan::{Finding, Note};
 use crate::engine::step::Step;
 use crate::error::{Error, Result};
 use crate::inventory::Cluster;
@@ -85,7 +86,11 @@ impl Site {
     fn readable<T>(&self, listing: Result<Vec<T>, ApiError>, what: &str, unread: &mut Vec<Error>) -> Vec<T> {
         listing.unwrap_or_else(|error| {
             // The cluster had this user's rights, so it made nothing in a service that is closed to them.
-            if !matches!(error.status(), Some(401 | 403)) {
+            if error.is_closed_to_user() {
+                let (name, message) =
+                    (error.service().to_owned(), format!("is closed to this user, so no {what} were looked for"));
+                self.tell(&[Note { step: Step::Network, finding: Finding::Remark, name, message }]);
+            } else {
                 unread.push(Error::from(error).context(format!("cannot look for the cluster's {what}")));
             }
             Vec::new()
