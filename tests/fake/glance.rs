@@ -117,6 +117,10 @@ impl Cloud {
                 let data = self.glance.data.get(id).cloned();
                 return Ok(data.map_or(Reply::empty(204), |data| Reply::data(200, "application/octet-stream", data)));
             }
+            // Nothing here is shared with a member.
+            ("GET", ["members", member]) => {
+                return Err(Reply::page(404, &format!("{member} not found in the member list")));
+            }
             ("PUT", ["file"]) => return self.upload(&image, request),
             ("DELETE", []) if image["protected"] == true => {
                 return Err(Reply::page(403, &format!("Image {id} is protected and cannot be deleted.")));

@@ -48,6 +48,10 @@ pub struct Options {
     pub volume_types: Vec<&'static str>,
     /// How long a load balancer stays `PENDING_*`.
     pub balancer_delay: Duration,
+    /// Nova's `reclaim_instance_interval` is set, so a server that has run is only soft-deleted.
+    pub defers_deletion: bool,
+    /// Neutron's filters that its plugin silently ignores.
+    pub ignored_filters: Vec<&'static str>,
 }
 
 impl Default for Options {
@@ -65,6 +69,8 @@ impl Default for Options {
             zones: vec!["nova"],
             volume_types: vec!["__DEFAULT__"],
             balancer_delay: Duration::ZERO,
+            defers_deletion: false,
+            ignored_filters: Vec::new(),
         }
     }
 }

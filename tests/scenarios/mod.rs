@@ -3,6 +3,7 @@
 mod checks;
 mod cloud_access;
 mod cloud_settings;
+mod compatibility;
 mod crashes;
 mod demo;
 mod dns;

@@ -48,7 +48,10 @@ impl Cloud {
             if !known && self.has("filter-validation") {
                 return Err(bad_request(&format!("['{key}'] is invalid attribute for filtering")));
             }
-            if known && filters.iter().all(|(other, _)| other != key) {
+            if known
+                && !self.options.ignored_filters.contains(&key.as_str())
+                && filters.iter().all(|(other, _)| other != key)
+            {
                 filters.push((key, query.all(key)));
             }
         }

@@ -18,6 +18,8 @@ use super::{Caller, Cloud, Table, new_id, now};
 
 const LONGEST_TEXT: usize = 255;
 const MOST_TAGS: usize = 50;
+const LONGEST_OLD_TAG: usize = 60;
+const LOST_IN_OLD_BULK_CALLS: [&str; 2] = ["allowed_address_pairs", "binding:vnic_type"];
 
 #[derive(Default)]
 pub struct Neutron {
@@ -114,6 +116,11 @@ impl Cloud {
         self.options.extensions.contains(extension)
     }
 
+    /// Whether it has Train's faults and limits.
+    fn is_old(&self) -> bool {
+        !self.has("tag-creation")
+    }
+
     fn table(&self, kind: Kind) -> &Table {
         &self.neutron.tables[kind as usize]
     }
@@ -166,7 +173,11 @@ impl Cloud {
     fn create_all(&mut self, caller: &Caller, kind: Kind, all: &[Value], request: &Request) -> Answer {
         let mut made: Vec<String> = Vec::new();
         for asked in all {
-            match self.create(caller, kind, asked) {
+            let mut asked = asked.clone();
+            if let Some(port) = asked.as_object_mut().filter(|_| kind == Kind::Port && self.is_old()) {
+                port.retain(|key, _| !LOST_IN_OLD_BULK_CALLS.contains(&key.as_str()));
+            }
+            match self.create(caller, kind, &asked) {
                 Ok(id) => made.push(id),
                 Err(refusal) => {
                     made.iter().for_each(|id| self.remove(kind, id));
@@ -314,11 +325,12 @@ impl Cloud {
             ("DELETE", [tag]) => return Err(error(404, "TagNotFound", &format!("Tag {tag} could not be found."))),
             _ => return Err(no_such_path()),
         }
-        let all = tags.items();
-        let unfit =
-            |(at, tag): (usize, &Value)| !(1..=LONGEST_TEXT).contains(&tag.text().len()) || all[..at].contains(tag);
+        let (all, longest) = (tags.items(), if self.is_old() { LONGEST_OLD_TAG } else { LONGEST_TEXT });
+        let unfit = |(at, tag): (usize, &Value)| !(1..=longest).contains(&tag.text().len()) || all[..at].contains(tag);
         if all.len() > MOST_TAGS || all.iter().enumerate().any(unfit) {
-            return Err(invalid("Tags must be unique, at most 50, and each at most 255 characters long."));
+            return Err(invalid(&format!(
+                "Tags must be unique, at most 50, and each at most {longest} characters long."
+            )));
         }
         self.change(kind, id, |item| item["tags"] = tags.clone());
         Ok(match (request.method.as_str(), named) {

@@ -135,6 +135,7 @@ impl Cloud {
         let found = self.nova.order.range(..before).rev().map(|(_, id)| &self.nova.servers[id]).filter(|server| {
             let fields = &server.fields;
             (everyone || fields["tenant_id"] == caller.project)
+                && fields["status"] != "SOFT_DELETED"
                 && name.as_ref().is_none_or(|name| name.is_match(fields["name"].text()))
                 && query.selects(fields, &["status"])
                 && query.get("changes-since").is_none_or(|since| fields["updated"].text().get(..19) >= since.get(..19))
@@ -173,6 +174,10 @@ impl Cloud {
             }
             ("DELETE", []) if server.fields["locked"] == true => {
                 Err(Reply::fault(409, &format!("Instance {id} is locked")))
+            }
+            ("DELETE", []) if self.options.defers_deletion && server.fields["OS-SRV-USG:launched_at"].is_string() => {
+                self.set_server(id, json!({"status": "SOFT_DELETED", "OS-EXT-STS:vm_state": "soft-delete"}));
+                Ok(Reply::empty(204))
             }
             ("DELETE", []) => {
                 self.delete_server(id.into());
@@ -238,6 +243,7 @@ impl Cloud {
             ("os-getConsoleOutput", _) => {
                 return Ok(Reply::wrap(200, "output", self.nova.servers[id].console.as_str()));
             }
+            ("forceDelete", _) => self.delete_server(id.into()),
             ("os-stop", _) => self.set_server(id, state("SHUTOFF", "stopped")),
             ("os-start" | "reboot", _) => self.set_server(id, state("ACTIVE", "active")),
             ("os-resetState", asked) if call.caller.admin => {
