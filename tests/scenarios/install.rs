@@ -113,8 +113,7 @@ fn up_finishes_an_install_and_down_removes_it(tier: Tier) {
 
 fn a_resumed_run_finishes_through_an_api_restart(tier: Tier) {
     let env = Env::of(tier, "4.14", 2);
-    let patience = if tier == Tier::Lab { Duration::from_secs(8) } else { Duration::from_millis(700) };
-    env.guests_with(GuestSettings { patience, ..GuestSettings::default() });
+    env.guests_with(GuestSettings { patience: Duration::ZERO, ..GuestSettings::default() });
     env.upi("up --until compute-nodes").ok();
     assert_eq!(env.kube_connections(), 0, "--until compute-nodes contacted Kubernetes");
     let token = shim_token(&env);

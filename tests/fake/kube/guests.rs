@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::ignition::Judge;
-use super::kubelet::Kubelet;
+use super::kubelet::{Kubelet, PATIENCE};
 use super::strays::Strays;
 use super::{Kube, progress};
 use crate::fake::{Cloud, Machine, now};
@@ -20,7 +20,7 @@ pub struct Settings {
     /// How many masters the bootstrap waits for.
     pub masters: usize,
     pub boot_delay: Duration,
-    /// How long a kubelet waits before it files its request again.
+    /// How long a kubelet waits on its first request before it files another.
     pub patience: Duration,
     /// Between a Node and its serving request. The lab's is 3 s.
     pub serving_delay: Duration,
@@ -34,7 +34,7 @@ impl Default for Settings {
             strays: false,
             masters: 3,
             boot_delay: Duration::ZERO,
-            patience: Duration::from_secs(30),
+            patience: PATIENCE,
             serving_delay: Duration::from_millis(50),
             etcd_handover: Duration::from_millis(100),
         }

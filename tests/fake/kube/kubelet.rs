@@ -9,10 +9,14 @@ use super::guests::{Journal, Settings};
 use super::{CSRS, Kube, NODES, condition};
 use crate::fake::{Machine, now};
 
+/// How long a request may go unanswered. A real kubelet waits 15 minutes.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
 /// One certificate.
 #[derive(Default)]
 struct Enrollment {
     issued: bool,
+    /// The latest request, and when it is given up.
     filed: Option<(String, Instant)>,
 }
 
@@ -26,11 +30,11 @@ impl Enrollment {
                 self.issued = true;
                 journal.note(&request.node, &format!("{kind}-csr-issued"), name);
             }
-            Some((_, when, _)) if when.elapsed() < patience => {}
+            Some((_, when, _)) if Instant::now() < *when => {}
             _ => {
                 let name = request.file(kube, None);
                 journal.note(&request.node, &format!("{kind}-csr-filed"), &name);
-                self.filed = Some((name, Instant::now()));
+                self.filed = Some((name, Instant::now() + if self.filed.is_none() { patience } else { PATIENCE }));
             }
         }
     }
