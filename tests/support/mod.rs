@@ -58,7 +58,7 @@ pub mod prelude {
     pub use serde_json::{Value, json};
 
     pub use super::env::{Env, Setup, Tier};
-    pub use super::{PATIENCE, eventually};
+    pub use super::eventually;
     pub use crate::fake::Options;
     pub use crate::fake::http::Json;
     pub use crate::fake::http::Service::*;

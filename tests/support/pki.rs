@@ -48,7 +48,11 @@ impl Authority {
 
     pub fn acceptor(&self) -> TlsAcceptor {
         let (certificate, key) = self.issue("server");
-        let config = ServerConfig::builder()
+        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which loopback does not need")]
+        let provider = tokio_rustls::rustls::crypto::ring::default_provider();
+        let config = ServerConfig::builder_with_provider(Arc::new(provider))
+            .with_safe_default_protocol_versions()
+            .unwrap()
             .with_no_client_auth()
             .with_single_cert(vec![certificate.der().clone()], PrivatePkcs8KeyDer::from(key.serialize_der()).into());
         TlsAcceptor::from(Arc::new(config.unwrap()))
