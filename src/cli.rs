@@ -6,7 +6,8 @@ use std::time::Duration;
 use clap::{ArgAction, Args, Parser, Subcommand};
 
 use crate::commands::{
-    App, Exit, check, config, down, gather, init, list, manual, plan, prepare, reap, render, replace, status, test, up,
+    App, Exit, check, config, down, examples, gather, init, list, manual, plan, prepare, reap, render, replace, status,
+    test, up,
 };
 use crate::error::Result;
 use crate::files::parse_duration;
@@ -15,6 +16,7 @@ use crate::report::Format;
 /// Installs OpenShift on OpenStack with user-provisioned infrastructure, and removes it again
 #[derive(Parser)]
 #[command(name = "upi", version, max_term_width = 110)]
+#[command(after_help = examples::OVERVIEW, mut_subcommands = examples::add_to)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,

@@ -5,6 +5,7 @@ pub mod check;
 pub mod config;
 pub mod down;
 mod down_on_failure;
+pub mod examples;
 pub mod gather;
 pub mod init;
 pub mod list;

@@ -99,6 +99,15 @@ fn add_wait(tasks: &mut Vec<Task>, step: Step, hooks: &[Hook]) {
         hooks_at(Moment::Before, "before").chain(own).chain(hooks_at(Moment::After, "after"))
     {
         let id = tasks.len();
-        tasks.push(Task { id, step, verb, kind, name, detail, needs: std::mem::replace(&mut needs, vec![id]) });
+        tasks.push(Task {
+            id,
+            step,
+            verb,
+            kind,
+            name,
+            detail,
+            count: 1,
+            needs: std::mem::replace(&mut needs, vec![id]),
+        });
     }
 }

@@ -43,6 +43,7 @@ pub struct Watching {
 fn removals(names: &[String], first_id: usize) -> impl Iterator<Item = Task> {
     names.iter().zip(first_id..).map(|(name, id)| Task {
         id,
+        count: 1,
         step: Step::ComputeNodes,
         verb: Verb::Delete,
         kind: "worker",

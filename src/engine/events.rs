@@ -32,6 +32,8 @@ pub struct Task {
     pub name: String,
     /// Empty, or what changes and why.
     pub detail: String,
+    /// How many things it acts on: more than one in a bulk call.
+    pub count: usize,
     pub needs: Vec<TaskId>,
 }
 
@@ -136,7 +138,7 @@ impl Events {
     /// Plans and starts a task that is no part of a graph. End it with [`Progress::end`].
     pub fn begin(&self, step: Step, verb: Verb, kind: &'static str, name: impl Into<String>) -> Progress {
         let id = self.reserve(1);
-        let task = Task { id, step, verb, kind, name: name.into(), detail: String::new(), needs: Vec::new() };
+        let task = Task { id, step, verb, kind, name: name.into(), detail: String::new(), count: 1, needs: Vec::new() };
         self.emit(Event::Planned { tasks: vec![task] });
         self.start(id)
     }

@@ -36,7 +36,7 @@ impl Kind {
     pub fn name(self) -> &'static str {
         match self {
             Kind::SecurityGroup => "security-group",
-            Kind::Rules => "rules",
+            Kind::Rules => "rule",
             Kind::Record => "record",
             Kind::Network => "network",
             Kind::Subnet => "subnet",

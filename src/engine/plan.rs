@@ -69,6 +69,7 @@ impl Plan {
             kind: action.kind.name(),
             name: action.name.clone(),
             detail: action.detail.clone(),
+            count: action.op.count(),
             needs: action.needs.iter().map(|need| first_id + need).collect(),
         };
         self.actions.iter().enumerate().map(task).collect()

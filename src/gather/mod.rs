@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::error::{Error, Problem, Result};
 use crate::files::{self, yaml};
-use crate::install::{INSTALL_CONFIG, INSTALL_CONFIG_BACKUP};
+use crate::install::{INSTALL_CONFIG, INSTALL_CONFIG_BACKUP, INSTALL_CONFIG_ORIGINAL};
 use crate::report::{self, Reporter};
 use crate::run::Site;
 use crate::stop::Stop;
@@ -107,7 +107,7 @@ fn installer_secrets(dir: &Path) -> Vec<String> {
         serde_json::from_str(yaml::load(&dir.join(name)).ok()?.get("pullSecret")?.text()?).ok()
     };
     let pull_secrets: Vec<Value> =
-        [INSTALL_CONFIG, INSTALL_CONFIG_BACKUP].into_iter().filter_map(pull_secret).collect();
+        [INSTALL_CONFIG, INSTALL_CONFIG_BACKUP, INSTALL_CONFIG_ORIGINAL].into_iter().filter_map(pull_secret).collect();
     let registries =
         pull_secrets.iter().filter_map(|secret| secret.get("auths")?.as_object()).flat_map(|auths| auths.values());
     let logins = registries.filter_map(|registry| registry.get("auth")?.as_str().map(str::to_owned));

@@ -142,6 +142,7 @@ impl Change {
                 step: Step::Nova,
                 verb: *verb,
                 kind,
+                count: 1,
                 name,
                 detail,
                 needs: id.checked_sub(1).into_iter().collect(),

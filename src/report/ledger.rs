@@ -218,8 +218,8 @@ impl Ledger {
         self.tally(&task).end(&task, event, took.is_some(), now);
         if matches!(event, Event::Finished { .. }) {
             match self.counts.iter_mut().find(|(verb, kind, _)| (*verb, *kind) == (task.verb, task.kind)) {
-                Some((_, _, count)) => *count += 1,
-                None => self.counts.push((task.verb, task.kind, 1)),
+                Some((_, _, count)) => *count += task.count,
+                None => self.counts.push((task.verb, task.kind, task.count)),
             }
             let depth = after.as_ref().map_or(1, |link| link.depth + 1);
             let label = words::label(&task);
@@ -239,7 +239,16 @@ pub mod tests {
     use super::*;
 
     pub fn task(id: TaskId, step: Step, kind: &'static str, name: &str, needs: &[TaskId]) -> Task {
-        Task { id, step, verb: Verb::Create, kind, name: name.into(), detail: String::new(), needs: needs.to_vec() }
+        Task {
+            id,
+            step,
+            verb: Verb::Create,
+            kind,
+            name: name.into(),
+            detail: String::new(),
+            count: 1,
+            needs: needs.to_vec(),
+        }
     }
 
     #[test]

@@ -23,10 +23,14 @@ pub fn plan_text(tasks: &[Task]) -> String {
         }
     }
     let counts = VERBS.iter().filter_map(|verb| {
-        let count = tasks.iter().filter(|task| task.verb == *verb).count();
+        let count = tasks.iter().filter(|task| task.verb == *verb).map(|task| task.count).sum::<usize>();
         (count > 0).then(|| format!("{count} to {}", forms(*verb).plain))
     });
     format!("{}\n\nPlan: {}.", lines.join("\n"), counts.collect::<Vec<_>>().join(", "))
+}
+
+fn total(tasks: &[&Task]) -> usize {
+    tasks.iter().map(|task| task.count).sum()
 }
 
 fn plan_line(alike: &[&Task]) -> Option<String> {
@@ -39,7 +43,7 @@ fn plan_line(alike: &[&Task]) -> Option<String> {
     };
     let what = match alike.len() {
         1 => words::subject(first),
-        count => format!("{}, {} ... {}", counted(count, first.kind), first.name, last.name),
+        _ => format!("{}, {} ... {}", counted(total(alike), first.kind), first.name, last.name),
     };
     let detail = if first.detail.is_empty() { String::new() } else { format!(" ({})", first.detail) };
     Some(one_line(&format!("  {sign} {} {what}{detail}", forms(first.verb).plain)))
@@ -52,11 +56,17 @@ pub fn mermaid(tasks: &[Task]) -> String {
     let mut nodes = 0..;
     for (step, tasks) in by_step(tasks) {
         lines.push(format!("  subgraph {} [\"{step}\"]", step.name().replace('-', "_")));
-        for (alike, node) in grouped(tasks, |task| (task.verb, task.kind)).iter().zip(&mut nodes) {
+        let created = tasks.iter().filter(|task| task.verb == Verb::Create);
+        let created: BTreeSet<_> = created.map(|task| (task.kind, &task.name)).collect();
+        // Tagging what was just made is drawn as part of making it.
+        let is_finish = |task: &Task| task.verb == Verb::Update && created.contains(&(task.kind, &task.name));
+        let key = |task: &Task| (if is_finish(task) { Verb::Create } else { task.verb }, task.kind);
+        for (mut alike, node) in grouped(tasks, key).into_iter().zip(&mut nodes) {
             node_of.extend(alike.iter().map(|task| (task.id, node)));
+            alike.retain(|task| !is_finish(task));
             let label = match alike.as_slice() {
-                [only] => words::label(only),
-                [first, ..] => format!("{} {}", forms(first.verb).plain, counted(alike.len(), first.kind)),
+                [only] if only.count == 1 => words::label(only),
+                [first, ..] => format!("{} {}", forms(first.verb).plain, counted(total(&alike), first.kind)),
                 [] => continue,
             };
             lines.push(format!("    n{node}[\"{}\"]", entities(&label)));

@@ -33,19 +33,28 @@ pub fn noun(kind: &str) -> String {
 }
 
 pub fn counted(count: usize, kind: &str) -> String {
+    format!("{count} {}", inflected(count, kind))
+}
+
+fn inflected(count: usize, kind: &str) -> String {
     let noun = noun(kind);
     match noun.strip_suffix('y') {
-        _ if count == 1 => format!("1 {noun}"),
-        Some(stem) if !stem.ends_with(['a', 'e', 'o']) => format!("{count} {stem}ies"),
-        _ if noun.ends_with("ss") => format!("{count} {noun}es"),
-        _ if noun.ends_with('s') => format!("{count} {noun}"),
-        _ => format!("{count} {noun}s"),
+        _ if count == 1 => noun,
+        Some(stem) if !stem.ends_with(['a', 'e', 'o']) => format!("{stem}ies"),
+        _ if noun.ends_with("ss") => format!("{noun}es"),
+        _ if noun.ends_with('s') => noun,
+        _ => format!("{noun}s"),
     }
 }
 
 /// `server demo-master-0`
 pub fn subject(task: &Task) -> String {
-    format!("{} {}", noun(task.kind), task.name).trim().to_owned()
+    match task.kind {
+        // These are named in words of their own, such as `operators`.
+        "cluster" => task.name.clone(),
+        "rule" => format!("{} of {}", inflected(task.count, task.kind), task.name),
+        kind => format!("{} {}", inflected(task.count, kind), task.name).trim().to_owned(),
+    }
 }
 
 /// `create server demo-master-0`

@@ -112,6 +112,16 @@ pub enum Op {
 }
 
 impl Op {
+    /// How many things of its kind it acts on.
+    pub fn count(&self) -> usize {
+        match self {
+            Op::CreateRules { rules, .. } => rules.len(),
+            Op::CreatePorts(ports) => ports.len(),
+            Op::Tag { keys, .. } => keys.len(),
+            _ => 1,
+        }
+    }
+
     pub async fn perform(&self, context: &Context, progress: &Progress) -> Result<()> {
         let cloud = &context.cloud;
         match self {

@@ -143,7 +143,7 @@ pub fn plan(planner: &mut Planner, world: &World, group: &Key, wanted: &[Spec], 
     if !rules.is_empty() {
         let detail = match rules.len() {
             1..=4 => rules.iter().map(Spec::to_string).collect::<Vec<_>>().join(", "),
-            count => format!("{count} rules"),
+            count => format!("{count} in one call"),
         };
         planner.add(
             Draft::create(step, &key, Op::CreateRules { group: group.clone(), rules })

@@ -143,7 +143,8 @@ fn plan_ignition(work: &mut Work, has_plain_token: bool) {
     if has_plain_token || !world.credentials.is_empty() || !images.is_empty() {
         let op = Op::RevokeTokens { keep: None, image_ids: images.iter().map(|image| image.id.clone()).collect() };
         let draft = work.deletion(step, Kind::Token, &token.name, &token.name, op);
-        work.planner.add(draft);
+        let known = has_plain_token || !world.credentials.is_empty();
+        work.planner.add(if known { draft } else { draft.detail("if upi left any part of one") });
     }
     for image in images {
         let draft = work.delete(step, Kind::Ignition, &image.name, &image.id);

@@ -1,6 +1,8 @@
 //! What users do with `upi`, one topic a file.
 
+mod adoption;
 mod checks;
+mod ci;
 mod cloud_access;
 mod cloud_settings;
 mod compatibility;
@@ -20,6 +22,7 @@ mod lifecycle_kills;
 mod lifecycle_watch;
 mod nova;
 mod nova_lab;
+mod output;
 mod parity;
 mod planner;
 mod prepare;
