@@ -97,6 +97,7 @@ fn passes(item: &Value, key: &str, wanted: &str) -> bool {
     let all = |field: &str| item[field].as_array().into_iter().flatten();
     match (key, &item[key]) {
         ("tags-any", _) => wanted.split(',').any(|tag| all("tags").any(|own| own == tag)),
+        ("not-tags", _) => !all("tags").any(|own| own == wanted),
         ("fixed_ips", _) => wanted.split_once('=').is_some_and(|(part, value)| all(key).any(|ip| ip[part] == value)),
         ("project_id", Value::Null) => item["tenant_id"] == wanted,
         (_, Value::Array(values)) => values.iter().any(|value| value == wanted),
@@ -126,10 +127,22 @@ pub async fn list_in_project<T: Resource>(cloud: &Cloud) -> Result<Vec<T>, ApiEr
 
 /// Those whose `field` has any of `values`. With no value there is no request.
 pub async fn list_by<T: Resource>(cloud: &Cloud, field: &str, values: &[String]) -> Result<Vec<T>, ApiError> {
+    list_by_without(cloud, field, values, None).await
+}
+
+/// The same, but for those that have `tag`.
+pub async fn list_by_without<T: Resource>(
+    cloud: &Cloud,
+    field: &str,
+    values: &[String],
+    tag: Option<&str>,
+) -> Result<Vec<T>, ApiError> {
     let mut values: Vec<(&str, &str)> = values.iter().map(|value| (field, value.as_str())).collect();
     values.sort_unstable();
     values.dedup();
-    let lists = try_join_all(values.chunks(VALUES_PER_QUERY).map(|chunk| list::<T>(cloud, chunk))).await?;
+    let without = tag.map(|tag| ("not-tags", tag));
+    let queries: Vec<_> = values.chunks(VALUES_PER_QUERY).map(|chunk| [chunk, without.as_slice()].concat()).collect();
+    let lists = try_join_all(queries.iter().map(|filters| list::<T>(cloud, filters))).await?;
     Ok(lists.into_iter().flatten().collect())
 }
 

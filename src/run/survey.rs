@@ -140,7 +140,7 @@ impl Site {
                 subnet_pools,
                 list_in_project(cloud),
                 when(named, neutron::list::<Port>(cloud, &tagged)),
-                list_by::<Port>(cloud, "description", &marks),
+                self.untagged_ports("description", &marks),
                 when(named, server::list(cloud, &pattern)),
                 machine_sets,
             )?;
@@ -176,6 +176,11 @@ impl Site {
         Ok(world)
     }
 
+    /// The tagged ones are listed once, by their tag. In a large cluster each further listing of them takes seconds.
+    async fn untagged_ports(&self, field: &str, values: &[String]) -> Result<Vec<Port>, ApiError> {
+        neutron::list_by_without(&self.cloud, field, values, self.owner.tag().as_deref()).await
+    }
+
     /// Ports that bear no mark of ours but are ours by name or by parent, or are in the way.
     async fn related_ports(&self, property: &Property<'_>, removal: &Removal) -> Result<Vec<Port>, ApiError> {
         let (cloud, world) = (&self.cloud, property.world);
@@ -192,7 +197,7 @@ impl Site {
                 groups
                     .iter()
                     .filter(|_| filtering)
-                    .map(|id| list_by(cloud, "security_groups", std::slice::from_ref(id))),
+                    .map(|id| self.untagged_ports("security_groups", std::slice::from_ref(id))),
             )
             .await?
             .concat())
@@ -204,8 +209,8 @@ impl Site {
             machines.into_iter().map(|machine| machine.port_name).filter(|name| !known.contains(name)).collect();
         let egress = [("device_owner", EGRESS_OWNER), ("project_id", cloud.project_id())];
         let (a, b, c, d, e, f) = tokio::try_join!(
-            list_by(cloud, "network_id", &networks),
-            list_by(cloud, "fixed_ips", &subnets),
+            self.untagged_ports("network_id", &networks),
+            self.untagged_ports("fixed_ips", &subnets),
             list_by(cloud, "device_id", &routers),
             group_users,
             list_by(cloud, "name", &names),
