@@ -6,6 +6,7 @@ mod ci;
 mod cloud_access;
 mod cloud_settings;
 mod compatibility;
+mod console;
 mod crashes;
 mod demo;
 mod dns;
