@@ -131,7 +131,7 @@ impl ApiError {
     }
 
     pub(super) fn is_throttling(&self) -> bool {
-        matches!(self.status(), Some(429 | 498 | 503))
+        matches!(self.cause, Cause::TimedOut | Cause::Status(429 | 498 | 503))
     }
 
     /// For a failed login, whose status must not pass for that of the request that needed it.

@@ -1,7 +1,7 @@
 //! One attempt at a request: its slot, its deadline, its redirects and its event.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
@@ -62,6 +62,8 @@ pub struct Transport {
     pub events: Events,
     throttle: Throttle,
     reply_timeout: Duration,
+    /// The longest that a reply has taken, in milliseconds.
+    slowest: AtomicU64,
     /// The cloud's clock minus ours, in seconds.
     skew: AtomicI64,
 }
@@ -69,7 +71,7 @@ pub struct Transport {
 impl Transport {
     pub fn new(events: Events, concurrency: usize, reply_timeout: Option<Duration>) -> Self {
         let reply_timeout = reply_timeout.unwrap_or(REPLY_TIMEOUT);
-        Self { events, throttle: Throttle::new(concurrency), reply_timeout, skew: AtomicI64::new(0) }
+        Self { events, throttle: Throttle::new(concurrency), reply_timeout, slowest: AtomicU64::new(0), skew: AtomicI64::new(0) }
     }
 
     pub fn now(&self) -> Timestamp {
@@ -114,7 +116,9 @@ impl Transport {
 
     /// Giving up early on a creating call risks a duplicate, and bulk calls take time in proportion.
     fn deadline(&self, request: &Request) -> Duration {
-        let base = self.reply_timeout * if request.repeatable { 1 } else { 2 };
+        // Abandoning requests that a slow cloud is still working on would only add to its load.
+        let learnt = (Duration::from_millis(self.slowest.load(Ordering::Relaxed)) * 3).min(self.reply_timeout * 4);
+        let base = self.reply_timeout.max(learnt) * if request.repeatable { 1 } else { 2 };
         let seconds = |seconds: usize| Duration::from_secs(seconds as u64);
         match &request.body {
             Body::Empty => base,
@@ -161,6 +165,9 @@ impl Transport {
             () = stalled => Err(ApiError::new(call.peer, Cause::TimedOut, format!("within {} s", deadline.as_secs()))),
         };
         let reply = outcome.as_ref().ok();
+        if reply.is_some() && !matches!(call.request.body, Body::Stream(_)) {
+            self.slowest.fetch_max(started.elapsed().as_millis().try_into().unwrap_or(u64::MAX), Ordering::Relaxed);
+        }
         if let (Some(date), Redirects::Within(_)) =
             (reply.and_then(|reply| http_date(reply.header("date")?)), call.redirects)
         {
