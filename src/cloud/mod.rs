@@ -17,6 +17,6 @@ mod transport;
 pub use client::Cloud;
 pub use error::ApiError;
 pub use keystone::Token;
-pub use request::{Reply, Request};
+pub use request::Request;
 pub use service::Service;
 pub use settings::Settings;

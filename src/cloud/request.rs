@@ -52,10 +52,6 @@ impl Request {
         Self::new(Method::GET, service, segments)
     }
 
-    pub fn head(service: Service, segments: &[&str]) -> Self {
-        Self::new(Method::HEAD, service, segments)
-    }
-
     pub fn post(service: Service, segments: &[&str]) -> Self {
         Self::new(Method::POST, service, segments)
     }

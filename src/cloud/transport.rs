@@ -71,7 +71,13 @@ pub struct Transport {
 impl Transport {
     pub fn new(events: Events, concurrency: usize, reply_timeout: Option<Duration>) -> Self {
         let reply_timeout = reply_timeout.unwrap_or(REPLY_TIMEOUT);
-        Self { events, throttle: Throttle::new(concurrency), reply_timeout, slowest: AtomicU64::new(0), skew: AtomicI64::new(0) }
+        Self {
+            events,
+            throttle: Throttle::new(concurrency),
+            reply_timeout,
+            slowest: AtomicU64::new(0),
+            skew: AtomicI64::new(0),
+        }
     }
 
     pub fn now(&self) -> Timestamp {

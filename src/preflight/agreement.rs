@@ -82,9 +82,7 @@ fn check_cluster_shape(case: &Case, config: &InstallConfig, at: &dyn Fn(&Node) -
     if let Some(node) = config.root().find(&["networking", "machineNetwork"]) {
         let theirs: Vec<IpNet> =
             node.items().iter().filter_map(|entry| entry.get("cidr")?.text()?.parse().ok()).collect();
-        let brought = case.world.subnets.iter().filter(|subnet| {
-            network.existing_subnets.iter().any(|name| [&subnet.common.id, &subnet.common.name].contains(&name))
-        });
+        let brought = case.world.subnets_named(&network.existing_subnets);
         let own = network.ipv4.map(IpNet::from).into_iter().chain(network.ipv6.as_ref().map(|ipv6| ipv6.range.into()));
         for range in
             own.chain(brought.map(|subnet| subnet.cidr)).filter(|range| !theirs.iter().any(|net| net.contains(range)))

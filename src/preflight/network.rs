@@ -73,12 +73,8 @@ pub fn small_mtu(network: &str, mtu: u32) -> Option<Problem> {
 
 pub fn check_mtu(case: &Case, findings: &mut Findings) {
     let (world, settings) = (case.world, &case.run.cluster.network);
-    let is_named =
-        |name: &String| world.subnets.iter().find(|subnet| subnet.common.id == *name || subnet.common.name == *name);
-    let id = match settings.existing_subnets.first() {
-        Some(name) => is_named(name).map(|subnet| subnet.network_id.as_str()),
-        None => case.id(Kind::Network, &settings.names.network),
-    };
+    let brought = world.subnets_named(&settings.existing_subnets).next().map(|subnet| subnet.network_id.as_str());
+    let id = brought.or(case.id(Kind::Network, &settings.names.network));
     let found = world.networks.iter().find(|network| Some(network.common.id.as_str()) == id);
     let (name, mtu) =
         found.map_or((settings.names.network.as_str(), settings.mtu), |network| (network.common.label(), network.mtu));

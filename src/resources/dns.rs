@@ -12,7 +12,7 @@ use super::owner::{Owner, read_mark};
 use super::{Context, Op, World, floating_ip};
 use crate::cloud::{ApiError, Cloud, Request, Service};
 use crate::engine::events::Verb;
-use crate::engine::graph::{Key, Kind, Known};
+use crate::engine::graph::{Key, Kind, Knowledge, Known};
 use crate::engine::plan::{Draft, Finding, Planner};
 use crate::engine::step::Step;
 use crate::error::{Error, Problem, Result};
@@ -75,7 +75,7 @@ impl Spec {
     }
 
     /// As a zone file has it, if the address is known.
-    pub fn line(&self, knowledge: &crate::engine::graph::Knowledge) -> Option<String> {
+    pub fn line(&self, knowledge: &Knowledge) -> Option<String> {
         let address = self.address(self.holder.as_ref().and_then(|key| knowledge.get(key)))?;
         Some(format!("{} IN {} {address}", self.name, self.kind()))
     }
@@ -109,9 +109,11 @@ fn absolute(name: &str) -> String {
 }
 
 /// `api` and `*.apps` under `domain`, in each address family. A floating IP stands for its VIP.
-pub fn specs(cluster: &Cluster, domain: &str) -> Vec<Spec> {
+pub fn specs(cluster: &Cluster, world: &World, domain: &str) -> Vec<Spec> {
     let (network, mut specs) = (&cluster.network, Vec::new());
-    let has_ipv6 = network.ipv6.is_some() || network.existing_subnets.len() > 1;
+    let brought =
+        |ipv6: bool| world.subnets_named(&network.existing_subnets).any(|subnet| subnet.cidr.addr().is_ipv6() == ipv6);
+    let (has_ipv4, has_ipv6) = (network.ipv4.is_some() || brought(false), network.ipv6.is_some() || brought(true));
     for (label, purpose, port, vip) in [
         ("api", floating_ip::API, &network.names.api_port, network.api),
         ("*.apps", floating_ip::INGRESS, &network.names.ingress_port, network.ingress),
@@ -123,11 +125,8 @@ pub fn specs(cluster: &Cluster, domain: &str) -> Vec<Spec> {
             None => (port.clone(), vip.ipv4),
         };
         let name = absolute(&format!("{label}.{domain}"));
-        let has_ipv4 = network.ipv4.is_some() || !has_ipv6 || network.existing_subnets.len() > 1;
-        let both = [
-            (has_ipv4, false, ipv4.0, ipv4.1.map(IpAddr::from)),
-            (has_ipv6 || vip.ipv6.is_some(), true, port, vip.ipv6.map(IpAddr::from)),
-        ];
+        let both =
+            [(has_ipv4, false, ipv4.0, ipv4.1.map(IpAddr::from)), (has_ipv6, true, port, vip.ipv6.map(IpAddr::from))];
         let known = both
             .into_iter()
             .filter(|(wanted, _, holder, foreseen)| *wanted && (holder.is_some() || foreseen.is_some()));
@@ -215,7 +214,7 @@ pub fn plan(cluster: &Cluster, world: &World, planner: &mut Planner) {
         Some(Ok(place)) => place,
         Some(Err(error)) => return error.problems.iter().for_each(|problem| planner.refuse(STEP, problem.clone())),
     };
-    let specs = specs(cluster, &place.domain);
+    let specs = specs(cluster, world, &place.domain);
     let at = |spec: &Spec, set: &RecordSet| {
         set.zone_id == place.zone.id && set.name.eq_ignore_ascii_case(&spec.name) && set.is_live()
     };

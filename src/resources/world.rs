@@ -97,6 +97,13 @@ impl World {
         Ok(self)
     }
 
+    /// The subnets that any of `references` names, by name or by ID.
+    pub fn subnets_named<'a>(&'a self, references: &'a [String]) -> impl Iterator<Item = &'a Subnet> {
+        self.subnets
+            .iter()
+            .filter(|subnet| references.contains(&subnet.common.id) || references.contains(&subnet.common.name))
+    }
+
     /// Our server of exactly this name.
     pub fn server(&self, name: &str) -> Option<&Server> {
         self.servers.iter().find(|server| server.name == name && server.is_ours(&self.owner, true))

@@ -83,7 +83,7 @@ impl Run {
             return;
         };
         let domain = crate::install::domain(&self.dir).unwrap_or_else(|| format!("{name}.<base domain>"));
-        for line in dns::specs(&self.cluster, &domain).iter().filter_map(|spec| spec.line(&report.knowledge)) {
+        for line in dns::specs(&self.cluster, world, &domain).iter().filter_map(|spec| spec.line(&report.knowledge)) {
             self.site.events.output("dns-record", line);
         }
     }

@@ -87,8 +87,12 @@ fn counting_server(tls: Option<tokio_rustls::TlsAcceptor>) -> (Port, Arc<AtomicU
 fn a_client_certificate_is_presented(tier: Tier) {
     let (env, mut roots, (certificate, key)) = (Env::new(tier), RootCertStore::empty(), PKI.cloud.issue("server"));
     roots.add(CertificateDer::from_pem_slice(PKI.cluster.pem.as_bytes()).unwrap()).unwrap();
-    let config = ServerConfig::builder()
-        .with_client_cert_verifier(WebPkiClientVerifier::builder(roots.into()).build().unwrap())
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which loopback does not need")]
+    let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
+    let config = ServerConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_client_cert_verifier(WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build().unwrap())
         .with_single_cert(vec![certificate.der().clone()], PrivatePkcs8KeyDer::from(key.serialize_der()).into());
     let (port, count) = counting_server(Some(Arc::new(config.unwrap()).into()));
     at(&env, format!("https://{}", port.address), json!({}));

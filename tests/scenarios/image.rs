@@ -17,9 +17,10 @@ scenarios! {
     both: [an_image_is_uploaded_reused_and_removed, a_bad_file_leaves_no_image],
     fake: [
         the_installers_stream_leads_to_a_download, the_users_image_is_reused_only_if_it_matches,
-        every_interruption_ends_in_one_image, an_image_that_others_boot_from_stays, a_closed_glance_is_named,
+        an_image_that_others_boot_from_stays, a_closed_glance_is_named,
     ],
     lab: [a_large_image_takes_little_memory],
+    slow: [every_interruption_ends_in_one_image],
 }
 
 const NAME: &str = "rhcos-own";

@@ -133,7 +133,8 @@ fn checked_url(values: &mut Values, key: &str, text: &str) -> Option<Url> {
 
 fn read_interface(values: &mut Values, keys: &[impl AsRef<str>]) -> Option<&'static str> {
     let (key, text) = values.first(keys)?;
-    let name = text.strip_suffix("URL").unwrap_or(&text);
+    let name = text.trim().to_lowercase();
+    let name = name.strip_suffix("url").unwrap_or(&name);
     let interface = ["public", "internal", "admin"].into_iter().find(|known| *known == name);
     if interface.is_none() {
         values.reject(&key, &format!("is `{text}`"), "use public, internal or admin");
