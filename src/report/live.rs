@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 use super::ledger::{Ledger, Running, Tally};
 use super::redact::Redactor;
-use super::{lines, words};
+use super::{lines, summary, words};
 use crate::engine::step::Step;
 
 pub const FRAME: Duration = Duration::from_millis(100);
@@ -46,6 +46,12 @@ impl Live {
 fn frame(ledger: &Ledger, redactor: &Redactor, height: usize) -> Vec<String> {
     let turn = (ledger.began.elapsed().as_millis() / FRAME.as_millis()) as usize;
     let spinner = SPINNER[turn % SPINNER.len()];
+    // While the cloud is only being read no task runs, and this row alone shows that the run is alive.
+    let footer = (ledger.requests > 0 && height > 0).then(|| {
+        let mark = if ledger.running.is_empty() { spinner } else { " " };
+        format!("{} {}", style(mark).for_stderr().cyan(), style(summary::cost(ledger)).for_stderr().dim())
+    });
+    let height = height - usize::from(footer.is_some());
     let mut busy_steps = ledger.steps.values().filter(|tally| tally.running > 0).count();
     // On a short screen, finished steps give way to running work.
     let crowded = ledger.steps.len() + 2 * busy_steps > height;
@@ -62,6 +68,7 @@ fn frame(ledger: &Ledger, redactor: &Redactor, height: usize) -> Vec<String> {
         }
     }
     rows.truncate(height);
+    rows.extend(footer);
     rows
 }
 
@@ -87,7 +94,7 @@ fn task_rows<'a>(
     let shown = if count > room { room.saturating_sub(1).max(room.min(1)) } else { count };
     let mut rows: Vec<String> = running.take(shown).map(|running| task_row(running, redactor)).collect();
     if count > shown && room > shown {
-        rows.push(style(format!("    and {} more", count - shown)).for_stderr().dim().to_string());
+        rows.push(style(format!("          and {} more", count - shown)).for_stderr().dim().to_string());
     }
     rows
 }
@@ -99,8 +106,9 @@ fn task_row(running: &Running, redactor: &Redactor) -> String {
         None => redactor.line(&running.message),
     };
     let doing = format!("{} {}", words::forms(running.task.verb).ongoing, words::subject(&running.task));
-    let time = style(words::duration(running.since.elapsed())).for_stderr().dim();
-    format!("    {} {time} {state}", redactor.line(&doing))
+    let time = style(format!("{:>7}", words::duration(running.since.elapsed()))).for_stderr().dim();
+    let separator = if state.is_empty() { "" } else { ": " };
+    format!("  {time} {}{separator}{state}", redactor.line(&doing))
 }
 
 fn bar(done: u64, total: u64) -> String {
@@ -130,6 +138,6 @@ mod tests {
             assert!(frame(&ledger, &Redactor::default(), height).len() <= height);
         }
         let rows = frame(&ledger, &Redactor::default(), 10).join("\n");
-        assert!(rows.contains("Creating server n2 ") && rows.contains("and 996 more"), "{rows}");
+        assert!(rows.contains("Creating server n2\n") && rows.contains("and 996 more"), "{rows}");
     }
 }

@@ -25,11 +25,15 @@ pub fn text(options: &Options, ledger: &Ledger, succeeded: bool) -> Option<Strin
         (true, false) => "Done in",
         (false, _) => "Ended after",
     };
-    let costs = [(ledger.requests, "request"), (ledger.retries, "retry")];
-    let costs =
-        costs.iter().filter(|(count, _)| *count > 0).map(|(count, kind)| format!(", {}", counted(*count, kind)));
-    lines.push(format!("{outcome} {}{}", duration(ledger.began.elapsed()), costs.collect::<String>()));
+    lines.push(format!("{outcome} {}", cost(ledger)));
     Some(lines.join("\n"))
+}
+
+/// `9.3s, 62 requests, 1 retry`
+pub fn cost(ledger: &Ledger) -> String {
+    let counts = [(ledger.requests, "request"), (ledger.retries, "retry")].into_iter().filter(|(count, _)| *count > 0);
+    let counts: String = counts.map(|(count, kind)| format!(", {}", counted(count, kind))).collect();
+    duration(ledger.began.elapsed()) + &counts
 }
 
 fn changes(ledger: &Ledger) -> Vec<String> {

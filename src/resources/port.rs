@@ -196,7 +196,7 @@ fn plan_batch(planner: &mut Planner, world: &World, step: Step, batch: &[Spec], 
     let keys: Vec<Key> = batch.iter().map(|spec| spec.key.clone()).collect();
     let names: Vec<&str> = keys.iter().map(|key| key.name.as_str()).collect();
     let label = Kind::Port.key(match names.as_slice() {
-        [first, _, _, .., last] if names.len() > 4 => format!("{first} to {last}"),
+        [first, _, .., last] => format!("{first} to {last}"),
         names => names.join(", "),
     });
     let draft = Draft::new(step, Verb::Create, &label, Op::CreatePorts(batch.to_vec()));
