@@ -149,7 +149,7 @@ pub fn plan(specs: &[Spec], world: &World, planner: &mut Planner) {
     world.ports.iter().for_each(|port| by_name.entry(&port.common.name).or_default().push(port));
     // A call is all or nothing, so a node's port with an address of its own, which may be taken, goes alone.
     // Those go first, before Neutron hands their addresses to others.
-    let mut batches: BTreeMap<(bool, Step, &Key, Option<&Key>), Vec<Spec>> = BTreeMap::new();
+    let mut batches: BTreeMap<_, Vec<Spec>> = BTreeMap::new();
     let mut present = Vec::new();
     for original in specs {
         let mut spec = original.clone();
@@ -172,16 +172,17 @@ pub fn plan(specs: &[Spec], world: &World, planner: &mut Planner) {
                     reference::require(planner, world, spec.step, key);
                 }
                 let is_vip = spec.step == Step::Network;
-                let alone = (!is_vip && spec.fixed().next().is_some()).then_some(&original.key);
+                // Only an IPv4 subnet keeps its VIPs out of the pool.
+                let alone = spec.fixed().any(|address| !is_vip || address.is_ipv6()).then_some(&original.key);
                 batches
-                    .entry((!is_vip && alone.is_none(), spec.step, &original.network, alone))
+                    .entry((!is_vip && alone.is_none(), spec.step, alone.is_none(), &original.network, alone))
                     .or_default()
                     .push(spec);
             }
         }
     }
     let mut reserving = Vec::new();
-    for ((_, step, _, alone), specs) in &batches {
+    for ((_, step, _, _, alone), specs) in &batches {
         for batch in specs.chunks(PORTS_PER_CALL) {
             plan_batch(planner, world, *step, batch, if alone.is_some() { &[] } else { &reserving });
         }

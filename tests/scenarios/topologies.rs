@@ -293,6 +293,9 @@ fn ipv6_only(tier: Tier) {
     let vip = example.env.api().port("net-api-port")["fixed_ips"][0]["ip_address"].take();
     example.upi("down --yes").ok();
     let example = example.with(&format!("os_apiVIP6={}", vip.text())).with_api_vip(&format!("[{}]", vip.text()));
+    // That address is the first that Neutron picks, and no other port may overtake a slow request for it.
+    let delay = json!({"method": "POST", "path": "/ports$", "times": 1, "action": "delay-request", "seconds": 0.3});
+    example.env.faults(json!({"rules": [delay]}));
     example.prove(|env, facts| {
         assert_eq!(facts.count("subnet ", &[]), 1);
         facts.has("subnet net-nodes-v6", &["v6=dhcpv6-stateful", "dns=['2001:db8::53']"]);
