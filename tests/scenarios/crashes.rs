@@ -15,8 +15,9 @@ scenarios! {
     fake: [a_sample_of_crash_points],
     lab: [a_sample_of_kills],
     slow: [
-        every_write_of_an_install, every_write_of_a_rich_build, every_write_on_an_old_cloud, every_write_of_down,
-        down_after_every_write_of_an_install, down_after_every_write_of_a_rich_build,
+        every_write_of_an_install, every_write_of_down, down_after_every_write_of_an_install,
+        each_further_write_of_a_rich_build, each_further_write_on_an_old_cloud,
+        down_after_each_further_write_of_a_rich_build,
     ]
 }
 
@@ -144,6 +145,14 @@ impl Sweep {
         Self::new(tier, subject, subject.command())
     }
 
+    /// Leaves out the writes that the sweeps of an install cover, except for the servers'.
+    fn beyond_an_install(mut self) -> Self {
+        let env = Subject::Build.prepare(self.tier);
+        let covered = Write::all(&env, &env.upi(BUILD).ok().requests);
+        self.writes.retain(|write| !covered.contains(write) || write.path.ends_with("/servers$"));
+        self
+    }
+
     fn cases(&self, mishaps: &[Mishap]) -> Vec<(Mishap, &Write)> {
         self.writes.iter().flat_map(|write| mishaps.iter().map(move |mishap| (*mishap, write))).collect()
     }
@@ -208,12 +217,12 @@ fn every_write_of_an_install(tier: Tier) {
     Sweep::resuming(tier, Subject::Install).check_all(&MISHAPS);
 }
 
-fn every_write_of_a_rich_build(tier: Tier) {
-    Sweep::resuming(tier, Subject::RichBuild).check_all(&MISHAPS);
+fn each_further_write_of_a_rich_build(tier: Tier) {
+    Sweep::resuming(tier, Subject::RichBuild).beyond_an_install().check_all(&MISHAPS);
 }
 
-fn every_write_on_an_old_cloud(tier: Tier) {
-    Sweep::resuming(tier, Subject::OldCloud).check_all(&MISHAPS);
+fn each_further_write_on_an_old_cloud(tier: Tier) {
+    Sweep::resuming(tier, Subject::OldCloud).beyond_an_install().check_all(&MISHAPS);
 }
 
 fn every_write_of_down(tier: Tier) {
@@ -224,8 +233,8 @@ fn down_after_every_write_of_an_install(tier: Tier) {
     Sweep::new(tier, Subject::Install, DOWN).check_all(&KILLS);
 }
 
-fn down_after_every_write_of_a_rich_build(tier: Tier) {
-    Sweep::new(tier, Subject::RichBuild, DOWN).check_all(&KILLS);
+fn down_after_each_further_write_of_a_rich_build(tier: Tier) {
+    Sweep::new(tier, Subject::RichBuild, DOWN).beyond_an_install().check_all(&KILLS);
 }
 
 fn a_sample_of_crash_points(tier: Tier) {

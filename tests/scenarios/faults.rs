@@ -44,7 +44,10 @@ fn ride_out(env: &Env, seed: u64, expected: &[String]) {
 }
 
 fn a_bad_day_ends_as_a_good_one_does(tier: Tier) {
-    ride_out(&Env::small(tier), 1, &Env::built(tier).end_state());
+    let [calm, env] = [(); 2].map(|()| Env::small(tier));
+    [&calm, &env].iter().for_each(|env| env.set(json!({"os_cp_nodes_number": 1})));
+    calm.upi(BUILD).ok();
+    ride_out(&env, 1, &calm.end_state());
 }
 
 fn a_fifth_refused_on_an_old_cloud(tier: Tier) {
