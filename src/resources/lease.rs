@@ -82,10 +82,19 @@ impl Lease {
             return Ok(Attempt::Lost { same_group: groups.iter().filter(taken).any(|g| g.common.id == group_id) });
         }
         for group in &groups {
-            let dead: Vec<String> = group.common.tags.iter().filter(|t| is_lease(t) && **t != tag).cloned().collect();
-            neutron::remove_tags(&self.cloud, Kind::Record, &group.common.id, &dead).await?;
+            self.remove_dead(group).await?;
         }
         Ok(Attempt::Won { groups: groups.len() })
+    }
+
+    /// Removes the tags that killed runs left.
+    pub async fn remove_dead(&self, group: &SecurityGroup) -> Result<()> {
+        let held = self.held.lock().await;
+        let is_dead = |tag: &&String| {
+            is_lease(tag) && !self.is_anothers(tag) && held.as_ref().is_none_or(|held| held.tag != **tag)
+        };
+        let dead: Vec<String> = group.common.tags.iter().filter(is_dead).cloned().collect();
+        Ok(neutron::remove_tags(&self.cloud, Kind::Record, &group.common.id, &dead).await?)
     }
 
     pub async fn release(&self) -> Result<()> {

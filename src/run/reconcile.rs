@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Run;
 use super::site::Report;
-use crate::desired::plan::{Intent, plan};
+use crate::desired::plan::{Intent, has_masters, plan};
 use crate::engine::graph::Kind;
 use crate::engine::plan::Plan;
 use crate::engine::step::Step;
@@ -47,8 +47,19 @@ impl Run {
     }
 
     pub async fn look(&self, intent: &Intent) -> Result<Survey> {
-        let world = self.observe(&intent.machines).await?;
-        Ok(Survey { plan: self.plan(intent, &world)?, world })
+        let mut world = self.observe(&intent.machines).await?;
+        let mut plan = self.plan(intent, &world)?;
+        let for_bootstrap = plan.actions.iter().any(|action| matches!(action.step, Step::Bootstrap | Step::Ignition));
+        if for_bootstrap && has_masters(&world) {
+            // Another run may have retired bootstrap between two of the listings. It wrote the record first.
+            world.record = self.record_alone().await?.record;
+            plan = self.plan(intent, &world)?;
+        }
+        Ok(Survey { plan, world })
+    }
+
+    async fn record_alone(&self) -> Result<World> {
+        World { groups: self.site.lease.groups().await?, ..World::empty(self.site.owner.clone()) }.with_record()
     }
 
     /// Checks and carries out `intent`. `worker_config` is the running cluster's, in place of `worker.ign`.
@@ -99,6 +110,9 @@ impl Run {
             let leased = master.is_some_and(|group| group.common.tags.iter().any(|tag| is_lease(tag)));
             let holding = lease.is_held().await;
             if plan.actions.is_empty() && (holding || !leased) {
+                if let Some(group) = master {
+                    lease.remove_dead(group).await?;
+                }
                 return Ok((Report { knowledge: plan.known, ..Report::default() }, world));
             }
             if passes == MOST_PASSES || contests == MOST_CONTESTS {
@@ -168,8 +182,7 @@ impl Run {
 
     /// Moves the record forward to `phase`, and never back.
     pub(super) async fn advance(&self, phase: Phase) -> Result<()> {
-        let groups = self.site.lease.groups().await?;
-        let world = World { groups, ..World::empty(self.site.owner.clone()) }.with_record()?;
+        let world = self.record_alone().await?;
         let Some(group) = world.master_group().filter(|_| world.record.phase != Phase::Destroying) else {
             return Err(Error::failed("the cluster was removed while this run waited for it"));
         };

@@ -10,6 +10,7 @@ scenarios! {
     fake: [
         a_signal_lets_open_requests_return, a_signal_ends_a_wait_for_the_cluster, a_second_signal_ends_the_run_at_once,
         a_second_run_in_the_folder_is_refused, two_machines_at_once_remove_one_cluster,
+        a_bootstrap_that_another_run_retires_stays_away,
     ],
     slow: [two_machines_converge_whenever_the_second_starts, another_machine_takes_over_from_a_killed_run]
 }
@@ -125,6 +126,26 @@ fn two_machines_converge_whenever_the_second_starts(tier: Tier) {
         assert_same(&env.end_state(), &expected);
         env.assert_blameless();
     });
+}
+
+/// The run reads the record, and the other run ends the bootstrap before it has read the servers.
+fn a_bootstrap_that_another_run_retires_stays_away(tier: Tier) {
+    let env = Env::built(tier);
+    let (api, group) = (env.api(), env.own("security-groups", "master"));
+    let delete = |name| api.delete(Compute, &format!("/servers/{}", api.server(&env.name(name))["id"].text()));
+    delete("worker-0");
+    let late = json!({"path": "/servers/detail", "skip": 1, "times": 1, "action": "delay-request", "seconds": 1});
+    env.faults(json!({"rules": [late]}));
+    let running = env.spawn(BUILD);
+    running.until("it has read the ports under its lease", || {
+        let mut since = env.requests().into_iter().skip_while(|request| request.fault.is_none());
+        since.any(|request| request.path.starts_with("/v2.0/ports"))
+    });
+    api.put(Network, &format!("/v2.0/security-groups/{}/tags/upi-phase=bootstrapped", group["id"].text()), Value::Null);
+    delete("bootstrap");
+    running.wait().ok();
+    assert!(api.list(Compute, "/servers?name=bootstrap").is_empty());
+    assert_eq!(api.server(&env.name("worker-0"))["status"], "ACTIVE");
 }
 
 /// It has to wait for the dead run's lease to run out.
