@@ -101,7 +101,7 @@ mod tests {
     fn start(flow: Flow, count: usize) -> (Journal, Strength) {
         let to_move = |index: usize| {
             let (name, pool, from, to) = (index.to_string(), "worker".into(), build(), build());
-            Move { name, pool, index, original: None, from, to, done: false }
+            Move { name, pool, index, original: None, from, to, cleared: false, done: false }
         };
         let serving = (0..count).map(|index| index.to_string()).collect();
         let strength = Strength { wanted: count, serving, ..Strength::default() };

@@ -1,6 +1,5 @@
 //! The two ways that a node goes: into service and out of it. Each is safe to repeat from its start.
 
-use std::cell::Cell;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -29,8 +28,6 @@ pub struct Fleet<'a> {
     pub(super) kube: Kube,
     pub(super) shelf: Shelf,
     pub(super) tenant: Box<dyn Tenant>,
-    /// A failed hook stops a flow where it stands, unlike other failures.
-    pub(super) hook_failed: Cell<bool>,
 }
 
 impl<'a> Fleet<'a> {
@@ -42,7 +39,7 @@ impl<'a> Fleet<'a> {
             Some(nova) => Box::new(nova),
             None => Box::new(Undeclared { kube: kube.clone(), infra_id: run.infra_id()?.to_owned() }),
         };
-        Ok(Self { run, kube, shelf, tenant, hook_failed: Cell::new(false) })
+        Ok(Self { run, kube, shelf, tenant })
     }
 
     /// The inventory's machines that become nodes.
@@ -58,7 +55,7 @@ impl<'a> Fleet<'a> {
     }
 
     pub(super) async fn hook(&self, moment: Moment, phase: &str, node: Option<&str>) -> Result<()> {
-        self.run.hooks.run(moment, phase, node).await.inspect_err(|_| self.hook_failed.set(true))
+        self.run.hooks.run(moment, phase, node).await
     }
 
     pub(super) async fn hook_each(&self, moment: Moment, phase: &str, nodes: &[String]) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::script::Script;
@@ -18,6 +19,7 @@ pub struct Hooks {
     dir: PathBuf,
     events: Events,
     stop: Stop,
+    failed: Arc<AtomicBool>,
 }
 
 impl Hooks {
@@ -28,6 +30,7 @@ impl Hooks {
             dir: std::path::absolute(dir).unwrap_or_else(|_| dir.to_owned()),
             events,
             stop,
+            failed: Arc::default(),
         }
     }
 
@@ -41,11 +44,17 @@ impl Hooks {
             let mut script = self.script(&hook.command, hook.timeout, node);
             script.environment.extend([("UPI_MOMENT", when.to_owned()), ("UPI_HOOK", point.to_owned())]);
             let outcome = script.run(&self.stop, &|line| progress.say(line)).await;
+            self.failed.fetch_or(outcome.is_err(), Ordering::Relaxed);
             progress.end(outcome.map_err(|error| {
                 error.context(format!("the hook {name}")).hint("mend it under os_hooks and run the same command again")
             }))?;
         }
         Ok(())
+    }
+
+    /// A failed hook stops a flow where it stands, while other failures undo it.
+    pub fn has_failed(&self) -> bool {
+        self.failed.load(Ordering::Relaxed)
     }
 
     /// The name and command of each hook of a life-cycle phase, for a preview.

@@ -41,6 +41,8 @@ pub struct Move {
     pub original: Option<String>,
     pub from: Build,
     pub to: Build,
+    /// Nothing is left of the machine that had the name, so any port of that name is the new one's.
+    pub cleared: bool,
     /// Tested, and given traffic.
     pub done: bool,
 }
@@ -106,7 +108,7 @@ impl Journal {
     /// A pass that returns every touched machine to what it was.
     pub fn turn_back(&mut self, why: String, intact: impl Fn(&Move) -> bool) {
         for it in &mut self.moves {
-            it.done = intact(it);
+            (it.cleared, it.done) = (false, intact(it));
             std::mem::swap(&mut it.from, &mut it.to);
         }
         if let Some(surge) = self.surge.as_mut().filter(|surge| surge.state == SurgeState::Rising) {
@@ -202,7 +204,7 @@ mod tests {
         let build = r#"{"spec":{"flavor":"f","image":"i","zone":null,"volume":null},"upgrade":1,"previous":null}"#;
         let text = format!(
             r#"{{"format":1,"flow":"replace","token":"5f","turned_back":null,
-            "moves":[{{"name":"x-worker-0","pool":"worker","index":0,"original":"id","from":{build},"to":{build},"done":false}}],
+            "moves":[{{"name":"x-worker-0","pool":"worker","index":0,"original":"id","from":{build},"to":{build},"cleared":true,"done":false}}],
             "surge":{{"pool":"worker","index":2,"build":{build},"state":"rising"}}}}"#
         );
         assert_eq!(Journal::parse(&text).unwrap().command(), "upi replace x-worker-0");

@@ -36,7 +36,7 @@ fn build_of(server: &Server, world: &World) -> Option<Build> {
 
 fn to_move(machine: &Machine, server: Option<&Server>, from: Build, to: Build) -> Move {
     let (name, pool, original) = (machine.name.clone(), machine.pool.name.clone(), server.map(|it| it.id.clone()));
-    Move { name, pool, index: machine.index, original, from, to, done: false }
+    Move { name, pool, index: machine.index, original, from, to, cleared: false, done: false }
 }
 
 impl Fleet<'_> {

@@ -30,6 +30,7 @@ fn a_cluster_scales_upgrades_and_rolls_back_under_load(tier: Tier) {
         env.set(json!({"os_compute_nodes_number": 3}));
         env.upi("up").ok();
         env.assert_settled(3, "rhcos");
+        env.occupy("worker-2");
         env.set(json!({"os_compute_nodes_number": 2}));
         env.upi("up").ok().says("`upi up --prune`").writes_nothing();
         env.upi("up --prune").exits(2).says(&env.name("worker-2")).writes_nothing();

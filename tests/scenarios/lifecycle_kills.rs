@@ -1,4 +1,4 @@
-//! Each life-cycle flow is killed at every write, to the cloud and to Kubernetes, and is then run again.
+//! Each life-cycle flow is killed after every write, to the cloud or to Kubernetes, and run again each time.
 
 use super::lifecycle::picky_check;
 use crate::support::prelude::*;
@@ -6,83 +6,70 @@ use crate::support::workload::MIN_AVAILABLE;
 
 scenarios! { slow: [scaling, upgrading_and_rolling_back, undoing_a_broken_canary, undoing_replaced_nodes] }
 
-#[derive(Clone, Copy, Debug)]
-enum Api {
-    Cloud,
-    Kubernetes,
-}
+const MOST_KILLS: usize = 400;
 
-/// Whether the command got as far as that write. Either way it ends with `code`.
-fn kill_and_resume(env: &Env, command: &str, (api, nth): (Api, usize), code: i32) -> bool {
-    match api {
-        Api::Cloud => env.at_write(nth, "kill-after"),
-        Api::Kubernetes => env.kill_at_kube_write(nth),
-    }
-    let first = env.upi(command);
-    env.settle();
-    env.faults(json!({}));
-    env.kube().fake().trap = None;
-    let killed = first.code == -9;
-    if killed {
+/// Runs `command` until it ends or closes its journal, and lets each run make one write.
+fn kill_after_each_write(env: &Env, command: &str) {
+    let mut had_journal = false;
+    for kills in 0..MOST_KILLS {
+        // A run takes the lease before it can do anything else, so the lease's writes cannot all be fatal.
+        let spared = |field: &str| json!({field: "upi-lease", "chance": 0.8, "action": "delay-request", "seconds": 0});
+        env.faults(
+            json!({"seed": kills, "rules": [spared("path"), spared("body"), {"write": true, "action": "kill-after"}]}),
+        );
+        env.kill_at_kube_write(1);
+        let run = env.upi(command);
+        env.settle();
+        env.faults(json!({}));
+        env.kube().fake().trap = None;
         env.forget();
-        println!("killed `{command}` at write {nth} to {api:?}");
+        let closed = std::mem::replace(&mut had_journal, env.has_journal()) && !had_journal;
+        if run.code != -9 || closed {
+            assert!(kills >= 4 && (closed || run.code == 0), "after {kills} kills, {run}");
+            return println!("`{command}` was killed {kills} times");
+        }
     }
-    drop(if killed { env.upi(command) } else { first }.exits(code));
-    killed
+    panic!("`{command}` makes no headway");
 }
 
-/// Repeats `cycle`, which returns the cluster to where it began, until it has no further write to be killed at.
-fn sweep(settings: Value, cycle: impl Fn(&Env, (Api, usize)) -> bool) {
-    for api in [Api::Cloud, Api::Kubernetes] {
-        let env = Env::installed(Tier::Fake, 2, settings.clone());
-        env.deploy();
-        let mut kills = 0;
-        let lows = env.witness(|| kills = (1..).take_while(|nth| cycle(&env, (api, *nth))).count());
-        assert!(kills >= 3, "only {kills} writes to {api:?}");
-        assert!(lows.workers == 2 && lows.pods >= MIN_AVAILABLE, "{lows:?}");
-    }
+fn under_load(settings: Value, flows: impl FnOnce(&Env)) {
+    let env = Env::installed(Tier::Fake, 2, settings);
+    env.deploy();
+    let lows = env.witness(|| flows(&env));
+    assert!(lows.workers == 2 && lows.pods >= MIN_AVAILABLE, "{lows:?}");
+    env.assert_settled(2, "rhcos");
 }
 
 fn scaling(_: Tier) {
-    sweep(json!({}), |env, at| {
-        let scale = |count: usize| {
-            env.set(json!({"os_compute_nodes_number": count}));
-            let killed = kill_and_resume(env, "up --prune --yes", at, 0);
-            env.assert_settled(count, "rhcos");
-            killed
-        };
-        scale(3) | scale(2)
+    under_load(json!({}), |env| {
+        kill_after_each_write(env, "up -e os_compute_nodes_number=3");
+        env.assert_settled(3, "rhcos");
+        env.occupy("worker-2");
+        kill_after_each_write(env, "up --prune --yes");
     });
 }
 
 fn upgrading_and_rolling_back(_: Tier) {
-    sweep(json!({}), |env, at| {
+    under_load(json!({}), |env| {
         env.set(json!({"os_image_rhcos": "rhcos-next"}));
-        let upgrade = kill_and_resume(env, "upgrade --yes", at, 0);
+        kill_after_each_write(env, "upgrade --yes");
         env.assert_settled(2, "rhcos-next");
-        let rollback = kill_and_resume(env, "rollback --yes", at, 0);
-        env.assert_settled(2, "rhcos");
-        upgrade || rollback
+        env.upi("upgrade --yes").ok().writes_nothing();
+        kill_after_each_write(env, "rollback --yes");
+        env.upi("rollback --yes").ok().writes_nothing();
     });
 }
 
 fn undoing_a_broken_canary(_: Tier) {
-    sweep(json!({}), |env, at| {
-        env.set(json!({"os_image_rhcos": "rhcos-broken"}));
-        let killed = kill_and_resume(env, "upgrade --yes --node-timeout 1s", at, 1);
-        env.assert_settled(2, "rhcos");
-        killed
+    under_load(json!({}), |env| {
+        kill_after_each_write(env, "upgrade --yes --node-timeout 5s -e os_image_rhcos=rhcos-broken")
     });
 }
 
-/// The forward half is swept above, so the kills begin once the upgrade has failed.
 fn undoing_replaced_nodes(_: Tier) {
-    sweep(picky_check(), |env, at| {
+    under_load(picky_check(), |env| {
         env.set(json!({"os_image_rhcos": "rhcos-next"}));
-        std::fs::remove_file(env.dir.join("failed")).ok();
         env.upi("upgrade --yes --keep-failed").exits(1).says("no route");
-        let killed = kill_and_resume(env, "rollback --yes", at, 0);
-        env.assert_settled(2, "rhcos");
-        killed
+        kill_after_each_write(env, "rollback --yes");
     });
 }

@@ -60,6 +60,21 @@ impl Env {
         self.await_pods();
     }
 
+    /// Has the Deployment put a pod on a worker that joined after it started.
+    pub fn occupy(&self, suffix: &str) {
+        eventually("a pod on the new worker", || {
+            self.await_pods();
+            let pods = self.kube().list(PODS);
+            let load =
+                |pod: &&Value| pods.iter().filter(|it| it["spec"]["nodeName"] == pod["spec"]["nodeName"]).count();
+            let there = pods.iter().any(|pod| pod["spec"]["nodeName"] == self.name(suffix));
+            if let Some(pod) = pods.iter().filter(|pod| !there && is_ready(pod)).max_by_key(load) {
+                self.kube().call("DELETE", &format!("{PODS}/{}", pod["metadata"]["name"].text()), Value::Null);
+            }
+            there
+        });
+    }
+
     pub fn await_pods(&self) {
         eventually("the pods to be Ready", || {
             self.kube().list(PODS).iter().filter(|pod| is_ready(pod)).count() == REPLICAS
@@ -110,6 +125,12 @@ impl Env {
         self.workers().into_values().map(|mut server| server["id"].take()).collect()
     }
 
+    /// Whether a replacement is on record as unfinished.
+    pub fn has_journal(&self) -> bool {
+        let maps = self.kube().list("/api/v1/namespaces/kube-system/configmaps");
+        maps.iter().any(|map| map["metadata"]["name"].text().starts_with("upi-replacement-"))
+    }
+
     /// Exactly these workers, from this image, with no other server, port, Node, cordon or journal left.
     #[track_caller]
     pub fn assert_settled(&self, count: usize, image: &str) {
@@ -126,8 +147,7 @@ impl Env {
                 "{node}"
             );
         }
-        let maps = self.kube().list("/api/v1/namespaces/kube-system/configmaps");
-        assert!(!maps.iter().any(|map| map["metadata"]["name"].text().starts_with("upi-")), "the journal is left");
+        assert!(!self.has_journal(), "the journal is left");
         self.assert_blameless();
     }
 }

@@ -152,7 +152,7 @@ impl<'a> Rollout<'a> {
                 self.fleet.servers().await.is_ok_and(|now| self.journal.moves.iter().all(|it| is_intact(it, &now)))
             }
         };
-        if self.fleet.hook_failed.get() || !worth_undoing {
+        if self.fleet.run.hooks.has_failed() || !worth_undoing {
             let stands = format!("the {} stands where it stopped", self.journal.flow.name());
             let back = if self.journal.flow == Flow::Rollback { "upi upgrade" } else { "upi rollback" };
             let hint = format!("`{}` goes on with it, and `{back}` undoes it", self.journal.command());

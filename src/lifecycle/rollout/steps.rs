@@ -108,15 +108,16 @@ impl Rollout<'_> {
     }
 
     /// Takes machines of one pool through drain, delete, install, test and rollout.
-    async fn renew(&self, machines: &[Machine], now: &World, nodes: &[Node]) -> Result<()> {
+    async fn renew(&mut self, machines: &[Machine], now: &World, nodes: &[Node]) -> Result<()> {
         let (fleet, deadline, names) = (self.fleet, self.deadline(), names_of(machines));
-        // A move's name is cleared even when nothing shows, since its old ports may be left. The surge had none.
-        let was_used = |name: &str| {
-            self.journal.names(name) || now.server(name).is_some() || nodes.iter().any(|it| it.name() == name)
-        };
+        // Old ports may be left even when no server or Node shows.
+        let uncleared = |name: &str| self.journal.moves.iter().any(|it| it.name == name && !it.cleared);
+        let was_used =
+            |name: &str| uncleared(name) || now.server(name).is_some() || nodes.iter().any(|it| it.name() == name);
         let old: Vec<String> = names.iter().filter(|name| !self.is_new(name, now) && was_used(name)).cloned().collect();
         let role = machines.first().map_or(Role::Worker, |machine| machine.pool.role);
         fleet.retire(&old, role, left_until(deadline)).await?;
+        self.record(|journal| journal.moves.iter_mut().for_each(|it| it.cleared |= names.contains(&it.name))).await?;
         fleet.install(machines, &self.world, deadline).await?;
 
         let waits = |name: &String| self.journal.moves.iter().any(|it| it.name == *name && !it.done);
