@@ -29,6 +29,8 @@ pub struct Journal {
     pub turned_back: Option<String>,
     pub moves: Vec<Move>,
     pub surge: Option<Surge>,
+    /// The machines that last passed their test. They may have traffic, so they are not cordoned again.
+    pub tested: Vec<String>,
 }
 
 /// One machine's way from one build to another.
@@ -81,7 +83,7 @@ fn new_token() -> String {
 
 impl Journal {
     pub fn new(flow: Flow, moves: Vec<Move>) -> Self {
-        Self { format: FORMAT, flow, token: new_token(), turned_back: None, moves, surge: None }
+        Self { format: FORMAT, flow, token: new_token(), turned_back: None, moves, surge: None, tested: Vec::new() }
     }
 
     /// The command line that finishes it.
@@ -114,6 +116,7 @@ impl Journal {
         if let Some(surge) = self.surge.as_mut().filter(|surge| surge.state == SurgeState::Rising) {
             surge.state = SurgeState::Leaving;
         }
+        self.tested.clear();
         (self.token, self.turned_back) = (new_token(), Some(why));
     }
 
@@ -203,7 +206,7 @@ mod tests {
     fn format_1_reads_as_it_was_released_and_a_newer_one_is_refused() {
         let build = r#"{"spec":{"flavor":"f","image":"i","zone":null,"volume":null},"upgrade":1,"previous":null}"#;
         let text = format!(
-            r#"{{"format":1,"flow":"replace","token":"5f","turned_back":null,
+            r#"{{"format":1,"flow":"replace","token":"5f","turned_back":null,"tested":[],
             "moves":[{{"name":"x-worker-0","pool":"worker","index":0,"original":"id","from":{build},"to":{build},"cleared":true,"done":false}}],
             "surge":{{"pool":"worker","index":2,"build":{build},"state":"rising"}}}}"#
         );

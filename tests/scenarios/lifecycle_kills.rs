@@ -6,7 +6,7 @@ use crate::support::workload::MIN_AVAILABLE;
 
 scenarios! { slow: [scaling, upgrading_and_rolling_back, undoing_a_broken_canary, undoing_replaced_nodes] }
 
-const MOST_KILLS: usize = 400;
+const MOST_KILLS: usize = 200;
 
 /// Runs `command` until it ends or closes its journal, and lets each run make one write.
 fn kill_after_each_write(env: &Env, command: &str) {

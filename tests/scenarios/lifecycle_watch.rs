@@ -73,13 +73,13 @@ fn its_memory_stays_flat(tier: Tier) {
             let name = format!("renewal-{renewals}");
             watch.until("the renewal was approved", renew(&env, &name));
             env.kube().call("DELETE", &format!("{CSRS}/{name}"), Value::Null);
-            std::thread::sleep(Duration::from_secs(1));
+            std::thread::sleep(Duration::from_secs(2));
         }
         let status = std::fs::read_to_string(format!("/proc/{}/status", watch.id())).unwrap();
         let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
         line.trim().trim_end_matches(" kB").parse::<usize>().unwrap()
     };
-    let (warm, late) = (kib_after(400), kib_after(2400));
-    println!("{warm} KiB after 400 rounds, {late} KiB after 2400");
+    let (warm, late) = (kib_after(200), kib_after(2200));
+    println!("{warm} KiB after 200 rounds, {late} KiB after 2200");
     assert!(late < warm + 1024, "{warm} KiB grew to {late} KiB");
 }

@@ -109,7 +109,18 @@ impl Rollout<'_> {
 
     /// Takes machines of one pool through drain, delete, install, test and rollout.
     async fn renew(&mut self, machines: &[Machine], now: &World, nodes: &[Node]) -> Result<()> {
-        let (fleet, deadline, names) = (self.fleet, self.deadline(), names_of(machines));
+        let (deadline, names) = (self.deadline(), names_of(machines));
+        if !names.iter().all(|name| self.is_new(name, now) && self.journal.tested.contains(name)) {
+            self.remake(machines, now, nodes, deadline).await?;
+        }
+        for name in &names {
+            self.fleet.roll_out(name, left_until(deadline)).await?;
+        }
+        Ok(())
+    }
+
+    async fn remake(&mut self, machines: &[Machine], now: &World, nodes: &[Node], deadline: Instant) -> Result<()> {
+        let (fleet, names) = (self.fleet, names_of(machines));
         // Old ports may be left even when no server or Node shows.
         let uncleared = |name: &str| self.journal.moves.iter().any(|it| it.name == name && !it.cleared);
         let was_used =
@@ -117,16 +128,17 @@ impl Rollout<'_> {
         let old: Vec<String> = names.iter().filter(|name| !self.is_new(name, now) && was_used(name)).cloned().collect();
         let role = machines.first().map_or(Role::Worker, |machine| machine.pool.role);
         fleet.retire(&old, role, left_until(deadline)).await?;
-        self.record(|journal| journal.moves.iter_mut().for_each(|it| it.cleared |= names.contains(&it.name))).await?;
+        self.record(|journal| {
+            journal.moves.iter_mut().for_each(|it| it.cleared |= names.contains(&it.name));
+            journal.tested.clear();
+        })
+        .await?;
         fleet.install(machines, &self.world, deadline).await?;
 
         let waits = |name: &String| self.journal.moves.iter().any(|it| it.name == *name && !it.done);
         let others = fleet.machines().into_iter().filter(|it| !waits(&it.name) && !names.contains(&it.name));
         let expected = others.chain(machines.iter().cloned()).collect();
         fleet.pass(Subject { expected, nodes: &names, tolerated: &self.tolerated }, &self.world, deadline).await?;
-        for name in &names {
-            fleet.roll_out(name, left_until(deadline)).await?;
-        }
-        Ok(())
+        self.record(|journal| journal.tested = names).await
     }
 }
