@@ -74,8 +74,9 @@ fn a_worker_costs_two_requests(tier: Tier) {
         let tagged =
             env.api().list(Network, &format!("/v2.0/ports?fields=id&tags=openshiftClusterID%3D{}", env.infra_id));
         assert_eq!(tagged.len(), 1006);
-        // Without the extension, a port's tag and its server are the two; the default build's budget covers the rest.
-        let allowed = 2 * 1000 + if extension.is_none() { 110 } else { 0 };
+        // Without the extension a port's tag and its server already make two. The calls that create the ports,
+        // 20 at a time, and the default build come on top.
+        let allowed = 2 * 1000 + if extension.is_none() { 1000 / 20 + 110 } else { 0 };
         assert!(build.requests.len() <= allowed, "{extension:?}: {} requests", build.requests.len());
         env.upi(BUILD).ok().writes_nothing();
         env.upi("down --yes").ok();
