@@ -14,6 +14,7 @@ scenarios! {
         secrets_are_checked_before_anything_is_made,
         check_warns_and_plan_shows_the_step,
         a_cluster_without_nova_never_meets_it,
+        a_host_is_kept_while_nova_cannot_be_asked_about_its_guests,
     ]
 }
 
@@ -234,4 +235,35 @@ fn a_cluster_without_nova_never_meets_it(tier: Tier) {
     for command in ["check", "plan", "status"] {
         env.upi(command).ok().never_says("nova").never_says("Nova");
     }
+}
+
+fn a_host_is_kept_while_nova_cannot_be_asked_about_its_guests(tier: Tier) {
+    let env = Env::of(tier, "4.21", 1);
+    env.set(json!({"os_compute_pools": [{"name": "osp", "count": 1}]}));
+    env.guests();
+    env.upi("up").ok();
+    let labels = json!({
+        "app.kubernetes.io/managed-by": "upi", "app.kubernetes.io/part-of": "nova",
+        "app.kubernetes.io/name": "nova-compute", "nova.upi/pool": "osp",
+    });
+    let set = json!({"metadata": {"name": "nova-compute-osp", "namespace": "nova", "labels": labels}});
+    env.kube().call("POST", "/apis/apps/v1/namespaces/nova/daemonsets", set);
+
+    env.set(json!({"os_compute_pools": []}));
+    let run = env.upi("up --prune --yes").says("put the block back");
+    assert_ne!(run.code, 0);
+    assert!(env.kube().ready_nodes().contains(&env.name("osp-0")));
+
+    // Its password is not to be had, so nothing is known of its guests.
+    let keystone = json!({"url": "http://127.0.0.1:9/v3", "password": {"env": "UNSET"}});
+    let compute = json!({"transport_url": {"env": "UNSET"}});
+    env.set(json!({
+        "os_compute_pools": [{"name": "osp", "count": 1, "role": "nova-compute"}],
+        "nova": {"images": {"prefix": "kolla/", "tag": "1"}, "keystone": keystone, "compute": compute},
+    }));
+    assert!(env.upi("status").ok().stdout.contains("the variable UNSET is not set"));
+    env.upi("test").exits(3).says("nova InputsReady");
+    env.upi("down --yes").exits(2).writes_nothing().says("--abandon-guests");
+    env.upi("down --yes --abandon-guests").ok();
+    env.assert_nothing_left();
 }
