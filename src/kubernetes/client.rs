@@ -85,10 +85,6 @@ impl Kube {
         Ok(Kube { client, address, clock: Arc::default(), events, stop })
     }
 
-    pub fn client(&self) -> kube::Client {
-        self.client.clone()
-    }
-
     /// The API server's time, to the second. Its timestamps are compared with this, never with our clock.
     pub fn now(&self) -> Timestamp {
         let seen = *self.clock.lock().unwrap_or_else(PoisonError::into_inner);

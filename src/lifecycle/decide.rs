@@ -27,7 +27,7 @@ pub struct Strength {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Next {
     /// Record a surge machine of this build.
-    PlanSurge(Build),
+    PlanSurge(Box<Build>),
     RaiseSurge,
     DismissSurge,
     /// The machines to replace side by side.
@@ -57,7 +57,9 @@ pub fn decide(journal: &Journal, pool: &Strength, limits: Limits) -> Next {
         Some(SurgeState::Leaving) => return Next::DismissSurge,
         // A canary that sickens is a failed upgrade. Any other surge machine is simply made again.
         Some(SurgeState::Serving) if !pool.surge_serving && !upgrading => return Next::DismissSurge,
-        None if limits.surge && (costly(first) || (upgrading && !proven)) => return Next::PlanSurge(first.to.clone()),
+        None if limits.surge && (costly(first) || (upgrading && !proven)) => {
+            return Next::PlanSurge(Box::new(first.to.clone()));
+        }
         _ => {}
     }
 
@@ -114,8 +116,12 @@ mod tests {
         let before = pool.serving.len();
         match next {
             Next::PlanSurge(build) => {
-                journal.surge =
-                    Some(Surge { pool: "worker".into(), index: 9, build: build.clone(), state: SurgeState::Rising });
+                journal.surge = Some(Surge {
+                    pool: "worker".into(),
+                    index: 9,
+                    build: (**build).clone(),
+                    state: SurgeState::Rising,
+                });
             }
             Next::RaiseSurge => {
                 (journal.surge.as_mut().unwrap().state, pool.surge_serving) = (SurgeState::Serving, true)
@@ -149,7 +155,7 @@ mod tests {
         let (journal, pool) = start(Flow::Upgrade, 2);
         assert_eq!(
             steps(journal, pool, USUAL),
-            [Next::PlanSurge(build()), Next::RaiseSurge, renew(&["0"]), renew(&["1"]), Next::DismissSurge]
+            [Next::PlanSurge(Box::new(build())), Next::RaiseSurge, renew(&["0"]), renew(&["1"]), Next::DismissSurge]
         );
     }
 

@@ -27,10 +27,11 @@ impl Nova {
 
     pub(super) async fn retire_with(&self, api: &Api, hosts: &[String]) -> Result<()> {
         let outcome = self.empty_all(api, hosts).await;
-        if outcome.is_err() && self.stop.reason().is_none() {
-            if let Err(error) = self.enable(api, hosts).await {
-                error.problems.into_iter().for_each(|problem| self.events.warn(problem));
-            }
+        if outcome.is_err()
+            && self.stop.reason().is_none()
+            && let Err(error) = self.enable(api, hosts).await
+        {
+            error.problems.into_iter().for_each(|problem| self.events.warn(problem));
         }
         outcome?;
         for host in hosts {

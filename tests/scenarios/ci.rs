@@ -242,7 +242,8 @@ fn the_workflows_commands_run(tier: Tier) {
     let commands = steps()
         .filter_map(|step| step["run"].as_str())
         .filter(|run| run.starts_with("upi ") && !run.contains("prepare"));
-    assert_eq!(commands.map(|command| bash(&env, &["-ec", command]).wait().ok()).count(), 4);
+    let runs: Vec<_> = commands.map(|command| bash(&env, &["-ec", command]).wait().ok()).collect();
+    assert_eq!(runs.len(), 4);
     assert_eq!(steps().find(|step| step["run"].text().starts_with("upi down")).unwrap()["if"], "always()");
     assert!(env.home.path().join("artifacts/gather.tar.gz").exists());
     env.assert_nothing_left();

@@ -44,7 +44,7 @@ impl Rollout<'_> {
                 Next::PlanSurge(build) => {
                     let index = self.fleet.spare_index(&pool, &self.journal, &now)?;
                     self.record(|journal| {
-                        journal.surge = Some(Surge { pool, index, build, state: SurgeState::Rising })
+                        journal.surge = Some(Surge { pool, index, build: *build, state: SurgeState::Rising })
                     })
                     .await?;
                 }
