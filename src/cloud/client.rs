@@ -16,6 +16,7 @@ use tokio::sync::OnceCell;
 use super::error::{ApiError, Cause};
 use super::keystone::{Keystone, Shared};
 use super::request::{Reply, Request};
+use super::reservations::Reservations;
 use super::retry::Retry;
 use super::service::{Service, is_version};
 use super::settings::{Settings, trusting};
@@ -47,6 +48,7 @@ pub(super) struct Inner {
     extensions: OnceCell<HashSet<String>>,
     compute_version: OnceCell<ApiVersion>,
     doubted: AtomicUsize,
+    reservations: Reservations,
 }
 
 impl Cloud {
@@ -63,6 +65,7 @@ impl Cloud {
             extensions: OnceCell::new(),
             compute_version: OnceCell::new(),
             doubted: AtomicUsize::new(0),
+            reservations: Reservations::default(),
         };
         Ok(Cloud { inner: Arc::new(inner), stop })
     }
@@ -189,11 +192,24 @@ impl Cloud {
         F: Future<Output = Result<Option<T>, ApiError>>,
     {
         let request = Request { repeatable: false, ..request };
-        let url = self.url(&request).await?;
-        let mut retry = self.retry(&request, &url);
+        let create = || self.create_once(&request, key, &look);
+        if request.service == Service::Network {
+            self.inner.reservations.beside_others(create).await
+        } else {
+            create().await
+        }
+    }
+
+    async fn create_once<T, F>(&self, request: &Request, key: &str, look: &impl Fn() -> F) -> Result<T, ApiError>
+    where
+        T: DeserializeOwned,
+        F: Future<Output = Result<Option<T>, ApiError>>,
+    {
+        let url = self.url(request).await?;
+        let mut retry = self.retry(request, &url);
         let mut doubts = 0;
         loop {
-            let error = match self.send_to(&request, &url, &mut retry).await.and_then(|reply| reply.field(key)) {
+            let error = match self.send_to(request, &url, &mut retry).await.and_then(|reply| reply.field(key)) {
                 Ok(made) => return Ok(made),
                 Err(error) => error,
             };

@@ -8,6 +8,7 @@ mod keystone;
 mod message;
 mod paging;
 mod request;
+mod reservations;
 mod retry;
 mod service;
 mod settings;
