@@ -12,7 +12,7 @@ scenarios! {
         a_fifth_refused_on_an_old_cloud, retry_after_is_honoured, throttling_lowers_concurrency,
         a_hung_request_is_given_up_and_made_again, requests_share_one_new_login, a_request_gets_three_logins,
         a_permanent_error_is_never_retried_and_stops_nothing_else, a_replaced_bootstrap_leaves_one_credential,
-        a_wait_ends_with_the_timeout,
+        a_wait_ends_with_the_timeout, a_twin_that_landed_late_stands_in_for_a_failed_server,
     ],
     slow: [any_seed_of_a_bad_day, a_cloud_that_answers_nonsense_loses_nothing]
 }
@@ -153,6 +153,21 @@ fn a_permanent_error_is_never_retried_and_stops_nothing_else(tier: Tier) {
     for name in ["bootstrap", "master-2", "worker-3"] {
         assert_eq!(env.api().server(&env.name(name))["status"], "ACTIVE");
     }
+}
+
+fn a_twin_that_landed_late_stands_in_for_a_failed_server(tier: Tier) {
+    let env = Env::small(tier);
+    env.upi("up --until control-plane").ok();
+    env.hypervisor(json!({"fail": {"worker-0": 1}}));
+    env.faults(json!({"rules": [
+        {"method": "POST", "path": "/servers$", "times": 1, "action": "land-late"},
+        {"method": "GET", "path": "status=BUILD", "times": 1, "action": "land-held"},
+    ]}));
+    let run = env.upi(BUILD).ok().never_says("is being replaced");
+    assert_eq!(run.requests.iter().filter(|request| creates_server(request, &env.name("worker-0"))).count(), 2);
+    let server = env.api().server(&env.name("worker-0"));
+    assert_eq!(server["status"], "ACTIVE");
+    assert_eq!(env.own("ports", "worker-port-0")["device_id"], server["id"]);
 }
 
 fn a_server_in_error_is_replaced_twice_and_then_reported(tier: Tier) {

@@ -94,6 +94,16 @@ pub async fn boot(context: &Context, spec: &Spec, mut from: Option<Start>, progr
         context.learn(&spec.key, Known::id(&id));
         progress.say("building");
         let Some(failed) = await_boot(context, &id).await? else { return Ok(()) };
+        // A request that landed late may have made a twin, which won the port. The next pass removes the loser.
+        if context.cloud.doubted() > 0
+            && let Some(twin) = named(context, name)
+                .await?
+                .into_iter()
+                .find(|twin| twin.id != id && matches!(twin.status.as_str(), "BUILD" | "ACTIVE"))
+        {
+            from = Some(Start::Await(twin.id));
+            continue;
+        }
         if failed.has_run() || replaced == REPLACEMENTS {
             return Err(Error::failed(format!("it went to {} ({id}): {}", failed.status, failed.fault()))
                 .hint("Mend the cause, then run the command again; a server that never booted is then replaced"));
@@ -147,19 +157,20 @@ async fn create(context: &Context, spec: &Spec, progress: &Progress) -> Result<S
     if let Some(group) = &spec.group {
         body["os:scheduler_hints"] = json!({"group": context.id(group)?});
     }
-    let look = || async {
-        let named = list(cloud, &format!("^{}$", literal(&machine.name))).await?;
-        let ours = |server: &Server| server.name == machine.name && server.is_ours(&context.owner, false);
-        Ok(named
-            .into_iter()
-            .filter(|server| ours(server) && !server.is_being_deleted())
-            .min_by_key(|s| (s.created.clone(), s.id.clone())))
-    };
+    let look = || async { Ok(named(context, &machine.name).await?.into_iter().next()) };
     let request = Request::post(Service::Compute, &["servers"]).json(body);
     let request =
         if cloud.compute_supports(PORT_RESOURCES).await? { request.microversion(PORT_RESOURCES) } else { request };
     let made: Server = cloud.create(request, "server", look).await?;
     Ok(made.id)
+}
+
+/// Our servers of exactly this name that are not on their way out, oldest first.
+async fn named(context: &Context, name: &str) -> Result<Vec<Server>, ApiError> {
+    let mut servers = list(&context.cloud, &format!("^{}$", literal(name))).await?;
+    servers.retain(|server| server.name == name && server.is_ours(&context.owner, false) && !server.is_being_deleted());
+    servers.sort_by(|a, b| (&a.created, &a.id).cmp(&(&b.created, &b.id)));
+    Ok(servers)
 }
 
 /// `None` once it is ACTIVE; otherwise the server as it ended up.
