@@ -18,8 +18,12 @@ fn assert_at_most(limit: usize, what: &str, requests: &[&Logged]) {
     assert!(requests.len() <= limit, "{what}: {} where {limit} are allowed: {requests:#?}", requests.len());
 }
 
+/// Without the lease's renewals, which come with the time that a run takes: two writes every 20 seconds.
 fn writes(run: &Run) -> Vec<&Logged> {
-    run.requests.iter().filter(|request| request.is_write()).collect()
+    let all = || run.requests.iter().filter(|request| request.is_write());
+    let is_lease = |request: &&Logged| request.path.contains("/tags/upi-lease");
+    // The lease is taken in the call that tags the group, so of these only the last, its release, is no renewal.
+    all().filter(|request| !is_lease(request)).chain(all().rfind(is_lease)).collect()
 }
 
 /// The lab's servers boot only as fast as a busy machine lets them, so there a repeated poll counts once.
