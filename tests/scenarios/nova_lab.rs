@@ -203,6 +203,7 @@ fn down_leaves_no_object_and_keeps_the_databases(env: &Env) {
     let count = |rows: &str| nova(&["sql", &format!("SELECT COUNT(*) FROM {rows}")]).trim().to_owned();
     assert_eq!(count("keystone.endpoint WHERE url LIKE '%:8774/%'"), "0");
     assert_eq!(count("two_cell1.services WHERE topic = 'compute' AND deleted = 0"), "0");
-    assert_eq!(count("two_cell1.instances"), "2");
+    // Nova's data migrations add a marker row of their own.
+    assert_eq!(count("two_cell1.instances WHERE display_name IN ('running', 'stopped')"), "2");
     assert_eq!(changes(&env.upi("down nova --output json").ok()), [""; 0]);
 }
