@@ -9,11 +9,14 @@ use crate::support::snapshot::assert_same;
 
 scenarios! {
     both: [
-        sr_iov, root_volumes, pools, existing_subnet, provider_network, no_router, user_managed_balancer, ipv6_only,
+        root_volumes, pools, existing_subnet, provider_network, no_router, user_managed_balancer, ipv6_only,
         security_rules, snippets, swift,
     ],
     // `parity.rs` shows the playbooks' own topologies on the lab.
-    fake: [default, generation_4_14, generation_4_15, generation_4_21, dual_stack, compact, kuryr, ci, own_url, pool_marks],
+    fake: [
+        default, generation_4_14, generation_4_15, generation_4_21, dual_stack, compact, kuryr, ci, own_url, pool_marks,
+        sr_iov,
+    ],
     lab: [own_url_boots],
 }
 
