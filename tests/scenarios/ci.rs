@@ -20,6 +20,7 @@ scenarios! {
         down_on_failure_gathers_and_then_removes,
         down_on_failure_follows_a_timeout_but_not_a_signal,
     ],
+    lab: [ten_clusters_share_a_project],
     slow: [
         down_on_failure_spares_what_is_not_a_failed_disposable_install,
         ten_clusters_share_a_project,
