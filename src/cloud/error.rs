@@ -124,6 +124,11 @@ impl ApiError {
         matches!(self.cause, Cause::Broken | Cause::TimedOut | Cause::Status(408 | 500 | 502..=504 | 520..=529))
     }
 
+    /// It says nothing about what the cloud allows. A 500 that outlasts the retries is the service's answer.
+    pub fn is_outage(&self) -> bool {
+        (self.is_uncertain() || self.is_turned_away()) && self.status() != Some(500)
+    }
+
     /// The service did not act, and may if it is asked again.
     pub(super) fn is_turned_away(&self) -> bool {
         // 498 is Swift's 429.

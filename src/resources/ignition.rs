@@ -11,7 +11,7 @@ use serde_json::json;
 use super::image::{self, Image};
 use super::owner::Owner;
 use super::server::{CREDENTIAL_KEY, IGNITION_KEY, POOL_KEY};
-use super::token::{self, Grant, Scope, hex};
+use super::token::{self, Failure, Grant, Scope, hex};
 use super::{Context, Op, World, container, neutron};
 use crate::cloud::{Request, Service};
 use crate::engine::events::{Progress, Verb};
@@ -234,8 +234,8 @@ pub async fn shim(context: &Context, spec: &Spec, machine: &Machine, progress: &
                 metadata.extend(grant.credential.iter().map(|credential| (CREDENTIAL_KEY, credential.name.clone())));
                 return Ok(UserData { user_data: source.render(Some(&grant))?, metadata });
             }
-            Err(Attempt::Final(error)) => return Err(error),
-            Err(Attempt::Denied(error)) => {
+            Err(Failure::Final(error)) => return Err(error),
+            Err(Failure::Denied(error)) => {
                 context.events.note(format!("The shim cannot use {}: {error}", scope.describe()));
                 last = error;
             }
@@ -253,12 +253,6 @@ pub async fn shim(context: &Context, spec: &Spec, machine: &Machine, progress: &
 const SKIP_PROOF: &str = "The server would fail the same way. Ignition always verifies certificates, whatever `verify` says, so `cacert` \
     must hold this host's CA. If only this machine cannot reach the URL, pass --skip-shim-proof";
 
-enum Attempt {
-    /// A wider scope may do.
-    Denied(Error),
-    Final(Error),
-}
-
 struct Source<'a> {
     context: &'a Context,
     spec: &'a Spec,
@@ -269,21 +263,19 @@ struct Source<'a> {
 }
 
 impl Source<'_> {
-    async fn try_scope(&self, scope: Scope, service: &str, path: &str) -> Result<Grant, Attempt> {
-        let denied =
-            |error: Error| if error.class == Class::Stopped { Attempt::Final(error) } else { Attempt::Denied(error) };
-        let grant = token::grant(self.context, scope, service, path).await.map_err(denied)?;
+    async fn try_scope(&self, scope: Scope, service: &str, path: &str) -> Result<Grant, Failure> {
+        let grant = token::grant(self.context, scope, service, path).await?;
         let Err(failure) = self.download(Some(&grant)).await else { return Ok(grant) };
-        token::withdraw(&self.context.cloud, &grant).await.map_err(|error| Attempt::Final(error.into()))?;
+        token::withdraw(&self.context.cloud, &grant).await.map_err(|error| Failure::Final(error.into()))?;
         Err(failure)
     }
 
     async fn prove(&self, grant: Option<&Grant>) -> Result<()> {
-        self.download(grant).await.map_err(|(Attempt::Denied(error) | Attempt::Final(error))| error)
+        self.download(grant).await.map_err(|(Failure::Denied(error) | Failure::Final(error))| error)
     }
 
     /// Downloads the config as the guest will.
-    async fn download(&self, grant: Option<&Grant>) -> Result<(), Attempt> {
+    async fn download(&self, grant: Option<&Grant>) -> Result<(), Failure> {
         if !self.context.guest.prove_shim {
             return Ok(());
         }
@@ -291,14 +283,14 @@ impl Source<'_> {
         let token = grant.map(|grant| &grant.token.value);
         match self.context.cloud.fetch_as_guest(&self.url, token, self.spec.proxy.as_ref()).await {
             Ok(body) if self.content.is_empty() || body == self.content => Ok(()),
-            Ok(_) => Err(Attempt::Final(
+            Ok(_) => Err(Failure::Final(
                 Error::failed(format!("{shown} does not serve this cluster's bootstrap config"))
                     .hint("With os_ignition_url, serve the installer's bootstrap.ign unchanged; otherwise run `upi down ignition` and try again"),
             )),
-            Err(error) if error.is_stopped() => Err(Attempt::Final(Error::stopped())),
+            Err(error) if error.is_stopped() => Err(Failure::Final(Error::stopped())),
             Err(error) => {
                 let failure = Error::failed(format!("the proof download of {shown} failed: {error}"));
-                Err(if matches!(error.status(), Some(401 | 403 | 404)) { Attempt::Denied(failure) } else { Attempt::Final(failure.hint(SKIP_PROOF)) })
+                Err(if matches!(error.status(), Some(401 | 403 | 404)) { Failure::Denied(failure) } else { Failure::Final(failure.hint(SKIP_PROOF)) })
             }
         }
     }

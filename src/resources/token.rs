@@ -60,6 +60,25 @@ pub struct Grant {
     pub credential: Option<Credential>,
 }
 
+/// Why a scope could not be used.
+pub enum Failure {
+    /// The cloud does not allow it, so a wider one may do.
+    Denied(Error),
+    Final(Error),
+}
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        if error.is_outage() || error.is_stopped() { Self::Final(error.into()) } else { Self::Denied(error.into()) }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Final(error)
+    }
+}
+
 fn name_prefix(infra_id: &str) -> String {
     format!("upi-{infra_id}-bootstrap:")
 }
@@ -94,7 +113,7 @@ fn plain_tokens(context: &Context) -> Option<PathBuf> {
 }
 
 /// `service` and `path` are those of the one download.
-pub async fn grant(context: &Context, scope: Scope, service: &str, path: &str) -> Result<Grant> {
+pub async fn grant(context: &Context, scope: Scope, service: &str, path: &str) -> Result<Grant, Failure> {
     let cloud = &context.cloud;
     if scope == Scope::Plain {
         let token = cloud.issue_token().await?;

@@ -15,7 +15,8 @@ scenarios! {
     both: [the_shims_token_can_only_download_the_config, an_application_credential_runs_every_step],
     fake: [
         without_access_rules_the_shim_gets_a_credential, without_credentials_the_shim_gets_a_token_of_its_own,
-        a_users_token_is_never_the_shims, no_canary_reaches_any_output, no_token_follows_a_redirect_or_a_link,
+        an_outage_never_widens_the_shims_token, a_users_token_is_never_the_shims,
+        no_canary_reaches_any_output, no_token_follows_a_redirect_or_a_link,
         the_clouds_text_cannot_reach_the_terminal, the_users_text_stays_text,
     ]
 }
@@ -84,6 +85,17 @@ fn without_access_rules_the_shim_gets_a_credential(tier: Tier) {
 fn without_credentials_the_shim_gets_a_token_of_its_own(tier: Tier) {
     let cloud = Options { denied: ["create_application_credential"].into(), ..Options::default() };
     check_fall_back(&Env::with(tier, Setup::small_on(cloud)), "a plain token of its own", 0);
+}
+
+fn an_outage_never_widens_the_shims_token(tier: Tier) {
+    let env = without_nodes(Env::small(tier));
+    let later = json!({
+        "method": "POST", "path": "/application_credentials", "times": 1,
+        "action": "refuse", "status": 429, "retry_after": 3600,
+    });
+    env.faults(json!({"rules": [later]}));
+    env.upi(BUILD).exits(1).says("429").never_says("The shim uses");
+    env.upi(BUILD).ok().says("an application credential that can only download the config, valid until");
 }
 
 /// Keystone lets such a login make no further credential, and refuses it with a scope.
