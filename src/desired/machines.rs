@@ -25,7 +25,7 @@ pub fn add(
     frame: &Frame,
     infra_id: &str,
     machines: &[Machine],
-    hosted: ignition::Spec,
+    hosted: impl Fn() -> ignition::Spec,
     world: &World,
 ) {
     let cluster = frame.cluster;
@@ -49,8 +49,9 @@ pub fn add(
         };
         if pool.role == Role::Bootstrap {
             frame.add_floating(graph, floating_ip::BOOTSTRAP, cluster.network.bootstrap_floating, &primary);
+            let hosted = hosted();
             spec.needs.push(hosted.key.clone());
-            (spec.hosted, graph.ignition) = (Some(hosted.clone()), Some(hosted.clone()));
+            (spec.hosted, graph.ignition) = (Some(hosted.clone()), Some(hosted));
         } else {
             spec.group = Some(add_server_group(graph, infra_id, pool));
             if cluster.network.kuryr.is_some() {

@@ -40,7 +40,8 @@ pub struct Wish<'a> {
     pub machines: &'a [Machine],
     /// The record as this run should leave it.
     pub record: Record,
-    pub bootstrap_config: Result<Arc<[u8]>>,
+    /// Called only if the bootstrap machine is wanted, since it reads and merges a large file.
+    pub bootstrap_config: &'a dyn Fn() -> Result<Arc<[u8]>>,
 }
 
 /// The parts of the graph that the machines refer to.
@@ -89,11 +90,11 @@ pub fn desired(cluster: &Cluster, wish: Wish, world: &World) -> Result<Graph> {
         } else {
             ignition::image_name(infra_id)
         };
-        let hosted = ignition::Spec {
-            key: Kind::Ignition.key(name),
-            host,
+        let hosted = || ignition::Spec {
+            key: Kind::Ignition.key(&name),
+            host: host.clone(),
             proxy: cluster.ignition.proxy.clone(),
-            content: wish.bootstrap_config,
+            content: (wish.bootstrap_config)(),
         };
         machines::add(&mut graph, &frame, infra_id, wish.machines, hosted, world);
     }

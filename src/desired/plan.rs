@@ -55,7 +55,12 @@ pub fn has_masters(world: &World) -> bool {
     world.servers.iter().any(|server| matches!(server.place(owner), Some(("master", _))) && server.is_ours(owner, true))
 }
 
-pub fn plan(cluster: &Cluster, intent: &Intent, bootstrap_config: &Result<Arc<[u8]>>, world: &World) -> Result<Plan> {
+pub fn plan(
+    cluster: &Cluster,
+    intent: &Intent,
+    bootstrap_config: &dyn Fn() -> Result<Arc<[u8]>>,
+    world: &World,
+) -> Result<Plan> {
     if world.record.phase == Phase::Destroying {
         return Err(Error::refused("this cluster is being destroyed")
             .hint("Run `upi down` to finish that; then `upi up` starts afresh"));
@@ -73,8 +78,7 @@ pub fn plan(cluster: &Cluster, intent: &Intent, bootstrap_config: &Result<Arc<[u
         pools: world.record.pools.iter().cloned().chain(named_pools).collect(),
         ..world.record.clone()
     };
-    let mut graph =
-        desired(cluster, Wish { machines: &machines, record, bootstrap_config: bootstrap_config.clone() }, world)?;
+    let mut graph = desired(cluster, Wish { machines: &machines, record, bootstrap_config }, world)?;
 
     let mut steps = intent.steps.clone();
     if steps.contains(&Step::Bootstrap) {

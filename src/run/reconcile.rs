@@ -43,7 +43,7 @@ impl Run {
     }
 
     pub fn plan(&self, intent: &Intent, world: &World) -> Result<Plan> {
-        plan(&self.cluster, intent, &self.bootstrap_config(), world)
+        plan(&self.cluster, intent, &|| self.bootstrap_config(), world)
     }
 
     pub async fn look(&self, intent: &Intent) -> Result<Survey> {
