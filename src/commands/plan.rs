@@ -90,14 +90,11 @@ fn add_wait(tasks: &mut Vec<Task>, step: Step, hooks: &[Hook]) {
     let last_part =
         |task: &&Task| follows.contains(&task.step) && (task.kind == "server" || task.step > Step::ComputeNodes);
     let mut needs: Vec<usize> = tasks.iter().filter(last_part).map(|task| task.id).collect();
-    let hooks_at = |moment: Moment, word: &'static str| {
-        let here = hooks.iter().filter(move |hook| hook.moment == moment && hook.point == step.name());
-        here.map(move |hook| (Verb::Run, "hook", format!("{word} {step}"), hook.command.join(" ")))
+    let hooks_at = |moment: Moment| {
+        Hook::lines(hooks, moment, step.name()).into_iter().map(|(name, command)| (Verb::Run, "hook", name, command))
     };
     let own = [(verb, "cluster", name.to_owned(), String::new())];
-    for (verb, kind, name, detail) in
-        hooks_at(Moment::Before, "before").chain(own).chain(hooks_at(Moment::After, "after"))
-    {
+    for (verb, kind, name, detail) in hooks_at(Moment::Before).chain(own).chain(hooks_at(Moment::After)) {
         let id = tasks.len();
         tasks.push(Task {
             id,

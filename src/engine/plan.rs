@@ -90,21 +90,18 @@ impl Plan {
             let members: Vec<usize> = (0..work).filter(|&at| self.actions[at].step == step).collect();
             let (Some(&first), Some(&last)) = (members.first(), members.last()) else { continue };
             for moment in [Moment::Before, Moment::After] {
-                let here = hooks.iter().filter(|hook| hook.moment == moment && hook.point == point);
-                let commands: Vec<String> = here.map(|hook| hook.command.join(" ")).collect();
-                if commands.is_empty() {
-                    continue;
-                }
+                let (names, commands): (Vec<_>, Vec<_>) = Hook::lines(hooks, moment, &point).into_iter().unzip();
+                let Some(name) = names.into_iter().next() else { continue };
                 // Edges only ever follow the order of planning, so hooks cannot close a cycle.
-                let (name, needs, followers): (_, BTreeSet<usize>, Vec<usize>) = match moment {
+                let (needs, followers): (BTreeSet<usize>, Vec<usize>) = match moment {
                     Moment::Before => {
                         let needs = members.iter().flat_map(|&at| &self.actions[at].needs).copied();
-                        (format!("before {point}"), needs.filter(|&need| need < first).collect(), members.clone())
+                        (needs.filter(|&need| need < first).collect(), members.clone())
                     }
                     Moment::After => {
                         let follows = |at: &usize| self.actions[*at].needs.iter().any(|n| members.contains(n));
                         let followers = (last + 1..work).filter(follows).collect();
-                        (format!("after {point}"), members.iter().copied().collect(), followers)
+                        (members.iter().copied().collect(), followers)
                     }
                 };
                 let position = self.actions.len();

@@ -316,6 +316,22 @@ pub struct Hook {
     pub timeout: Duration,
 }
 
+impl Hook {
+    pub fn is_at(&self, moment: Moment, point: &str) -> bool {
+        self.moment == moment && self.point == point
+    }
+
+    /// Its name and its command, as a plan shows them.
+    pub fn line(&self) -> (String, String) {
+        (format!("{} {}", self.moment.word(), self.point), self.command.join(" "))
+    }
+
+    /// The lines of those among `hooks` that run at this place, in the inventory's order.
+    pub fn lines(hooks: &[Hook], moment: Moment, point: &str) -> Vec<(String, String)> {
+        hooks.iter().filter(|hook| hook.is_at(moment, point)).map(Hook::line).collect()
+    }
+}
+
 /// The life-cycle phases that a hook can name.
 pub const PHASES: [&str; 7] = ["install", "test", "rollout", "drain", "upgrade", "rollback", "delete"];
 
@@ -323,6 +339,12 @@ pub const PHASES: [&str; 7] = ["install", "test", "rollout", "drain", "upgrade",
 pub enum Moment {
     Before,
     After,
+}
+
+impl Moment {
+    pub fn word(self) -> &'static str {
+        if self == Moment::Before { "before" } else { "after" }
+    }
 }
 
 /// `{name, run, timeout}`.

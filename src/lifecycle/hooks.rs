@@ -36,9 +36,9 @@ impl Hooks {
 
     /// Runs the hooks of that moment in the inventory's order, each as a task, and stops at the first that fails.
     pub async fn run(&self, moment: Moment, point: &str, node: Option<&str>) -> Result<()> {
-        let when = word(moment);
+        let when = moment.word();
         let name = format!("{when} {point}{}", node.map(|node| format!(" of {node}")).unwrap_or_default());
-        for hook in self.hooks.iter().filter(|hook| hook.moment == moment && hook.point == point) {
+        for hook in self.hooks.iter().filter(|hook| hook.is_at(moment, point)) {
             let step = Step::parse_up(point).or(Step::parse_down(point)).unwrap_or(Step::ComputeNodes);
             let progress = self.events.begin(step, Verb::Run, "hook", &name);
             let mut script = self.script(&hook.command, hook.timeout, node);
@@ -59,8 +59,7 @@ impl Hooks {
 
     /// The name and command of each hook of a life-cycle phase, for a preview.
     pub fn of_phases(&self) -> impl Iterator<Item = (String, String)> {
-        let hooks = self.hooks.iter().filter(|hook| PHASES.contains(&hook.point.as_str()));
-        hooks.map(|hook| (format!("{} {}", word(hook.moment), hook.point), hook.command.join(" ")))
+        self.hooks.iter().filter(|hook| PHASES.contains(&hook.point.as_str())).map(Hook::line)
     }
 
     pub async fn check(&self, check: &UserCheck, node: Option<&str>) -> Result<()> {
@@ -76,8 +75,4 @@ impl Hooks {
         ];
         Script { command, timeout, dir: &self.dir, environment }
     }
-}
-
-fn word(moment: Moment) -> &'static str {
-    if moment == Moment::Before { "before" } else { "after" }
 }

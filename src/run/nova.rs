@@ -8,7 +8,7 @@ use crate::engine::events::{Task, Verb};
 use crate::engine::plan::Plan;
 use crate::engine::step::Step;
 use crate::error::{Error, Result};
-use crate::inventory::{Cluster, Moment};
+use crate::inventory::{Cluster, Hook, Moment};
 use crate::lifecycle::hooks::Hooks;
 use crate::nova::{Change, Condition, Extent, Nova};
 use crate::resources::World;
@@ -23,15 +23,11 @@ pub fn can_run_nova(world: &World) -> bool {
 }
 
 fn with_hooks(cluster: &Cluster, point: &str, changes: Vec<Change>) -> Vec<Change> {
-    let at = |moment: Moment, word: &'static str| {
-        let here = cluster.hooks.iter().filter(move |hook| hook.moment == moment && hook.point == point);
-        here.map(move |hook| Change::new(Verb::Run, "hook", &format!("{word} {point}"), &hook.command.join(" ")))
+    let at = |moment: Moment| {
+        let lines = Hook::lines(&cluster.hooks, moment, point).into_iter();
+        lines.map(|(name, command)| Change::new(Verb::Run, "hook", &name, &command))
     };
-    if changes.is_empty() {
-        changes
-    } else {
-        at(Moment::Before, "before").chain(changes).chain(at(Moment::After, "after")).collect()
-    }
+    if changes.is_empty() { changes } else { at(Moment::Before).chain(changes).chain(at(Moment::After)).collect() }
 }
 
 impl Run {

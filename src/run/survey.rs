@@ -22,9 +22,6 @@ use crate::resources::{
 use crate::teardown::Removal;
 use crate::teardown::property::{EGRESS_OWNER, Property};
 
-/// The first microversion that filters servers by tag.
-const SERVER_TAGS: u16 = 26;
-
 fn ids<T: Resource>(items: Vec<&T>) -> Vec<String> {
     items.into_iter().map(|item| item.common().id.clone()).collect()
 }
@@ -126,7 +123,7 @@ impl Site {
         let machine_sets = async {
             let wanted = named && removal.only.is_none() && removal.steps.contains(&Step::ComputeNodes);
             let tag = owner.tag().unwrap_or_default();
-            when(wanted && cloud.compute_supports(SERVER_TAGS).await?, server::list_tagged(cloud, &tag)).await
+            when(wanted, server::list_tagged(cloud, &tag)).await
         };
         let subnet_pools =
             async { when(network && cloud.has_extension("subnet_allocation").await?, list_in_project(cloud)).await };

@@ -43,6 +43,14 @@ pub struct Args {
     pub dns: Vec<IpAddr>,
 }
 
+/// What can answer a question before the user is asked.
+#[derive(Clone, Copy)]
+struct Sources<'a> {
+    args: &'a Args,
+    config: &'a InstallConfig,
+    offers: Option<&'a Offers>,
+}
+
 pub async fn run(app: &App, args: Args) -> Result<Exit> {
     let (dir, file) = (&app.global.dir, app.inventory_file());
     if file.symlink_metadata().is_ok() {
@@ -68,9 +76,10 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
         draft.set("os_external_dns", &args.dns);
     }
     let mut interview = Interview { app, problems: Vec::new() };
-    choose_machines(&mut interview, &args, &config, offers.as_ref(), &mut draft)?;
-    choose_image(&mut interview, &args, &config, offers.as_ref(), &mut draft)?;
-    choose_external_network(&mut interview, &args, &config, offers.as_ref(), &mut draft)?;
+    let sources = Sources { args: &args, config: &config, offers: offers.as_ref() };
+    choose_machines(&mut interview, sources, &mut draft)?;
+    choose_image(&mut interview, sources, &mut draft)?;
+    choose_external_network(&mut interview, sources, &mut draft)?;
     Error::refuse_any(interview.problems)?;
     extra.iter().for_each(|(key, node)| draft.set_verbatim(key, node));
 
@@ -87,9 +96,7 @@ fn already_there(file: &Path) -> Error {
 
 fn choose_machines(
     interview: &mut Interview,
-    args: &Args,
-    config: &InstallConfig,
-    offers: Option<&Offers>,
+    Sources { args, config, offers }: Sources,
     draft: &mut Draft,
 ) -> Result<()> {
     let [masters, workers] = carried::machines(config);
@@ -145,13 +152,7 @@ fn choose_machines(
     Ok(())
 }
 
-fn choose_image(
-    interview: &mut Interview,
-    args: &Args,
-    config: &InstallConfig,
-    offers: Option<&Offers>,
-    draft: &mut Draft,
-) -> Result<()> {
+fn choose_image(interview: &mut Interview, Sources { args, config, offers }: Sources, draft: &mut Draft) -> Result<()> {
     let cluster_name =
         config.root().find(&["metadata", "name"]).and_then(carried::text).unwrap_or("openshift".to_owned());
     let named = config.platform("clusterOSImage").and_then(carried::text);
@@ -175,9 +176,7 @@ fn choose_image(
 
 fn choose_external_network(
     interview: &mut Interview,
-    args: &Args,
-    config: &InstallConfig,
-    offers: Option<&Offers>,
+    Sources { args, config, offers }: Sources,
     draft: &mut Draft,
 ) -> Result<()> {
     let menu = offers.map(Offers::external_networks);

@@ -28,6 +28,7 @@ const DELETE_LIMIT: Duration = Duration::from_secs(10 * 60);
 const UNBIND_LIMIT: Duration = Duration::from_secs(2 * 60);
 /// Every so many polls, a waiting server checks that it is still building.
 const POLLS_PER_CHECK: u32 = 6;
+/// The first microversion that filters servers by tag.
 const SERVER_TAGS: u16 = 26;
 /// Below this microversion Nova refuses a port whose QoS policy guarantees bandwidth, and a multi-attach volume.
 const PORT_RESOURCES: u16 = 72;
@@ -55,6 +56,9 @@ pub async fn list(cloud: &Cloud, pattern: &str) -> Result<Vec<Server>, ApiError>
 
 /// Servers with a Nova tag. The Machine API gives its own the cluster's, whatever their names.
 pub async fn list_tagged(cloud: &Cloud, tag: &str) -> Result<Vec<Server>, ApiError> {
+    if !cloud.compute_supports(SERVER_TAGS).await? {
+        return Ok(Vec::new());
+    }
     let request = Request::get(Service::Compute, &["servers", "detail"]).microversion(SERVER_TAGS).query("tags", tag);
     cloud.list(request, "servers").await
 }
