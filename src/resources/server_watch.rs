@@ -4,6 +4,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -35,14 +36,40 @@ pub struct ServerWatch {
     covered: HashMap<String, bool>,
     defers_deletion: OnceCell<bool>,
     polls: [Mutex<Option<Poll>>; 3],
+    pending: AtomicU32,
+}
+
+/// Counts one server as being built or deleted, until it is dropped.
+pub struct Pending<'a>(&'a AtomicU32);
+
+impl Drop for Pending<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
 }
 
 struct Poll {
     ids: Arc<HashSet<String>>,
-    first_began: Instant,
     began: Instant,
-    pause: Duration,
-    next_due: Instant,
+    ended: Instant,
+    pace: Pace,
+}
+
+#[derive(Clone, Copy)]
+struct Pace {
+    /// How many listings have been made, over what time, and how long the last one took.
+    polls: u32,
+    waited: Duration,
+    took: Duration,
+}
+
+impl Pace {
+    /// Brisk at first; then slower as the wait gets long, or as the cloud takes long to answer. A listing takes
+    /// from the cloud the time that it needs for the servers, and cannot be the last while many of those are pending.
+    fn pause(self, pending: u32) -> Duration {
+        let opening = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(self.polls - 1)).min(USUAL_PAUSE);
+        opening.max(self.waited / 50).max(self.took.saturating_mul(pending.max(1))).min(LONGEST_PAUSE)
+    }
 }
 
 #[derive(Deserialize)]
@@ -55,8 +82,13 @@ impl ServerWatch {
         let name_pattern = server::name_pattern(world.owner.infra_id.as_deref().unwrap_or_default());
         let named = world.servers.iter().filter(|server| world.owner.suffix(&server.name).is_some());
         let covered = named.map(|server| (server.id.clone(), server.has_run())).collect();
-        let (defers_deletion, polls) = Default::default();
-        Self { cloud: cloud.clone(), stop: stop.clone(), name_pattern, covered, defers_deletion, polls }
+        let (defers_deletion, polls, pending) = Default::default();
+        Self { cloud: cloud.clone(), stop: stop.clone(), name_pattern, covered, defers_deletion, polls, pending }
+    }
+
+    pub fn pending(&self) -> Pending<'_> {
+        self.pending.fetch_add(1, Relaxed);
+        Pending(&self.pending)
     }
 
     /// Listings also leave out soft-deleted servers. The first server to go shows whether this cloud has those.
@@ -81,7 +113,8 @@ impl ServerWatch {
             if poll.began >= moment {
                 return Ok(poll.ids.clone());
             }
-            self.stop.or_abandon(tokio::time::sleep_until(poll.next_due)).await?;
+            let due = poll.ended + poll.pace.pause(self.pending.load(Relaxed));
+            self.stop.or_abandon(tokio::time::sleep_until(due)).await?;
         }
         let request = Request::get(Service::Compute, &["servers"]).query("name", &self.name_pattern);
         let request = match listing {
@@ -92,12 +125,32 @@ impl ServerWatch {
         let began = Instant::now();
         let servers: Vec<Listed> = self.cloud.list(request, "servers").await?;
         let ids = Arc::new(servers.into_iter().map(|server| server.id).collect::<HashSet<_>>());
-
-        // Brisk at first; then slower as the wait gets long, or as the cloud takes long to answer.
-        let (first_began, pause) =
-            last.as_ref().map_or((began, FIRST_PAUSE), |poll| (poll.first_began, poll.pause * 2));
-        let pause = pause.min(USUAL_PAUSE).max(first_began.elapsed() / 50).max(began.elapsed()).min(LONGEST_PAUSE);
-        *last = Some(Poll { ids: ids.clone(), first_began, began, pause, next_due: Instant::now() + pause });
+        let ended = Instant::now();
+        let (polls, waited, since) =
+            last.as_ref().map_or((0, Duration::ZERO, began), |poll| (poll.pace.polls, poll.pace.waited, poll.ended));
+        let pace = Pace { polls: polls.saturating_add(1), waited: waited + (ended - since), took: ended - began };
+        *last = Some(Poll { ids: ids.clone(), began, ended, pace });
         Ok(ids)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pause_ms(polls: u32, waited_ms: u64, took_ms: u64, pending: u32) -> u128 {
+        let (waited, took) = (Duration::from_millis(waited_ms), Duration::from_millis(took_ms));
+        Pace { polls, waited, took }.pause(pending).as_millis()
+    }
+
+    #[test]
+    fn a_quick_cloud_is_asked_briskly_and_then_less_often() {
+        assert_eq!([1, 2, 3, 4, 5, 500].map(|polls| pause_ms(polls, 0, 1, 7)), [25, 50, 100, 200, 350, 350]);
+        assert_eq!([60_000, 600_000].map(|waited| pause_ms(500, waited, 1, 7)), [1200, 3000]);
+    }
+
+    #[test]
+    fn the_poll_quickens_as_servers_finish() {
+        assert_eq!([1000, 7, 4, 1].map(|pending| pause_ms(9, 9000, 120, pending)), [3000, 840, 480, 350]);
     }
 }

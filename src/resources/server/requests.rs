@@ -81,6 +81,7 @@ pub async fn console_log(cloud: &Cloud, id: &str, lines: usize) -> Result<String
 
 pub async fn boot(context: &Context, spec: &Spec, mut from: Option<Start>, progress: &Progress) -> Result<()> {
     let name = &spec.key.name;
+    let _pending = context.watch.pending();
     let mut replaced = 0;
     loop {
         let id = match from.take() {
@@ -204,6 +205,7 @@ async fn await_boot(context: &Context, id: &str) -> Result<Option<Server>> {
 }
 
 pub async fn delete(context: &Context, id: &str) -> Result<()> {
+    let _pending = context.watch.pending();
     let request = Request::delete(Service::Compute, &["servers", id]);
     context.cloud.delete(request.clone()).await?;
     let deadline = Instant::now() + DELETE_LIMIT;
