@@ -114,35 +114,48 @@ impl Site {
 
     /// Neutron, and the servers, some of which are found only through their ports.
     async fn survey_machines(&self, cluster: Option<&Cluster>, removal: &Removal) -> Result<World> {
+        // Nova's is the slowest listing, so it starts first and nothing of Neutron's waits for it.
+        let (servers, world) =
+            tokio::try_join!(self.survey_servers(removal), Box::pin(self.survey_neutron(cluster, removal)))?;
+        let mut world = World { servers, ..world };
+        let others = self.servers_on_our_ports(&Property::new(&world, cluster)).await?;
+        world.servers.extend(others);
+        Ok(world)
+    }
+
+    async fn survey_servers(&self, removal: &Removal) -> Result<Vec<Server>> {
+        let (cloud, owner) = (&self.cloud, &self.owner);
+        let Some((infra_id, tag)) = owner.infra_id.as_deref().zip(owner.tag()) else { return Ok(Vec::new()) };
+        let (pattern, all_workers) =
+            (server::name_pattern(infra_id), removal.only.is_none() && removal.steps.contains(&Step::ComputeNodes));
+        let (mut servers, machine_sets) =
+            tokio::try_join!(server::list(cloud, &pattern), when(all_workers, server::list_tagged(cloud, &tag)))?;
+        servers.extend(machine_sets.into_iter().filter(|server| owner.suffix(&server.name).is_none()));
+        Ok(servers)
+    }
+
+    async fn survey_neutron(&self, cluster: Option<&Cluster>, removal: &Removal) -> Result<World> {
         let (cloud, owner) = (&self.cloud, &self.owner);
         let (tags, marks) =
             (Vec::from_iter(owner.tag().into_iter().chain(owner.borrowed_port_tag())).join(","), owner.marks());
-        let (tagged, pattern) =
-            ([("tags-any", tags.as_str())], server::name_pattern(owner.infra_id.as_deref().unwrap_or_default()));
+        let (tagged, egress) =
+            ([("tags-any", tags.as_str())], [("device_owner", EGRESS_OWNER), ("project_id", cloud.project_id())]);
         let (named, network) = (owner.infra_id.is_some(), removal.steps.contains(&Step::Network));
-        let machine_sets = async {
-            let wanted = named && removal.only.is_none() && removal.steps.contains(&Step::ComputeNodes);
-            let tag = owner.tag().unwrap_or_default();
-            when(wanted, server::list_tagged(cloud, &tag)).await
-        };
         let subnet_pools =
             async { when(network && cloud.has_extension("subnet_allocation").await?, list_in_project(cloud)).await };
         // A project has few of these kinds, and one listing of each is cheaper than one for each way of marking.
-        let (groups, networks, subnets, routers, subnet_pools, floating_ips, tagged, marked, mut servers, machine_sets) =
-            tokio::try_join!(
-                list_in_project(cloud),
-                list_in_project(cloud),
-                when(network, list_in_project(cloud)),
-                when(network, list_in_project(cloud)),
-                subnet_pools,
-                list_in_project(cloud),
-                when(named, neutron::list::<Port>(cloud, &tagged)),
-                self.untagged_ports("description", &marks),
-                when(named, server::list(cloud, &pattern)),
-                machine_sets,
-            )?;
-        servers.extend(machine_sets.into_iter().filter(|server| owner.suffix(&server.name).is_none()));
-        let ports = merged([tagged, marked]);
+        let (groups, networks, subnets, routers, subnet_pools, floating_ips, tagged, marked, egress) = tokio::try_join!(
+            list_in_project(cloud),
+            list_in_project(cloud),
+            when(network, list_in_project(cloud)),
+            when(network, list_in_project(cloud)),
+            subnet_pools,
+            list_in_project(cloud),
+            when(named, neutron::list::<Port>(cloud, &tagged)),
+            self.untagged_ports("description", &marks),
+            when(named, neutron::list(cloud, &egress)),
+        )?;
+        let ports = merged([tagged, marked, egress]);
         let mut world = World {
             groups,
             networks,
@@ -151,7 +164,6 @@ impl Site {
             subnet_pools,
             floating_ips,
             ports,
-            servers,
             ..World::empty(owner.clone())
         }
         .with_record()?;
@@ -160,9 +172,7 @@ impl Site {
         world.ports = merged([std::mem::take(&mut world.ports), related]);
         let property = Property::new(&world, cluster);
         let has_ports = world.ports.iter().any(|port| property.owns(port));
-        let trunks = async { when(has_ports && cloud.has_extension("trunk").await?, list_in_project(cloud)).await };
-        let (trunks, others) = tokio::try_join!(trunks, self.servers_on_our_ports(&property))?;
-        (world.trunks, world.servers) = (trunks, [std::mem::take(&mut world.servers), others].concat());
+        world.trunks = when(has_ports && cloud.has_extension("trunk").await?, list_in_project(cloud)).await?;
 
         let known: HashSet<&String> = world.ports.iter().map(|port| &port.common.id).collect();
         let on_ours =
@@ -204,16 +214,14 @@ impl Site {
         let machines = property.cluster.filter(|_| networks.is_empty()).map(Cluster::machines).unwrap_or_default();
         let names: Vec<String> =
             machines.into_iter().map(|machine| machine.port_name).filter(|name| !known.contains(name)).collect();
-        let egress = [("device_owner", EGRESS_OWNER), ("project_id", cloud.project_id())];
-        let (a, b, c, d, e, f) = tokio::try_join!(
+        let (a, b, c, d, e) = tokio::try_join!(
             self.untagged_ports("network_id", &networks),
             self.untagged_ports("fixed_ips", &subnets),
             list_by(cloud, "device_id", &routers),
             group_users,
             list_by(cloud, "name", &names),
-            when(property.servers().next().is_some(), neutron::list(cloud, &egress)),
         )?;
-        Ok(merged([a, b, c, d, e, f]))
+        Ok(merged([a, b, c, d, e]))
     }
 
     /// A MachineSet may name its servers anything, but their ports lead to them.

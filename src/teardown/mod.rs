@@ -161,6 +161,9 @@ fn plan_record(work: &mut Work) {
         return;
     };
     if record != *old {
-        security_group::plan_record(&mut work.planner, &group.common, record.change_from(&group.common.tags));
+        let mut change = record.change_from(&group.common.tags);
+        // Every deletion waits for this. The last phase outranks the others, which go with the group.
+        change.remove.retain(|_| record.phase != Phase::Destroying);
+        security_group::plan_record(&mut work.planner, &group.common, change);
     }
 }
