@@ -20,6 +20,7 @@ use super::reservations::Reservations;
 use super::retry::Retry;
 use super::service::{Service, is_version};
 use super::settings::{Settings, trusting};
+use super::throttle::Priority;
 use super::transport::{Call, Redirects, Transport, client_builder};
 use crate::engine::events::Events;
 use crate::error::{Error, Result};
@@ -38,6 +39,7 @@ const TRAIN: ApiVersion = ApiVersion(2, 79);
 pub struct Cloud {
     pub(super) inner: Arc<Inner>,
     pub(super) stop: Stop,
+    priority: Priority,
 }
 
 pub(super) struct Inner {
@@ -67,12 +69,17 @@ impl Cloud {
             doubted: AtomicUsize::new(0),
             reservations: Reservations::default(),
         };
-        Ok(Cloud { inner: Arc::new(inner), stop })
+        Ok(Cloud { inner: Arc::new(inner), stop, priority: Priority::InTurn })
     }
 
     /// The same session under another stop, for cleaning up after the first.
     pub fn with_stop(&self, stop: Stop) -> Cloud {
-        Cloud { inner: Arc::clone(&self.inner), stop }
+        Cloud { stop, ..self.clone() }
+    }
+
+    /// The same session, for the few requests that must not wait behind a large plan's.
+    pub fn urgent(&self) -> Cloud {
+        Cloud { priority: Priority::Urgent, ..self.clone() }
     }
 
     pub fn has(&self, service: Service) -> bool {
@@ -244,6 +251,7 @@ impl Cloud {
                 url,
                 token: Some(&lease.token),
                 redirects: Redirects::Within(&keystone.catalog.trusted),
+                priority: self.priority,
             };
             match transport.attempt(call, retry.stretch(), &self.stop).await {
                 Err(error) if error.status() == Some(401) && keystone.can_renew() && logins < MOST_LOGINS => {

@@ -11,6 +11,7 @@ use super::keystone::Token;
 use super::request::Request;
 use super::service::Service;
 use super::settings::trusting;
+use super::throttle::Priority;
 use super::transport::{Call, Redirects, client_builder, is_trusted};
 use crate::error::Result;
 use crate::inventory;
@@ -65,6 +66,7 @@ impl Cloud {
             url: &url,
             token,
             redirects: Redirects::WithoutToken,
+            priority: Priority::Urgent,
         };
         let transport = &self.inner.transport;
         let retry = transport.retry(&request, &url, &self.stop).first_contact();

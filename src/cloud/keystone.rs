@@ -19,6 +19,7 @@ use super::error::{ApiError, Cause};
 use super::request::{Reply, Request};
 use super::service::Service;
 use super::settings::{Credentials, Settings};
+use super::throttle::Priority;
 use super::transport::{Call, Redirects, Transport};
 use crate::error::{Error, Result};
 use crate::stop::Stop;
@@ -146,7 +147,15 @@ impl Keystone {
 impl Door {
     fn call<'a>(&'a self, request: &'a Request, url: &'a Url, token: Option<&'a SecretString>) -> Call<'a> {
         let redirects = Redirects::Within(std::slice::from_ref(&self.url));
-        Call { client: &self.client, peer: Service::Identity.name(), request, url, token, redirects }
+        Call {
+            client: &self.client,
+            peer: Service::Identity.name(),
+            request,
+            url,
+            token,
+            redirects,
+            priority: Priority::Urgent,
+        }
     }
 
     fn lease(&self, token: Token) -> Arc<Lease> {

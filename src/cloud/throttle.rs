@@ -8,8 +8,17 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 /// One burst of refusals is one signal.
 const BURST: Duration = Duration::from_millis(500);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Priority {
+    InTurn,
+    /// Passes the queue, which in a large build is minutes long. It still needs a slot.
+    Urgent,
+}
+
 pub struct Throttle {
     slots: Semaphore,
+    /// Holds back all requests but the next in turn, so that an urgent one has only that before it.
+    queue: tokio::sync::Mutex<()>,
     most: usize,
     state: Mutex<State>,
 }
@@ -31,10 +40,11 @@ impl Throttle {
     pub fn new(most: usize) -> Self {
         let most = most.clamp(1, Semaphore::MAX_PERMITS);
         let state = Mutex::new(State { limit: most, owed: 0, successes: 0, shrunk: None });
-        Self { slots: Semaphore::new(most), most, state }
+        Self { slots: Semaphore::new(most), queue: tokio::sync::Mutex::default(), most, state }
     }
 
-    pub async fn enter(&self) -> Slot<'_> {
+    pub async fn enter(&self, priority: Priority) -> Slot<'_> {
+        let _turn = if priority == Priority::InTurn { Some(self.queue.lock().await) } else { None };
         Slot { throttle: self, permit: self.slots.acquire().await.ok() }
     }
 
@@ -85,12 +95,24 @@ mod tests {
     #[tokio::test]
     async fn halves_once_for_a_burst_and_recovers_to_its_limit() {
         let throttle = Throttle::new(8);
-        let open = futures::future::join_all((0..6).map(|_| throttle.enter())).await;
+        let open = futures::future::join_all((0..6).map(|_| throttle.enter(Priority::InTurn))).await;
         throttle.shrink();
         throttle.shrink();
         drop(open);
         assert_eq!(throttle.slots.available_permits(), 4);
         (0..100).for_each(|_| throttle.recover());
         assert_eq!(throttle.slots.available_permits(), 8);
+    }
+
+    #[tokio::test]
+    async fn an_urgent_request_passes_all_but_the_next_in_turn() {
+        let (throttle, order) = (Throttle::new(1), Mutex::new(Vec::new()));
+        let request = async |number: usize| {
+            let _slot = throttle.enter(if number == 4 { Priority::Urgent } else { Priority::InTurn }).await;
+            order.lock().unwrap().push(number);
+            tokio::task::yield_now().await;
+        };
+        futures::future::join_all((0..5).map(request)).await;
+        assert_eq!(*order.lock().unwrap(), [0, 1, 4, 2, 3]);
     }
 }

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use super::error::{ApiError, Cause};
 use super::request::{Body, Reply, Request};
 use super::retry::Retry;
-use super::throttle::Throttle;
+use super::throttle::{Priority, Throttle};
 use crate::engine::events::{Event, Events};
 use crate::stop::Stop;
 
@@ -25,6 +25,8 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
 const UPLOAD_STALL: Duration = Duration::from_secs(600);
 /// How long an open write may take to return once the run has been asked to stop.
 const STOP_GRACE: Duration = Duration::from_secs(15);
+/// Each so many bytes of a call to Neutron, about 15 ports, earn it its deadline once more.
+const BULK_BYTES: f64 = 5_000.0;
 const MOST_REDIRECTS: usize = 5;
 const LARGEST_REPLY: usize = 256 << 20;
 
@@ -56,6 +58,7 @@ pub struct Call<'a> {
     pub url: &'a Url,
     pub token: Option<&'a SecretString>,
     pub redirects: Redirects<'a>,
+    pub priority: Priority,
 }
 
 pub struct Transport {
@@ -101,7 +104,7 @@ impl Transport {
 
     /// Any status but 2xx is an error. `stretch` multiplies the deadline.
     pub async fn attempt(&self, call: Call<'_>, stretch: u32, stop: &Stop) -> Result<Reply, ApiError> {
-        let _slot = stop.or_abandon(self.throttle.enter()).await.map_err(|_| ApiError::stopped())?;
+        let _slot = stop.or_abandon(self.throttle.enter(call.priority)).await.map_err(|_| ApiError::stopped())?;
         stop.check().map_err(|_| ApiError::stopped())?;
         let writes = !call.request.method.is_safe() && !matches!(call.request.body, Body::Stream(_));
         let stopped = async {
@@ -128,7 +131,9 @@ impl Transport {
         let seconds = |seconds: usize| Duration::from_secs(seconds as u64);
         match &request.body {
             Body::Empty => base,
-            Body::Json(json) if request.service == super::Service::Network => base + seconds(json.len() / 1_000),
+            Body::Json(json) if request.service == super::Service::Network => {
+                base.mul_f64(1.0 + json.len() as f64 / BULK_BYTES)
+            }
             Body::Json(bytes) | Body::Bytes(bytes) => base + seconds(bytes.len() / 100_000),
             Body::Stream(_) => UPLOAD_STALL,
         }

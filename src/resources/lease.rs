@@ -45,8 +45,8 @@ pub fn is_lease(tag: &str) -> bool {
 
 impl Lease {
     pub fn new(cloud: &Cloud, holder: &str, group_name: &str) -> Self {
-        // A run that is being stopped must still be able to let go.
-        let cloud = cloud.with_stop(Stop::default());
+        // A run that is being stopped must still be able to let go, and a renewal that queued would come too late.
+        let cloud = cloud.with_stop(Stop::default()).urgent();
         Self { cloud, holder: holder.to_owned(), group_name: group_name.to_owned(), held: Mutex::default() }
     }
 

@@ -30,7 +30,7 @@ impl Run {
         let domains =
             DEFAULT_DOMAINS.into_iter().chain(own).filter(|domain| !domain.is_empty()).map(str::to_owned).collect();
         NovaRoster {
-            cloud: self.site.cloud.clone(),
+            cloud: self.site.cloud.urgent(),
             owner: self.site.owner.clone(),
             domains,
             expected: Mutex::new(expected),
