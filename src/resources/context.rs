@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::lease::Lease;
 use super::owner::Owner;
+use super::port;
 use super::server_watch::ServerWatch;
 use crate::cloud::Cloud;
 use crate::engine::events::Events;
@@ -23,6 +24,7 @@ pub struct Context {
     pub stop: Stop,
     pub lease: Arc<Lease>,
     pub watch: ServerWatch,
+    pub port_slots: port::Slots,
     pub hooks: Option<Hooks>,
     pub guest: Guest,
     /// Starts as the plan's knowledge, and grows as things are made.

@@ -7,6 +7,7 @@ use futures::future::join_all;
 use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use super::neutron::{self, Common, Match, Resource, or_default};
 use super::{Context, Op, World, reference};
@@ -19,11 +20,22 @@ use crate::error::{Error, Result};
 
 /// Few calls, yet each short enough for a proxy's time limit and for the first servers to start early.
 const PORTS_PER_CALL: usize = 20;
+/// One full call beside the small ones. Full calls side by side only slow each other, until they all time out.
+const PORTS_AT_ONCE: usize = 30;
 const UPDATE_ATTEMPTS: usize = 5;
 pub const TAGS_ON_CREATE: &str = "tag-ports-during-bulk-creation";
 /// Neutron's bulk call silently drops address pairs before 2023.1 and the VNIC type before Xena, and before 2024.1 a
 /// failed one keeps its addresses. Neutron tells no version, so an extension that came with 2024.2 stands for it.
 const BULK_IS_SOUND: &str = "tag-creation";
+
+/// Limits the ports that are being created.
+pub struct Slots(Semaphore);
+
+impl Default for Slots {
+    fn default() -> Self {
+        Self(Semaphore::new(PORTS_AT_ONCE))
+    }
+}
 
 #[derive(Debug, Clone)]
 pub struct Spec {
@@ -322,6 +334,7 @@ async fn create_in_one_call(context: &Context, specs: &[Spec]) -> Result<()> {
             all => cloud.create(request.json(json!({ "ports": all })), "ports", look).await,
         })
     };
+    let slots = context.port_slots.0.acquire_many(specs.len() as u32).await;
     let made = match send(true).await? {
         // A provider network without port security filters nothing, and takes neither groups nor pairs.
         Err(error)
@@ -338,6 +351,7 @@ async fn create_in_one_call(context: &Context, specs: &[Spec]) -> Result<()> {
         }
         result => result?,
     };
+    drop(slots);
     for port in made {
         context.learn(&Kind::Port.key(&port.common.name), port.known());
         let lacking: Vec<String> =

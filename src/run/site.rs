@@ -73,6 +73,7 @@ impl Site {
             stop: self.stop.clone(),
             lease: self.lease.clone(),
             watch: ServerWatch::new(&self.cloud, &self.stop, world),
+            port_slots: Default::default(),
             hooks: self.hooks.clone(),
             guest,
             knowledge: Mutex::new(plan.known.clone()),

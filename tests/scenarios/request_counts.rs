@@ -6,8 +6,8 @@ use crate::support::run::Run;
 
 scenarios! {
     both: [the_default_cluster_stays_within_its_budget],
-    fake: [tags_in_the_creating_call_save_a_write_a_port],
-    slow: [a_worker_costs_two_requests, a_crowded_project_costs_nothing],
+    fake: [tags_in_the_creating_call_save_a_write_a_port, full_bulk_calls_go_one_after_another],
+    slow: [a_worker_costs_two_requests, a_crowded_project_costs_nothing, the_lease_is_renewed_ahead_of_a_long_queue],
 }
 
 const BUILD: &str = "up --until compute-nodes";
@@ -86,6 +86,30 @@ fn a_worker_costs_two_requests(tier: Tier) {
         env.upi("down --yes").ok();
         env.assert_nothing_left();
     }
+}
+
+fn full_bulk_calls_go_one_after_another(tier: Tier) {
+    let env = large_cloud(tier, 60, None);
+    let is_full = |request: &Logged| request.body["ports"].items().len() == 20;
+    env.upi("up --until control-plane").ok();
+    env.faults(json!({"rules": [{"method": "POST", "path": "/ports", "action": "delay-reply", "seconds": 0.5}]}));
+    let requests = env.upi(BUILD).ok().requests;
+    let full: Vec<usize> = (0..requests.len()).filter(|&at| is_full(&requests[at])).collect();
+    assert_eq!(full.len(), 3);
+    // Sent side by side, all three would come before the first port could be used.
+    let is_boot = |request: &Logged| request.method == "POST" && request.path.ends_with("/servers");
+    assert!(requests[..full[2]].iter().any(is_boot), "{requests:#?}");
+}
+
+/// The servers' calls take longer together than the 20 seconds after which the lease is renewed.
+fn the_lease_is_renewed_ahead_of_a_long_queue(tier: Tier) {
+    let env = large_cloud(tier, 20, None);
+    env.faults(json!({"rules": [{"method": "POST", "path": "/servers$", "action": "delay-reply", "seconds": 1.2}]}));
+    let requests = env.upi(&format!("{BUILD} --concurrency 1")).ok().requests;
+    let renewal = requests.iter().position(|request| request.method == "PUT" && request.path.contains("upi-lease"));
+    let is_boot = |request: &&Logged| request.method == "POST" && request.path.ends_with("/servers");
+    let after = requests[renewal.expect("the lease was never renewed")..].iter().filter(is_boot).count();
+    assert!(after >= 3, "only {after} servers were still waiting when the lease was renewed");
 }
 
 fn crowd(env: &Env) {
