@@ -68,7 +68,8 @@ impl Pace {
     /// from the cloud the time that it needs for the servers, and cannot be the last while many of those are pending.
     fn pause(self, pending: u32) -> Duration {
         let opening = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(self.polls - 1)).min(USUAL_PAUSE);
-        opening.max(self.waited / 50).max(self.took.saturating_mul(pending.max(1))).min(LONGEST_PAUSE)
+        let restraint = self.took.saturating_mul(pending).min(self.waited / 3);
+        opening.max(self.waited / 50).max(self.took).max(restraint).min(LONGEST_PAUSE)
     }
 }
 
@@ -152,5 +153,10 @@ mod tests {
     #[test]
     fn the_poll_quickens_as_servers_finish() {
         assert_eq!([1000, 7, 4, 1].map(|pending| pause_ms(9, 9000, 120, pending)), [3000, 840, 480, 350]);
+    }
+
+    #[test]
+    fn a_short_wait_is_not_overslept() {
+        assert_eq!([300, 3000].map(|waited| pause_ms(2, waited, 300, 7)), [300, 1000]);
     }
 }
