@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
+use tokio_util::sync::CancellationToken;
+
+use super::site::Report;
 use super::{Run, Site};
-use crate::engine::plan::Plan;
+use crate::engine::plan::{Action, Plan};
 use crate::error::{Class, Error, Problem, Result};
 use crate::inventory::Cluster;
-use crate::resources::{World, token};
+use crate::resources::{Op, World, token};
 use crate::teardown::{self, Demolition, Removal};
 
 /// A holder may be on its way out, so a pass that moves nothing is tried again after each of these.
@@ -75,7 +78,7 @@ impl Site {
             let mut moved = false;
             remaining.clear();
             if !plan.actions.is_empty() {
-                let report = self.carry_out(&plan, &world, self.guest.clone()).await;
+                let (report, nothing_left) = self.carry_out_and_verify(cluster, removal, &plan, &world).await;
                 *remaining =
                     report.unfinished.iter().map(|key| format!("{} `{}`", key.kind.noun(), key.name)).collect();
                 (changed, moved) = (true, report.done > 0);
@@ -83,6 +86,9 @@ impl Site {
                 errors.extend(report.errors);
                 if hook_failed || self.stop.reason().is_some() {
                     return Error::all(errors.into_iter().chain(self.stop.check().err()));
+                }
+                if nothing_left && errors.is_empty() && report.unfinished.is_empty() {
+                    return Ok(());
                 }
             } else if errors.is_empty() {
                 return Ok(());
@@ -96,6 +102,39 @@ impl Site {
         }
         Err(Error::failed("something keeps making this cluster's resources again")
             .hint("Stop any other `upi up` for it, then run this again"))
+    }
+
+    /// The master group goes after all else, so the closing look need not wait for it. Also returns whether that
+    /// look was made and found nothing more.
+    async fn carry_out_and_verify(
+        &self,
+        cluster: Option<&Cluster>,
+        removal: &Removal,
+        plan: &Plan,
+        world: &World,
+    ) -> (Report, bool) {
+        let master = world.master_group().map(|group| &group.common.id);
+        let is_last = |action: &Action| matches!(&action.op, Op::Delete { id, .. } if Some(id) == master);
+        let (last_began, ended) = (CancellationToken::new(), CancellationToken::new());
+        let starting = |action: &Action| {
+            if is_last(action) {
+                last_began.cancel();
+            }
+        };
+        let work = async {
+            let _ended = ended.drop_guard_ref();
+            self.carry_out_watched(plan, world, self.guest.clone(), &starting).await
+        };
+        let verify = async {
+            ended.run_until_cancelled(last_began.cancelled()).await?;
+            // Whatever it finds or fails at is left to the next pass, which looks afresh.
+            let (_, Demolition { mut plan, held }, unread) = self.demolition(cluster, removal).await.ok()?;
+            plan.drop_hooks();
+            self.tell(&plan.notes);
+            Some(plan.actions.iter().all(is_last) && plan.problems.is_empty() && held.is_empty() && unread.is_empty())
+        };
+        let (report, verified) = tokio::join!(Box::pin(work), Box::pin(verify));
+        (report, verified == Some(true))
     }
 }
 

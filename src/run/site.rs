@@ -66,6 +66,17 @@ impl Site {
     }
 
     pub(super) async fn carry_out(&self, plan: &Plan, world: &World, guest: Guest) -> Report {
+        self.carry_out_watched(plan, world, guest, &|_| {}).await
+    }
+
+    /// Tells `starting` of each action as it begins.
+    pub(super) async fn carry_out_watched(
+        &self,
+        plan: &Plan,
+        world: &World,
+        guest: Guest,
+        starting: &(dyn Fn(&Action) + Sync),
+    ) -> Report {
         let context = Context {
             cloud: self.cloud.clone(),
             owner: self.owner.clone(),
@@ -80,6 +91,7 @@ impl Site {
         };
         let shared = &context;
         let outcomes = execute(plan, &self.events, &self.stop, |action, progress| {
+            starting(action);
             Box::pin(async move { action.op.perform(shared, &progress).await.map_err(|error| explain(action, error)) })
         })
         .await;

@@ -1,6 +1,7 @@
 //! Teardown among other people's things: it always ends, and touches only what is provably the cluster's.
 
 use crate::support::end_state::BUILD;
+use crate::support::front::Logged;
 use crate::support::prelude::*;
 use crate::support::run::Run;
 use crate::support::snapshot::assert_same;
@@ -13,6 +14,7 @@ scenarios! {
         a_cluster_whose_id_begins_with_ours_is_another, an_administrator_stays_within_their_project,
         a_foreign_server_on_our_port_is_left, a_stuck_server_is_named_at_the_deadline,
         a_broken_optional_service_stops_nothing_else, a_refused_deletion_stops_nothing_else,
+        what_appears_during_the_last_deletions_goes_too,
     ]
 }
 
@@ -171,4 +173,20 @@ fn a_refused_deletion_stops_nothing_else(tier: Tier) {
     );
     env.upi("down --yes").exits(1).says("Image is protected");
     assert_eq!(kinds_left(&env), ["image bootstrap-ign-ID", "security-group ID-master"]);
+}
+
+/// Only the master group goes after the network, and the closing look is made beside that group's deletion.
+fn what_appears_during_the_last_deletions_goes_too(tier: Tier) {
+    let env = Env::small(tier);
+    env.upi("up --until network").ok();
+    let late = json!({"method": "POST", "path": "/os-server-groups$", "action": "kill-and-land-late"});
+    env.faults(json!({"rules": [late]}));
+    env.upi(BUILD).exits(-9);
+    env.settle();
+    assert_eq!(env.api().list(Compute, "/os-server-groups").len(), 0);
+    env.faults(json!({"rules": [{"method": "DELETE", "path": "/networks/", "times": 1, "action": "land-held"}]}));
+    let requests = env.upi("down --yes").ok().requests;
+    let deletes_a_group = |request: &Logged| request.is_write() && request.path.contains("/os-server-groups/");
+    assert!(requests.iter().any(deletes_a_group), "no late server group was deleted");
+    env.assert_nothing_left();
 }
