@@ -11,6 +11,7 @@ use crate::error::{Class, Error, Result};
 use crate::inventory::{Cluster, Moment, Role};
 use crate::kubernetes::Node;
 use crate::resources::World;
+use crate::resources::server::Server;
 
 /// The default of `--node-timeout`.
 const NODE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -45,20 +46,28 @@ impl Fleet<'_> {
         self.shelf.glance().await?.map_or(Ok(()), |journal| Err(journal.in_the_way()))
     }
 
+    fn worker_names(&self) -> Vec<String> {
+        self.machines().into_iter().filter(|it| it.pool.role == Role::Worker).map(|it| it.name).collect()
+    }
+
+    /// Whether a worker waits for its predecessor's Node to go. An API that does not answer shows none.
+    pub(super) async fn has_stale_node(&self, world: &World) -> bool {
+        let (workers, nodes) = (self.worker_names(), self.kube.all_nodes().await.unwrap_or_default());
+        let stale = nodes.iter().filter(|node| world.server(node.name()).is_some_and(|server| keeps_out(node, server)));
+        stale.map(Node::name).any(|name| workers.iter().any(|worker| worker == name))
+    }
+
     /// Removes what is left of vanished workers, whose old Nodes would keep their successors out, and lifts
     /// an interrupted prune's cordon from a worker that is wanted after all. `greeted` have had their first hook.
     pub(super) async fn make_way(&self, world: &World, greeted: &BTreeSet<String>) -> Result<Arrivals> {
         let nodes = self.kube.insist(|| self.kube.all_nodes()).await?;
         let (mut arrivals, mut vanished) = (Arrivals::default(), Vec::new());
-        for name in self.machines().into_iter().filter(|it| it.pool.role == Role::Worker).map(|it| it.name) {
+        for name in self.worker_names() {
             let server = world.server(&name).filter(|server| !server.is_being_deleted());
             match (nodes.iter().find(|node| node.name() == name), server) {
                 (None, _) => {}
                 (Some(_), None) => vanished.push(name.clone()),
-                // Made again by a run that does not talk to Kubernetes.
-                (Some(node), Some(server)) if !node.may_belong_to(&server.id) && !node.ready() => {
-                    self.kube.delete_node(&name).await?;
-                }
+                (Some(node), Some(server)) if keeps_out(node, server) => self.kube.delete_node(&name).await?,
                 (Some(node), Some(_)) => {
                     if node.hold().is_some() {
                         self.spare(&name, NODE_TIMEOUT).await?;
@@ -98,6 +107,11 @@ impl Fleet<'_> {
     pub async fn prune(&self, names: &[String], limit: Duration) -> Result<()> {
         self.retire(names, Role::Worker, limit).await
     }
+}
+
+/// The server was made again by a run that did not see its predecessor go, or that does not talk to Kubernetes.
+fn keeps_out(node: &Node, server: &Server) -> bool {
+    !node.may_belong_to(&server.id) && !node.ready()
 }
 
 /// Workers of our pools beyond the inventory, of which a server, a port or a dead Node is left.

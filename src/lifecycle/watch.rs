@@ -117,11 +117,12 @@ impl Watch<'_> {
         let intent = Intent::new(Step::UP.into_iter().filter(|step| *step <= last), run.cluster.machines());
         let intent = Intent { partial: free.is_err(), ..intent };
         let plan = run.plan(&intent, world)?;
-        if !plan.actions.is_empty() {
+        let stale = free.is_ok() && fleet.has_stale_node(world).await;
+        if stale || !plan.actions.is_empty() {
             let _lock = FolderLock::take(&run.dir)?;
             crate::preflight::refuse_unworkable(&plan)?;
             let mut config = None;
-            if plan.actions.iter().any(|action| action.kind == Kind::Server && action.step == Step::ComputeNodes) {
+            if stale || plan.actions.iter().any(|it| it.kind == Kind::Server && it.step == Step::ComputeNodes) {
                 let more = fleet.make_way(world, arrivals).await?;
                 arrivals.extend(more.names);
                 config = fleet.kube.worker_ignition().await;

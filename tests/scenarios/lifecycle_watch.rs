@@ -5,7 +5,7 @@ use crate::fake::kube::{CSRS, condition};
 use crate::support::prelude::*;
 
 scenarios! {
-    fake: [it_repairs_and_renews_through_outages_and_stops_when_told],
+    fake: [it_repairs_and_renews_through_outages_and_stops_when_told, it_lets_in_a_worker_that_was_made_again_unseen],
     slow: [it_leaves_an_upgrade_alone_and_ends_with_the_cluster, its_memory_stays_flat],
 }
 
@@ -45,6 +45,17 @@ fn it_repairs_and_renews_through_outages_and_stops_when_told(tier: Tier) {
     watch.wait().exits(143);
     let after = env.worker_ids();
     assert_eq!((&after[0], &after[2]), (&before[0], &before[2]), "nothing was upgraded or pruned");
+}
+
+/// The cloud needs no repair then, but the old Node keeps the new machine out.
+fn it_lets_in_a_worker_that_was_made_again_unseen(tier: Tier) {
+    let env = Env::installed(tier, 1, json!({}));
+    lose(&env, "worker-0");
+    env.upi("up compute-nodes").ok();
+    assert_eq!(env.guest_events("serving-csr-issued"), 1);
+    let watch = env.spawn("up --watch --interval 0s");
+    watch.until("the worker was back", || env.guest_events("serving-csr-issued") == 2);
+    env.assert_settled(1, "rhcos");
 }
 
 fn it_leaves_an_upgrade_alone_and_ends_with_the_cluster(tier: Tier) {

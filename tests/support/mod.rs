@@ -74,12 +74,20 @@ pub const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Waits until `done` holds.
 #[track_caller]
-pub fn eventually(what: &str, mut done: impl FnMut() -> bool) {
+pub fn eventually(what: &str, done: impl FnMut() -> bool) {
+    assert!(patiently(done), "gave up waiting for {what}");
+}
+
+/// Whether `done` came to hold in time.
+fn patiently(mut done: impl FnMut() -> bool) -> bool {
     let began = Instant::now();
     while !done() {
-        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        if began.elapsed() >= PATIENCE {
+            return false;
+        }
         std::thread::sleep((began.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(500)));
     }
+    true
 }
 
 /// Makes tests of functions that take a [`env::Tier`], in modules named after the tiers.

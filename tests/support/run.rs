@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 
 use super::env::Env;
 use super::front::{Front, Logged};
-use super::{PATIENCE, eventually};
+use super::{PATIENCE, patiently};
 
 /// `UPI_TEST_BINARY` points the scenarios at an installed `upi`.
 pub fn binary() -> OsString {
@@ -108,12 +108,13 @@ impl Running {
     #[track_caller]
     pub fn until(&self, what: &str, mut done: impl FnMut() -> bool) {
         let mut reached = false;
-        eventually(what, || {
+        let in_time = patiently(|| {
             let ended = !self.is_running();
             reached = done();
             reached || ended
         });
-        assert!(reached, "`upi {}` ended before {what}:\n{}", self.arguments, self.output());
+        let how = if in_time { "ended before" } else { "ran on, and the test gave up waiting until" };
+        assert!(reached, "`upi {}` {how} {what}:\n{}", self.arguments, self.output());
     }
 
     #[track_caller]
