@@ -27,11 +27,11 @@ const WRITES_AT_ONCE: usize = 16;
 /// The cloud's side of an approval.
 #[async_trait]
 pub trait Roster: Send + Sync {
-    /// A fresh listing from Nova.
-    async fn members(&self) -> Result<Vec<Member>>;
+    /// A fresh listing from Nova, which holds at least the cluster's servers of these names.
+    async fn members(&self, names: &[&str]) -> Result<Vec<Member>>;
     /// The only machines that are approved or waited for. The list may shrink.
     fn expected(&self) -> Vec<Machine>;
-    /// The DNS domains that may follow a node's name.
+    /// The networks' DNS domains, which may follow a node's name.
     fn domains(&self) -> Vec<String>;
     /// Nova's clock.
     fn now(&self) -> Timestamp;
@@ -222,7 +222,8 @@ impl Approver {
         if !for_nova.iter().any(|(csr, _)| due(csr)) {
             return Ok(rulings);
         }
-        let members = match self.kube.stop.or_abandon(roster.members()).await? {
+        let names: Vec<&str> = for_nova.iter().map(|(_, claim)| claim.node.as_str()).collect();
+        let members = match self.kube.stop.or_abandon(roster.members(&names)).await? {
             Ok(members) => members,
             Err(error) if error.class == Class::Stopped => return Err(error),
             Err(error) => {

@@ -193,8 +193,8 @@ struct Untested<R>(R);
 
 #[async_trait]
 impl<R: Roster> Roster for Untested<R> {
-    async fn members(&self) -> Result<Vec<Member>> {
-        self.0.members().await
+    async fn members(&self, names: &[&str]) -> Result<Vec<Member>> {
+        self.0.members(names).await
     }
 
     fn expected(&self) -> Vec<Machine> {

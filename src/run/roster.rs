@@ -10,9 +10,6 @@ use crate::kubernetes::{Member, Roster};
 use crate::resources::owner::Owner;
 use crate::resources::{World, server};
 
-/// What Nova and Neutron append to a host name unless they are told otherwise.
-const DEFAULT_DOMAINS: [&str; 2] = ["novalocal", "openstacklocal"];
-
 pub struct NovaRoster {
     cloud: Cloud,
     owner: Owner,
@@ -27,8 +24,7 @@ impl Run {
             .iter()
             .filter(|network| !network.external)
             .map(|network| network.dns_domain.trim_end_matches('.'));
-        let domains =
-            DEFAULT_DOMAINS.into_iter().chain(own).filter(|domain| !domain.is_empty()).map(str::to_owned).collect();
+        let domains = own.filter(|domain| !domain.is_empty()).map(str::to_owned).collect();
         NovaRoster {
             cloud: self.site.cloud.urgent(),
             owner: self.site.owner.clone(),
@@ -47,10 +43,8 @@ impl NovaRoster {
 
 #[async_trait::async_trait]
 impl Roster for NovaRoster {
-    async fn members(&self) -> Result<Vec<Member>> {
-        let servers =
-            server::list(&self.cloud, &server::name_pattern(self.owner.infra_id.as_deref().unwrap_or_default()))
-                .await?;
+    async fn members(&self, names: &[&str]) -> Result<Vec<Member>> {
+        let servers = server::list(&self.cloud, &server::narrowest_pattern(names)).await?;
         let member = |server: server::Server| {
             let created = server.created.parse().ok()?;
             Some(Member {

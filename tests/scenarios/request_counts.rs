@@ -6,7 +6,10 @@ use crate::support::run::Run;
 
 scenarios! {
     both: [the_default_cluster_stays_within_its_budget],
-    fake: [tags_in_the_creating_call_save_a_write_a_port, full_bulk_calls_go_one_after_another],
+    fake: [
+        tags_in_the_creating_call_save_a_write_a_port, full_bulk_calls_go_one_after_another,
+        an_approval_asks_nova_about_the_requesting_nodes_alone,
+    ],
     slow: [a_worker_costs_two_requests, a_crowded_project_costs_nothing, the_lease_is_renewed_ahead_of_a_long_queue],
 }
 
@@ -99,6 +102,16 @@ fn full_bulk_calls_go_one_after_another(tier: Tier) {
     // Sent side by side, all three would come before the first port could be used.
     let is_boot = |request: &Logged| request.method == "POST" && request.path.ends_with("/servers");
     assert!(requests[..full[2]].iter().any(is_boot), "{requests:#?}");
+}
+
+fn an_approval_asks_nova_about_the_requesting_nodes_alone(tier: Tier) {
+    let env = Env::of(tier, "4.14", 1);
+    env.guests();
+    env.upi("up --until compute-nodes").ok();
+    let requests = env.upi("up").ok().requests;
+    let by_name = format!("/servers/detail?name=%5E{}%24", env.name("worker-0"));
+    let asked = requests.iter().filter(|request| request.path.contains(&by_name)).count();
+    assert!(asked >= 2, "its two certificates took {asked} listings of the worker: {requests:#?}");
 }
 
 /// The servers' calls take longer together than the 20 seconds after which the lease is renewed.

@@ -8,7 +8,8 @@ use std::net::IpAddr;
 
 pub use compare::{differences, plan, plan_surplus};
 pub use requests::{
-    Start, attach, boot, console_log, delete, get, list, list_booted_from, list_tagged, name_pattern, set_metadata,
+    Start, attach, boot, console_log, delete, get, list, list_booted_from, list_tagged, name_pattern,
+    narrowest_pattern, set_metadata,
 };
 use serde::Deserialize;
 use serde_json::Value;

@@ -49,6 +49,13 @@ pub fn name_pattern(infra_id: &str) -> String {
     format!("^{}-", literal(infra_id))
 }
 
+/// Matches these names, and as few others as it can without alternatives, whose `|` Nova escapes on MySQL.
+pub fn narrowest_pattern(names: &[&str]) -> String {
+    let patterns = names.iter().map(|name| format!("^{}$", literal(name)));
+    let shared = |a: String, b: String| a.chars().zip(b.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a).collect();
+    patterns.reduce(shared).unwrap_or_else(|| "^$".to_owned())
+}
+
 /// Servers whose names match `pattern`. It may match more than was meant, so compare whole names afterwards.
 pub async fn list(cloud: &Cloud, pattern: &str) -> Result<Vec<Server>, ApiError> {
     cloud.list(Request::get(Service::Compute, &["servers", "detail"]).query("name", pattern), "servers").await
@@ -265,4 +272,17 @@ pub async fn attach(context: &Context, server: &Key, port: &Key) -> Result<()> {
     };
     cloud.create(request.json(json!({"interfaceAttachment": {"port_id": port_id}})), "", look).await?;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::narrowest_pattern;
+
+    #[test]
+    fn a_pattern_keeps_what_the_names_share() {
+        assert_eq!(narrowest_pattern(&["a-worker-1", "a-worker-1"]), "^a-worker-1$");
+        assert_eq!(narrowest_pattern(&["a-worker-1", "a-worker-12"]), "^a-worker-1");
+        assert_eq!(narrowest_pattern(&["a-gpu_x-0", "a-gpu_x-1"]), "^a-gpu.x-");
+        assert_eq!(narrowest_pattern(&["a-worker-0", "a-master-0"]), "^a-");
+    }
 }
