@@ -179,9 +179,9 @@ fn a_refused_deletion_stops_nothing_else(tier: Tier) {
 fn what_appears_during_the_last_deletions_goes_too(tier: Tier) {
     let env = Env::small(tier);
     env.upi("up --until network").ok();
-    let late = json!({"method": "POST", "path": "/os-server-groups$", "action": "kill-and-land-late"});
+    let late = json!({"method": "POST", "path": "/os-server-groups$", "times": 1, "action": "kill-and-land-late"});
     env.faults(json!({"rules": [late]}));
-    env.upi(BUILD).exits(-9);
+    env.upi(&format!("{BUILD} --concurrency 1")).exits(-9);
     env.settle();
     assert_eq!(env.api().list(Compute, "/os-server-groups").len(), 0);
     env.faults(json!({"rules": [{"method": "DELETE", "path": "/networks/", "times": 1, "action": "land-held"}]}));
