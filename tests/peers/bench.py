@@ -7,7 +7,6 @@ import argparse
 import json
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -16,15 +15,16 @@ from dataclasses import asdict
 from pathlib import Path
 
 import results
-from contenders import TESTS, Setting, turn
+from contenders import Setting, turn
 from places import STATE
+from process import ROOT, lab, prepared_upi
 from results import NAMES, PHASES, Sample
 
-ROOT = TESTS.parent
+OTHERS = "The other benchmarks are `scripts/bench approval` and `scripts/bench scale`."
 
 
 def arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__, epilog=OTHERS)
     add = parser.add_argument
     add("--workers", type=int, default=3, metavar="N", help="default 3")
     add("--boot-seconds", type=float, default=0, metavar="S", help="how long each server takes to boot")
@@ -34,6 +34,7 @@ def arguments() -> argparse.Namespace:
     add("--warm-up", type=int, default=1, metavar="N", help="rounds discarded first, without the playbooks (default 1)")
     add("--playbooks", type=Path, metavar="DIR", help="the 4.14 playbooks; ansible-playbook must be on PATH")
     add("--playbook-rounds", type=int, default=1, metavar="N", help="rounds that they take part in (default 1)")
+    add("--skip-again", action="store_true", help="do not run the peers again on a finished cluster")
     add("--upi", type=Path, metavar="FILE", help="the binary to time (default: build a release)")
     add("--json", type=Path, metavar="FILE", help="where to save the samples (default: in target/bench/)")
     add("--chart", type=Path, metavar="FILE", help="also draw the medians as SVG")
@@ -50,10 +51,6 @@ def arguments() -> argparse.Namespace:
     return args
 
 
-def lab(*words: str) -> None:
-    subprocess.run([str(ROOT / "scripts/lab"), *words], check=True, stdout=sys.stderr)
-
-
 @contextmanager
 def lab_set(command: str, key: str, value: float) -> Iterator[None]:
     if value:
@@ -66,10 +63,8 @@ def lab_set(command: str, key: str, value: float) -> Iterator[None]:
 
 
 def run(args: argparse.Namespace) -> Iterator[Sample]:
-    if "upi" in args.only and not args.upi:
-        subprocess.run(["cargo", "build", "--release", "--locked", "--target-dir", "target"], cwd=ROOT, check=True)
-    upi = (args.upi or ROOT / "target/release/upi").resolve()
-    setting = Setting(args.workers, upi, args.playbooks)
+    upi = prepared_upi(args.upi) if "upi" in args.only else None
+    setting = Setting(args.workers, upi, args.playbooks, args.skip_again)
     if not (STATE / "READY").exists():
         lab("up")
     # Kept after a failure, for its logs.

@@ -16,7 +16,7 @@ import snapshot
 import tofu
 from floor import Floor
 from places import STATE
-from process import Cost, clean_environment, measure
+from process import Cost, lab_environment, measure
 from results import Sample
 
 UPI = {
@@ -38,8 +38,9 @@ EMPTY = ["floating-ip bound=None"] * 3
 @dataclass(frozen=True)
 class Setting:
     workers: int
-    upi: Path
+    upi: Path | None
     playbooks: Path | None
+    skip_again: bool
 
 
 def turn(name: str, setting: Setting, folder: Path) -> Iterator[Sample]:
@@ -75,7 +76,7 @@ def prepare(name: str, setting: Setting, folder: Path) -> tuple[str, str, dict[s
         return floor.project, "ID", dict.fromkeys(("up", "down"), run_floor)
 
     project, infra_id = cluster.create(folder, setting.workers)
-    env = clean_environment() | {"OS_CLIENT_CONFIG_FILE": str(STATE / "clouds.yaml")}
+    env = lab_environment()
 
     def run(phase: str) -> Cost:
         if name == "upi":
@@ -84,7 +85,8 @@ def prepare(name: str, setting: Setting, folder: Path) -> tuple[str, str, dict[s
             return playbooks.run(setting.playbooks, folder, ["down" if phase == "down" else "up"])
         return tofu.run(folder, phase, [])
 
-    return project, infra_id, dict.fromkeys(UPI if name == "upi" else ("up", "again", "down"), run)
+    of_peers = ("up", "down") if setting.skip_again else ("up", "again", "down")
+    return project, infra_id, dict.fromkeys(UPI if name == "upi" else of_peers, run)
 
 
 def expected(workers: int) -> list[str]:
@@ -93,7 +95,7 @@ def expected(workers: int) -> list[str]:
     for fact in (TESTS / "golden/4.14.txt").read_text().splitlines():
         if fact.startswith("server-group ID-worker"):
             members = sorted(f"ID-worker-{index}" for index in range(workers))
-            facts += [f"{fact.split(' [')[0]} {members}"] if workers else []
+            facts.append(f"{fact.split(' [')[0]} {members}")
         elif re.search(r"worker-(port-)?0", fact):
             facts += [re.sub(r"(worker-(?:port-)?)0", rf"\g<1>{index}", fact) for index in range(workers)]
         elif not re.search(r"worker-(port-)?\d", fact):

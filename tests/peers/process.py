@@ -7,6 +7,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from places import STATE
+
+ROOT = Path(__file__).resolve().parents[2]
+LAB = ROOT / "scripts/lab"
 # A child of Python starts with Python's own peak memory, so a small program must stand between them.
 GNU_TIME = Path("/usr/bin/time")
 
@@ -22,9 +26,20 @@ class Cost:
         return Cost(self.seconds + other.seconds, max(peaks, default=None))
 
 
-def clean_environment() -> dict[str, str]:
+def lab(*words: str) -> None:
+    subprocess.run([LAB, *words], check=True, stdout=sys.stderr)
+
+
+def prepared_upi(given: Path | None) -> Path:
+    """The given binary, or a release build."""
+    if not given:
+        subprocess.run(["cargo", "build", "--release", "--locked", "--target-dir", "target"], cwd=ROOT, check=True)
+    return (given or ROOT / "target/release/upi").resolve()
+
+
+def lab_environment() -> dict[str, str]:
     """Without anything that would send a contender to another cloud, or through a proxy."""
-    return {
+    return {"OS_CLIENT_CONFIG_FILE": str(STATE / "clouds.yaml")} | {
         key: value
         for key, value in os.environ.items()
         if not key.startswith("OS_") and not key.upper().endswith(("_PROXY", "_CA_BUNDLE"))

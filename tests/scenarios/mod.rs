@@ -28,6 +28,7 @@ mod parity;
 mod planner;
 mod prepare;
 mod request_counts;
+mod scale;
 mod secrets;
 mod shared_project;
 mod signals;
