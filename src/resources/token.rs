@@ -18,6 +18,7 @@ use crate::error::{Error, Problem, Result};
 use crate::files;
 
 const CREDENTIAL_LIFE: SignedDuration = SignedDuration::from_hours(3);
+const MOST_MIX_UPS: u32 = 3;
 
 /// From the narrowest to the widest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -142,7 +143,13 @@ pub async fn grant(context: &Context, scope: Scope, service: &str, path: &str) -
     let request = Request::post(Service::Identity, &["users", cloud.user_id(), "application_credentials"]);
     let request = request.json(json!({ "application_credential": fields }));
     let look = || async { Ok(list(cloud, infra_id).await?.into_iter().find(|credential| credential.name == name)) };
-    let credential: Credential = cloud.create(request, "application_credential", look).await?;
+    let mut mix_ups = 0;
+    let credential: Credential = loop {
+        match cloud.create(request.clone(), "application_credential", &look).await {
+            Err(error) if has_anothers_roles(&error) && mix_ups < MOST_MIX_UPS => mix_ups += 1,
+            outcome => break outcome?,
+        }
+    };
     match cloud.token_for_credential(&credential.id, &secret).await {
         Ok(token) => Ok(Grant { token, credential: Some(credential) }),
         Err(error) => {
@@ -150,6 +157,12 @@ pub async fn grant(context: &Context, scope: Scope, service: &str, path: &str) -
             Err(error.into())
         }
     }
+}
+
+/// A threaded Keystone keeps one token for all its open requests, so now and then it gives the credential the roles
+/// of someone else's token, and refuses those. That says nothing about what the cloud allows.
+fn has_anothers_roles(error: &ApiError) -> bool {
+    error.status() == Some(400) && error.to_string().contains("Could not find role assignment")
 }
 
 pub fn random_hex(bytes: usize) -> Result<String> {

@@ -38,6 +38,8 @@ fn ride_out(env: &Env, seed: u64, expected: &[String]) {
     env.faults(bad_day(seed));
     let run = env.upi(BUILD).ok();
     assert!(run.requests.iter().filter(|request| request.fault.is_some()).count() > 5, "{run}");
+    // Shown only after a failure, whose cause is usually in here.
+    println!("{run}");
     assert_same(&env.end_state(), expected);
     env.upi("down --yes").ok();
     env.assert_nothing_left();

@@ -15,7 +15,8 @@ scenarios! {
     both: [the_shims_token_can_only_download_the_config, an_application_credential_runs_every_step],
     fake: [
         without_access_rules_the_shim_gets_a_credential, without_credentials_the_shim_gets_a_token_of_its_own,
-        an_outage_never_widens_the_shims_token, a_users_token_is_never_the_shims,
+        an_outage_never_widens_the_shims_token, a_mix_up_in_keystone_never_widens_the_shims_token,
+        a_users_token_is_never_the_shims,
         no_canary_reaches_any_output, no_token_follows_a_redirect_or_a_link,
         the_clouds_text_cannot_reach_the_terminal, the_users_text_stays_text,
     ]
@@ -95,6 +96,17 @@ fn an_outage_never_widens_the_shims_token(tier: Tier) {
     });
     env.faults(json!({"rules": [later]}));
     env.upi(BUILD).exits(1).says("429").never_says("The shim uses");
+    env.upi(BUILD).ok().says("an application credential that can only download the config, valid until");
+}
+
+fn a_mix_up_in_keystone_never_widens_the_shims_token(tier: Tier) {
+    let env = without_nodes(Env::small(tier));
+    let message = "Invalid application credential: Could not find role assignment with role: 317, user or group: 5ea";
+    let mix_up = json!({
+        "method": "POST", "path": "/application_credentials", "times": 2,
+        "action": "refuse", "status": 400, "reply": {"error": {"code": 400, "message": message}},
+    });
+    env.faults(json!({"rules": [mix_up]}));
     env.upi(BUILD).ok().says("an application credential that can only download the config, valid until");
 }
 
