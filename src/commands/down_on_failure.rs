@@ -18,7 +18,7 @@ const GATHER_LIMIT: Duration = Duration::from_secs(3 * 60);
 const REMOVAL_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 pub fn check(cluster: &Cluster) -> Result<()> {
-    if cluster.disposable && !cluster.protected {
+    if cluster.disposable && cluster.protected != Some(true) {
         return Ok(());
     }
     Err(Error::refused("--down-on-failure removes only a cluster that is disposable and not protected")

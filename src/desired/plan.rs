@@ -73,7 +73,7 @@ pub fn plan(
         machines.iter().filter(|m| m.pool.role == Role::Worker && m.pool.name != "worker").map(|m| m.pool.name.clone());
     let record = Record {
         bootstrap_retired: world.record.bootstrap_retired && !intent.force_bootstrap,
-        protected: cluster.protected,
+        protected: cluster.protected.unwrap_or(world.record.protected),
         disposable: cluster.disposable,
         pools: world.record.pools.iter().cloned().chain(named_pools).collect(),
         ..world.record.clone()

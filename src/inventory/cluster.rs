@@ -51,8 +51,8 @@ pub struct Cluster {
     pub checks: Vec<UserCheck>,
     /// `os_disposable`.
     pub disposable: bool,
-    /// `os_protected`: `down` and `reap` refuse the cluster.
-    pub protected: bool,
+    /// `os_protected`: `down` and `reap` refuse the cluster. Without the key, the cluster's record stands.
+    pub protected: Option<bool>,
     /// `nova`, with its Jinja resolved. The `nova` module reads it.
     pub nova: Option<Block>,
 }

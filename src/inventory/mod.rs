@@ -54,7 +54,7 @@ pub fn load(dir: &Path, file: &Path, overrides: &[String], infra_id: Option<&str
         hooks: extras::hooks(&mut top),
         checks: extras::checks(&mut top),
         disposable: top.or("os_disposable", values::boolean, false),
-        protected: top.or("os_protected", values::boolean, false),
+        protected: top.get("os_protected", values::boolean),
         nova: top.block("nova"),
         network,
         bootstrap,

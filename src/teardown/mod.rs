@@ -113,7 +113,7 @@ pub fn plan(
     complete: bool,
 ) -> Result<Demolition> {
     let only_bootstrap = removal.steps.iter().all(|step| matches!(step, Step::Bootstrap | Step::Ignition));
-    if cluster.map_or(world.record.protected, |cluster| cluster.protected)
+    if cluster.and_then(|cluster| cluster.protected).unwrap_or(world.record.protected)
         && removal.part_of.is_none()
         && !only_bootstrap
     {
