@@ -63,6 +63,7 @@ fn needs_first(step: Step, first: Step) -> Error {
 impl Run {
     pub async fn up(&self, intent: &Intent) -> Result<()> {
         let (mut survey, kube, advice) = self.check(intent).await?;
+        self.agree(&survey.plan, &[])?;
         let Some(kube) = kube else {
             let (report, _) = self.converge(intent, survey, None).await?;
             return Error::all(report.errors);

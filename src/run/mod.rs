@@ -1,6 +1,7 @@
 //! Joins the pure planners to the cloud: observe, plan, carry out, and again until nothing is left to do.
 
 mod census;
+mod consent;
 mod console;
 mod folder_lock;
 mod install;
@@ -15,6 +16,7 @@ mod survey;
 use std::path::PathBuf;
 
 pub use census::{Resident, census};
+pub use consent::Consent;
 pub use folder_lock::FolderLock;
 pub use install::waits_ahead;
 pub use nova::NovaRemoval;
@@ -37,6 +39,7 @@ pub struct Run {
     pub dir: PathBuf,
     pub hooks: Hooks,
     pub checks: preflight::Options,
+    pub consent: Consent,
     rhcos: rhcos::Inspector,
 }
 
@@ -53,13 +56,15 @@ impl Run {
         let guest = Guest { dir: Some(dir.clone()), ca_certificates, worker_config: None, prove_shim: true };
         let owner = Owner::of(&cluster, cloud.project_id());
         let site = Site::new(cloud, owner, events, stop, guest, Some(hooks.clone()));
-        Self { site, cluster, dir, hooks, checks: preflight::Options::default(), rhcos: rhcos::Inspector::default() }
+        let (checks, consent, rhcos) = Default::default();
+        Self { site, cluster, dir, hooks, checks, consent, rhcos }
     }
 
     /// The same session and settings, for an inventory that has changed.
     pub fn with_cluster(self, cluster: Cluster) -> Self {
         let Site { cloud, events, stop, guest, .. } = self.site;
-        Self { checks: self.checks, ..Self::new(cloud, cluster, self.dir, guest.ca_certificates, events, stop) }
+        let fresh = Self::new(cloud, cluster, self.dir, guest.ca_certificates, events, stop);
+        Self { checks: self.checks, consent: self.consent, ..fresh }
     }
 
     /// The same run, for work that `stop` ends alone.
@@ -68,7 +73,7 @@ impl Run {
         let (cloud, hooks) = (cloud.with_stop(stop.clone()), self.hooks.clone());
         let site = Site::new(cloud, owner.clone(), events.clone(), stop.clone(), guest.clone(), Some(hooks.clone()));
         let (cluster, dir, checks) = (self.cluster.clone(), self.dir.clone(), self.checks.clone());
-        Self { site, cluster, dir, hooks, checks, rhcos: rhcos::Inspector::default() }
+        Self { site, cluster, dir, hooks, checks, consent: self.consent.clone(), rhcos: rhcos::Inspector::default() }
     }
 
     fn cluster_name(&self) -> Option<String> {

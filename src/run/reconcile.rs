@@ -123,6 +123,9 @@ impl Run {
                 ))
                 .hint("Something else is changing these; `upi plan` shows how"));
             }
+            // Before the lease is taken, which is the first write.
+            self.agree(&plan, &[])
+                .map_err(|error| if passes + contests > 0 { error.after_changes() } else { error })?;
             if let Some(group) = master.filter(|_| !holding) {
                 contests += 1;
                 self.take_lease(group).await?;
