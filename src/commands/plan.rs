@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{App, Exit, down, up};
 use crate::engine::events::{Task, Verb};
-use crate::engine::plan::{Finding, Note};
+use crate::engine::plan::Note;
 use crate::engine::step::Step;
 use crate::error::{Error, Result};
 use crate::inventory::{Hook, Moment};
@@ -38,8 +38,7 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
     let (tasks, notes) =
         if args.down { plan_down(app, &args, &steps).await? } else { plan_up(app, &args, &steps).await? };
     // With nothing left to prune or replace the cloud still differs from the inventory, and a check must say so.
-    let differs =
-        !tasks.is_empty() || notes.iter().any(|note| matches!(note.finding, Finding::Outdated | Finding::Surplus));
+    let differs = !tasks.is_empty() || notes.iter().any(|note| note.finding.differs());
     if app.reporter.is_json() {
         app.reporter.document(&json!({"changes": differs, "actions": tasks, "notes": notes}));
     } else if args.graph {

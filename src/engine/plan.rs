@@ -29,8 +29,10 @@ pub struct Action {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Finding {
-    /// Someone else added it to a resource of ours, or it differs in a way that `up` cannot mend.
+    /// Someone else added it to a resource of ours, and it does no harm.
     Foreign,
+    /// It differs from the inventory in a way that matters, and that `up` cannot or may not mend.
+    Drift,
     /// A worker that the inventory does not have.
     Surplus,
     /// A worker whose flavor, image, volume or zone is not the inventory's.
@@ -38,6 +40,13 @@ pub enum Finding {
     /// Data that a teardown leaves.
     Kept,
     Remark,
+}
+
+impl Finding {
+    /// Whether the cloud differs from the inventory, so that `plan --check` and `test` must fail.
+    pub fn differs(self) -> bool {
+        matches!(self, Finding::Drift | Finding::Surplus | Finding::Outdated)
+    }
 }
 
 /// Something that the plan reports and leaves as it is.

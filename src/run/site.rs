@@ -59,7 +59,7 @@ impl Site {
             let text = format!("{} {}", note.name, note.message);
             match note.finding {
                 Finding::Kept => self.events.output("kept", format!("{}: {}", note.name, note.message)),
-                Finding::Surplus | Finding::Outdated => self.events.warn(Problem::new(text)),
+                Finding::Drift | Finding::Surplus | Finding::Outdated => self.events.warn(Problem::new(text)),
                 Finding::Foreign | Finding::Remark => self.events.note(text),
             }
         }
