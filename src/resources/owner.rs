@@ -1,11 +1,14 @@
 //! The marks that prove a thing to be this cluster's. Released marks must be understood for ever.
 
 use super::neutron::Common;
+use super::{floating_ip, record};
 use crate::inventory::{Cluster, Generation};
 
 /// Upstream's key, in Neutron and Glance tags and in Nova metadata.
 pub const CLUSTER_KEY: &str = "openshiftClusterID";
 const MARK_PREFIX: &str = "Created by upi for ";
+/// All that may follow a mark in brackets. Other brackets are part of a network's name.
+const LABELS: [&str; 4] = [floating_ip::API, floating_ip::INGRESS, floating_ip::BOOTSTRAP, record::DISPOSABLE];
 const MACHINE_API_PREFIX: &str = "Created by cluster-api-provider-openstack cluster openshift-machine-api-";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -33,6 +36,8 @@ impl Owner {
             Generation::Named => Some(cluster.network.names.network.clone()),
             Generation::NetId => cluster.net_id.clone(),
         };
+        // Bare, a network called `lab (api)` would pass for a floating IP of the cluster on `lab`.
+        let early_id = early_id.map(|id| if split_label(&id).1.is_some() { format!("\"{id}\"") } else { id });
         let (infra_id, net_id) = (cluster.infra_id.clone(), cluster.net_id.clone());
         Self { project_id: project_id.to_owned(), infra_id, early_id, net_id }
     }
@@ -111,9 +116,12 @@ pub fn tagged_cluster(tag: &str) -> Option<&str> {
 
 /// The cluster and the label in a description that `upi` wrote.
 pub fn read_mark(description: &str) -> Option<(&str, Option<&str>)> {
-    let rest = description.strip_prefix(MARK_PREFIX)?;
-    let labelled = rest.strip_suffix(')').and_then(|rest| rest.rsplit_once(" ("));
-    Some(labelled.map_or((rest, None), |(id, label)| (id, Some(label))))
+    description.strip_prefix(MARK_PREFIX).map(split_label)
+}
+
+fn split_label(text: &str) -> (&str, Option<&str>) {
+    let labelled = text.strip_suffix(')').and_then(|rest| rest.rsplit_once(" ("));
+    labelled.filter(|(_, label)| LABELS.contains(label)).map_or((text, None), |(id, label)| (id, Some(label)))
 }
 
 #[cfg(test)]
