@@ -1,5 +1,6 @@
 //! The request to stop, which a signal or `--timeout` raises and every wait listens to.
 
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use crate::error::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
+    Hangup,
     Interrupt,
     Terminate,
     Timeout,
@@ -19,6 +21,7 @@ pub enum Reason {
 impl Reason {
     pub fn exit_code(self) -> u8 {
         match self {
+            Reason::Hangup => 129,
             Reason::Interrupt => 130,
             Reason::Terminate => 143,
             Reason::Timeout => 1,
@@ -57,6 +60,14 @@ impl Stop {
                 }
             });
         }
+        // Both the terminal and the shell send this one, so it never counts as a second signal.
+        if let Some(mut hangup) = hangup_is_fatal().then(|| signal(SignalKind::hangup()).ok()).flatten() {
+            let stop = self.clone();
+            tokio::spawn(async move {
+                hangup.recv().await;
+                stop.request(Reason::Hangup);
+            });
+        }
         if let Some(timeout) = timeout {
             let stop = self.clone();
             tokio::spawn(async move {
@@ -88,4 +99,21 @@ impl Stop {
     pub async fn sleep(&self, duration: Duration) -> Result<()> {
         self.or_abandon(tokio::time::sleep(duration)).await
     }
+
+    /// Blocks until another thread sends something, or the run is stopped.
+    pub fn receive<T>(&self, receiver: &Receiver<T>) -> Option<T> {
+        loop {
+            match receiver.recv_timeout(Duration::from_millis(50)) {
+                Err(RecvTimeoutError::Timeout) if self.reason().is_none() => {}
+                received => return received.ok(),
+            }
+        }
+    }
+}
+
+/// Not under `nohup`, whose promise a handler would undo. Only Linux tells which signals are ignored without unsafe code.
+fn hangup_is_fatal() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_some_and(|signals| signals & 1 == 0)
 }

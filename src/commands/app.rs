@@ -29,14 +29,11 @@ pub struct Inputs {
 impl App {
     pub fn new(global: Global, command: &'static str, streams: bool) -> Self {
         let verbosity = if global.quiet { -1 } else { i8::try_from(global.verbose).unwrap_or(i8::MAX) };
-        let reporter = Reporter::new(report::Options {
-            format: global.output,
-            verbosity,
-            junit: global.junit.clone(),
-            streams,
-            command,
-        });
-        Self { global, events: reporter.events(), reporter, stop: Stop::default() }
+        let options =
+            report::Options { format: global.output, verbosity, junit: global.junit.clone(), streams, command };
+        let stop = Stop::default();
+        let reporter = Reporter::new(options, stop.clone());
+        Self { global, events: reporter.events(), reporter, stop }
     }
 
     pub fn inventory_file(&self) -> PathBuf {

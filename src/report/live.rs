@@ -32,15 +32,19 @@ impl Live {
         if self.area.message().is_empty() { write() } else { self.area.suspend(write) }
     }
 
-    pub fn draw(&self, ledger: &Ledger, redactor: &Redactor) {
-        let (height, width) = Term::stderr().size();
-        let rows = frame(ledger, redactor, usize::from(height).saturating_sub(2).min(MAX_HEIGHT));
-        let width = usize::from(width).saturating_sub(1).max(1);
-        let frame = rows.iter().map(|row| console::truncate_str(row, width, "…")).collect::<Vec<_>>().join("\n");
+    pub fn show(&self, frame: &str) {
         if frame != self.area.message() {
-            self.area.set_message(frame);
+            self.area.set_message(frame.to_owned());
         }
     }
+}
+
+/// The view as it fits the terminal now.
+pub fn picture(ledger: &Ledger, redactor: &Redactor) -> String {
+    let (height, width) = Term::stderr().size();
+    let rows = frame(ledger, redactor, usize::from(height).saturating_sub(2).min(MAX_HEIGHT));
+    let width = usize::from(width).saturating_sub(1).max(1);
+    rows.iter().map(|row| console::truncate_str(row, width, "…")).collect::<Vec<_>>().join("\n")
 }
 
 fn frame(ledger: &Ledger, redactor: &Redactor, height: usize) -> Vec<String> {

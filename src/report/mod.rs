@@ -9,10 +9,10 @@ mod log;
 mod plan;
 mod prompt;
 mod redact;
+mod screen;
 mod summary;
 mod words;
 
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -22,10 +22,12 @@ use serde_json::Value;
 
 pub use self::log::logged_events;
 pub use self::plan::{mermaid, plan_text};
+use self::screen::{Screen, Stream};
 pub use self::words::{duration, table};
 use self::{ledger::Ledger, lines::Lines, live::Live, log::Log, redact::Redactor};
 use crate::engine::events::{Event, Events};
 use crate::error::{Error, Problem};
+use crate::stop::Stop;
 
 #[derive(clap::ValueEnum, Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub enum Format {
@@ -49,22 +51,23 @@ pub struct Options {
 pub struct Reporter {
     state: Arc<Mutex<State>>,
     events: Events,
+    stop: Stop,
 }
 
 impl Reporter {
-    pub fn new(options: Options) -> Self {
+    pub fn new(options: Options, stop: Stop) -> Self {
         let wants_live = options.verbosity == 0 && !(options.streams && options.format == Format::Json);
-        let live = wants_live.then(Live::on_terminal).flatten();
-        let animated = live.is_some();
+        let animated = wants_live && Live::on_terminal().is_some();
         let state = Arc::new(Mutex::new(State {
             lines: Lines::new(options.verbosity, animated),
             options,
-            live,
+            screen: Screen::open(),
+            drawing: animated,
             ledger: Ledger::new(Instant::now()),
             redactor: Redactor::default(),
             log: None,
             printed: false,
-            lost_output: None,
+            ended: false,
         }));
         if animated {
             let state = Arc::downgrade(&state);
@@ -75,7 +78,7 @@ impl Reporter {
             });
         }
         let reader = Arc::clone(&state);
-        Self { state, events: Events::new(move |event| lock(&reader).read(&event)) }
+        Self { state, events: Events::new(move |event| lock(&reader).read(&event)), stop }
     }
 
     pub fn events(&self) -> Events {
@@ -146,22 +149,41 @@ impl Reporter {
 
     /// The line typed after `text`, if one comes.
     pub fn ask(&self, text: &str) -> Option<String> {
-        let (live, text) = {
+        let (screen, drawing, text) = {
             let mut state = lock(&self.state);
-            (state.live.take(), state.redactor.printable(text))
+            (state.screen.clone(), std::mem::take(&mut state.drawing), state.redactor.printable(text))
         };
         let asked = Instant::now();
-        let answer = live.as_ref().map_or_else(|| prompt::ask(&text), |live| live.suspend(|| prompt::ask(&text)));
+        let answer = prompt::ask(text, &screen, &self.stop);
         let mut state = lock(&self.state);
-        state.live = live;
+        state.drawing = drawing;
         state.ledger.began += asked.elapsed();
         answer
     }
 
-    /// Closes every reader. Returns `exit_code`, or 1 in place of 0 if a result could not be written.
+    /// Closes every reader. Returns `exit_code`, or a failure's in place of 0 if a result could not be written.
     pub fn finish(&self, error: Option<&Error>, exit_code: u8) -> u8 {
-        lock(&self.state).finish(error, exit_code)
+        let (mut problems, mut exit_code) = lock(&self.state).write_results(error, exit_code);
+        let mut screen = lock(&self.state).screen.clone();
+        let mut loss = None;
+        if !screen.settle(&self.stop) {
+            // Stderr may have another reader, who can still be told.
+            (screen, loss) = (Screen::open(), Some("its reader has stopped reading"));
+        }
+        if let Some(cause) = loss.or(screen.loss()) {
+            problems.push(Problem::new(format!("cannot write to standard output: {cause}")));
+            if exit_code == 0 {
+                exit_code = self.stop.reason().map_or(1, |reason| reason.exit_code());
+            }
+        }
+        screen.write(Stream::Stderr, lock(&self.state).closing_words(&problems, error.is_none()));
+        screen.settle(&self.stop);
+        exit_code
     }
+}
+
+fn as_line(text: &str) -> String {
+    format!("{}\n", text.trim_end_matches('\n'))
 }
 
 /// A reader that panicked must not take the run's other output with it.
@@ -174,10 +196,13 @@ struct State {
     ledger: Ledger,
     redactor: Redactor,
     lines: Lines,
-    live: Option<Live>,
+    screen: Screen,
+    /// The live view is shown.
+    drawing: bool,
     log: Option<Log>,
     printed: bool,
-    lost_output: Option<io::Error>,
+    /// The closing event is out, and none may follow it.
+    ended: bool,
 }
 
 impl State {
@@ -186,7 +211,7 @@ impl State {
     }
 
     fn read(&mut self, event: &Event) {
-        let Some(seen) = self.ledger.record(event, Instant::now()) else { return };
+        let Some(seen) = self.ledger.record(event, Instant::now()).filter(|_| !self.ended) else { return };
         if self.streams_json() || self.log.is_some() {
             let shown = self.options.verbosity > 0 || !matches!(event, Event::Request { .. });
             self.publish(json::event(event, &seen), shown);
@@ -217,36 +242,23 @@ impl State {
     }
 
     fn draw(&self) {
-        if let Some(live) = &self.live {
-            live.draw(&self.ledger, &self.redactor);
+        if self.drawing {
+            self.screen.draw(live::picture(&self.ledger, &self.redactor));
         }
     }
 
-    /// A reader that went away is no fault, and never a reason to leave work half done.
     fn write_stdout(&mut self, text: &str) {
         self.printed = true;
-        if let Err(error) = self.write(io::stdout(), text)
-            && error.kind() != io::ErrorKind::BrokenPipe
-        {
-            self.lost_output = Some(error);
-        }
+        self.screen.write(Stream::Stdout, as_line(text));
     }
 
     fn write_stderr(&self, text: &str) {
-        self.write(io::stderr(), text).ok();
+        self.screen.write(Stream::Stderr, as_line(text));
     }
 
-    fn write(&self, mut stream: impl Write, text: &str) -> io::Result<()> {
-        let line = format!("{}\n", text.trim_end_matches('\n'));
-        let mut write = || stream.write_all(line.as_bytes()).and_then(|()| stream.flush());
-        match &self.live {
-            Some(live) => live.suspend(write),
-            None => write(),
-        }
-    }
-
-    fn finish(&mut self, error: Option<&Error>, mut exit_code: u8) -> u8 {
-        self.live = None;
+    /// JUnit and the closing JSON. Returns the run's problems and exit status, with any that this adds.
+    fn write_results(&mut self, error: Option<&Error>, mut exit_code: u8) -> (Vec<Problem>, u8) {
+        (self.drawing, self.ended) = (false, true);
         self.ledger.conclude(Instant::now());
         let command = self.options.command;
         let mut problems = error.map(|error| error.problems.clone()).unwrap_or_default();
@@ -261,19 +273,14 @@ impl State {
         if self.options.format == Format::Json && !self.printed && !problems.is_empty() {
             self.write_stdout(&json::document(json::failure(&problems, exit_code), &self.redactor));
         }
-        if let Some(cause) = self.lost_output.take() {
-            problems.push(Problem::new(format!("cannot write to standard output: {cause}")));
-            exit_code = exit_code.max(1);
-        }
-        if self.options.verbosity >= 0
-            && !self.streams_json()
-            && let Some(text) = summary::text(&self.options, &self.ledger, error.is_none())
-        {
-            self.write_stderr(&self.redactor.printable(&text));
-        }
-        if !problems.is_empty() {
-            self.write_stderr(&lines::errors(&problems, &self.redactor));
-        }
-        exit_code
+        (problems, exit_code)
+    }
+
+    fn closing_words(&self, problems: &[Problem], succeeded: bool) -> String {
+        let summary = summary::text(&self.options, &self.ledger, succeeded)
+            .filter(|_| self.options.verbosity >= 0 && !self.streams_json())
+            .map(|text| self.redactor.printable(&text));
+        let errors = (!problems.is_empty()).then(|| lines::errors(problems, &self.redactor));
+        summary.iter().chain(&errors).map(|text| as_line(text)).collect()
     }
 }

@@ -1,5 +1,8 @@
 //! Runs that are interrupted, and runs that meet each other.
 
+use std::io::{PipeReader, Read, Write};
+use std::process::Command;
+
 use crate::support::end_state::{BUILD, each_case};
 use crate::support::prelude::*;
 use crate::support::run::Running;
@@ -10,7 +13,8 @@ scenarios! {
     fake: [
         a_signal_lets_open_requests_return, a_signal_ends_a_wait_for_the_cluster, a_second_signal_ends_the_run_at_once,
         a_second_run_in_the_folder_is_refused, two_machines_at_once_remove_one_cluster,
-        a_bootstrap_that_another_run_retires_stays_away,
+        a_bootstrap_that_another_run_retires_stays_away, a_hangup_ends_the_hook_and_writes_the_report,
+        under_nohup_a_hangup_changes_nothing, a_stuck_reader_holds_up_neither_the_work_nor_its_end,
     ],
     slow: [two_machines_converge_whenever_the_second_starts, another_machine_takes_over_from_a_killed_run]
 }
@@ -25,7 +29,7 @@ fn caught_at(env: &Env, command: &str, path: &str, action: &str) -> Running {
 
 fn a_signal_lets_open_requests_return(tier: Tier) {
     let expected = Env::built(tier).end_state();
-    each_case(&[("INT", 130), ("TERM", 143)], |(signal, code)| {
+    each_case(&[("HUP", 129), ("INT", 130), ("TERM", 143)], |(signal, code)| {
         let env = Env::small(tier);
         let interrupt = |command: &str, path: &str| {
             let running = caught_at(&env, command, path, "delay-request");
@@ -64,6 +68,65 @@ fn a_second_signal_ends_the_run_at_once(tier: Tier) {
     running.wait().exits(143).never_says("cannot create");
     env.upi(BUILD).ok();
     assert_same(&env.end_state(), &Env::built(tier).end_state());
+}
+
+/// Starts `BUILD` through `env` with `options`, and returns once a hook runs. It ends when the file `go` appears.
+fn at_a_hook(env: &Env, options: &str) -> Running {
+    let hook = "echo $$ >pid; echo the hook runs; until [ -e go ]; do /bin/sleep 0.1; done";
+    env.set(json!({"os_hooks": [{"after": "network", "run": hook, "timeout": "5m"}]}));
+    let (upi, mut command) = (env.command(&format!("{BUILD} --junit up.xml")), Command::new("/usr/bin/env"));
+    command.arg(options).arg(upi.get_program()).args(upi.get_args()).current_dir(&env.dir).env_clear();
+    let running = env.start(command.envs(upi.get_envs().filter_map(|(key, value)| Some((key, value?)))));
+    running.until_it_says(": the hook runs");
+    running
+}
+
+fn a_hangup_ends_the_hook_and_writes_the_report(tier: Tier) {
+    let env = Env::small(tier);
+    let running = at_a_hook(&env, "--default-signal=HUP");
+    running.signal("HUP");
+    running.wait().exits(129).says("run the same command again");
+    assert!(env.read("up.xml").contains("interrupted"));
+    let status = format!("/proc/{}/status", env.read("pid").trim());
+    eventually("the hook to end", || !std::fs::read_to_string(&status).is_ok_and(|it| !it.contains("zombie")));
+}
+
+fn under_nohup_a_hangup_changes_nothing(tier: Tier) {
+    let env = Env::small(tier);
+    let running = at_a_hook(&env, "--ignore-signal=HUP");
+    running.signal("HUP");
+    env.write("go", "");
+    running.wait().ok();
+}
+
+/// Starts `arguments` with a pipe for stdout that is already full.
+fn unread(env: &Env, arguments: &str) -> (Running, PipeReader) {
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    // Linux's pipes hold sixteen pages.
+    writer.write_all(&[b'\n'; 16 * 4096]).unwrap();
+    (env.start_writing_to(&mut env.command(arguments), Some(writer.into())), reader)
+}
+
+fn a_stuck_reader_holds_up_neither_the_work_nor_its_end(tier: Tier) {
+    each_case(&["TERM", "INT", "timeout", "read"], |end| {
+        let env = Env::small(tier);
+        if *end == "timeout" {
+            let (running, _reader) = unread(&env, "up --output json --timeout 1s");
+            running.wait().exits(1).says("--timeout").says("its reader has stopped reading");
+            return;
+        }
+        let (running, mut reader) = unread(&env, &format!("{BUILD} --output json --junit up.xml"));
+        running.until("the work is done", || env.dir.join("up.xml").exists());
+        if *end == "read" {
+            let mut events = String::new();
+            reader.read_to_string(&mut events).unwrap();
+            assert!(events.trim_end().lines().last().unwrap().contains(r#""event":"done""#), "{events}");
+            running.wait().ok();
+        } else {
+            running.signal(end);
+            running.wait().exits(if *end == "INT" { 130 } else { 143 }).says("its reader has stopped reading");
+        }
+    });
 }
 
 fn a_second_run_in_the_folder_is_refused(tier: Tier) {

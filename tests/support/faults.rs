@@ -85,19 +85,27 @@ impl TryFrom<String> for Pattern {
     }
 }
 
+impl Rule {
+    fn matches(&self, request: &Logged) -> bool {
+        let fits = |pattern: &Option<Pattern>, text: &str| pattern.as_ref().is_none_or(|it| it.0.is_match(text));
+        fits(&self.service, request.service.name())
+            && fits(&self.method, &request.method)
+            && fits(&self.path, &request.path)
+            && fits(&self.agent, request.header("user-agent"))
+            && (self.body.is_none() || fits(&self.body, &request.body.to_string()))
+            && self.write.is_none_or(|write| write == request.is_write())
+    }
+}
+
 impl Faults {
+    /// A refusal that always applies is part of what the cloud is like.
+    pub fn lasting_rule_for(&self, request: &Logged) -> Option<Rule> {
+        let lasts = |rule: &&Rule| rule.times.is_none() && rule.chance.is_none() && rule.skip == 0;
+        self.rules.iter().filter(lasts).find(|rule| rule.action == Action::Refuse && rule.matches(request)).cloned()
+    }
+
     pub fn rule_for(&mut self, request: &Logged) -> Option<Rule> {
-        for rule in &mut self.rules {
-            let fits = |pattern: &Option<Pattern>, text: &str| pattern.as_ref().is_none_or(|it| it.0.is_match(text));
-            if !(fits(&rule.service, request.service.name())
-                && fits(&rule.method, &request.method)
-                && fits(&rule.path, &request.path)
-                && fits(&rule.agent, request.header("user-agent"))
-                && (rule.body.is_none() || fits(&rule.body, &request.body.to_string()))
-                && rule.write.is_none_or(|write| write == request.is_write()))
-            {
-                continue;
-            }
+        for rule in self.rules.iter_mut().filter(|rule| rule.matches(request)) {
             rule.seen += 1;
             let mut random = fastrand::Rng::with_seed(self.seed);
             let lucky = random.f64() < rule.chance.unwrap_or(1.0);

@@ -71,6 +71,8 @@ pub struct Books {
     pub held: Vec<Request>,
     pub processes: Vec<Process>,
     pub in_flight: usize,
+    /// The harness is looking for itself: nothing is logged, and only the faults that never end apply.
+    pub off_the_record: bool,
 }
 
 impl Front {
@@ -89,13 +91,13 @@ impl Front {
         };
         let mut books = self.books.lock().unwrap();
         books.in_flight -= 1;
-        if let Outcome::Reply(reply) = &outcome {
+        if let (Outcome::Reply(reply), Some(number)) = (&outcome, number) {
             books.log[number].status = reply.status;
         }
         outcome
     }
 
-    fn admit(&self, request: &Request) -> (usize, Option<Rule>, u64) {
+    fn admit(&self, request: &Request) -> (Option<usize>, Option<Rule>, u64) {
         let mut books = self.books.lock().unwrap();
         books.in_flight += 1;
         let entry = Logged {
@@ -109,9 +111,12 @@ impl Front {
             arrived: Instant::now(),
             in_flight: books.in_flight,
         };
+        if books.off_the_record {
+            return (None, books.faults.lasting_rule_for(&entry), 0);
+        }
         let rule = books.faults.rule_for(&entry);
         books.log.push(Logged { fault: rule.as_ref().map(|rule| rule.action), ..entry });
-        (books.log.len() - 1, rule, books.faults.latency_ms)
+        (Some(books.log.len() - 1), rule, books.faults.latency_ms)
     }
 
     async fn forward(&self, request: &Request) -> Reply {

@@ -21,7 +21,7 @@
 //! | For | See |
 //! |---|---|
 //! | The folder, the inventory, `clouds.yaml`, quotas, the hypervisor, the fake's own state | `env.rs` |
-//! | Running `upi` and judging a run | `run.rs` |
+//! | Running `upi` and judging a run; the empty plan that follows each `up` | `run.rs`, `convergence.rs` |
 //! | Faults, kills at write N, the request log | `front.rs`, `faults.rs` |
 //! | Raw OpenStack calls; snapshots and golden files; leftovers | `api.rs`, `snapshot.rs`, `leftovers.rs` |
 //! | Guests, raw Kubernetes calls, API outages | `kubernetes.rs` |
@@ -34,6 +34,7 @@
 pub mod api;
 mod assets;
 mod backend;
+mod convergence;
 pub mod end_state;
 pub mod env;
 mod faults;

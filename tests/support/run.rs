@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
+use super::convergence::{assert_converged, plan_for};
 use super::env::Env;
 use super::front::{Front, Logged};
 use super::{PATIENCE, patiently};
@@ -27,13 +28,14 @@ impl Process {
         child.kill().and_then(|()| child.wait()).ok();
     }
 
-    fn status(&self) -> Option<ExitStatus> {
+    pub(super) fn status(&self) -> Option<ExitStatus> {
         self.0.lock().unwrap().try_wait().unwrap()
     }
 }
 
 impl Env {
     /// Runs `upi` to its end. The arguments are split at spaces.
+    #[track_caller]
     pub fn upi(&self, arguments: &str) -> Run {
         self.spawn(arguments).wait()
     }
@@ -59,15 +61,20 @@ impl Env {
     }
 
     pub fn start(&self, command: &mut Command) -> Running {
+        self.start_writing_to(command, None)
+    }
+
+    /// With `other_stdout`, the run's own stdout is not kept.
+    pub fn start_writing_to(&self, command: &mut Command, other_stdout: Option<Stdio>) -> Running {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
-        command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
+        command.stdout(other_stdout.unwrap_or(stdout.reopen().unwrap().into())).stderr(stderr.reopen().unwrap());
         let front = self.site.front.clone();
         let mut books = front.books.lock().unwrap();
         let (first_request, process) = (books.log.len(), Process(Arc::new(Mutex::new(command.spawn().unwrap()))));
         books.processes.push(process.clone());
         drop(books);
         let arguments = command.get_args().map(|argument| argument.to_string_lossy()).collect::<Vec<_>>().join(" ");
-        Running { arguments, process, stdout, stderr, front, first_request }
+        Running { arguments, process, stdout, stderr, front, first_request, plan: plan_for(command) }
     }
 }
 
@@ -79,6 +86,7 @@ pub struct Running {
     stderr: NamedTempFile,
     front: Arc<Front>,
     first_request: usize,
+    plan: Option<Command>,
 }
 
 fn read(file: &NamedTempFile) -> String {
@@ -122,7 +130,7 @@ impl Running {
         self.until(&format!("it said {text:?}"), || self.output().contains(text));
     }
 
-    /// `INT`, `TERM` or `KILL`.
+    /// `HUP`, `INT`, `TERM` or `KILL`.
     pub fn signal(&self, name: &str) {
         assert!(self.is_running(), "`upi {}` has ended:\n{}", self.arguments, self.output());
         assert!(
@@ -130,7 +138,8 @@ impl Running {
         );
     }
 
-    pub fn wait(self) -> Run {
+    #[track_caller]
+    pub fn wait(mut self) -> Run {
         let began = Instant::now();
         let status = loop {
             match self.process.status() {
@@ -147,6 +156,9 @@ impl Running {
             requests: self.requests(),
         };
         assert!(!run.stderr.contains("panicked at"), "{run}");
+        if let Some(plan) = self.plan.take().filter(|_| run.code == 0) {
+            assert_converged(plan, &self.front, &run);
+        }
         run
     }
 }
