@@ -39,6 +39,8 @@ pub enum Finding {
     Outdated,
     /// Data that a teardown leaves.
     Kept,
+    /// A service in which a teardown did not look.
+    Skipped,
     Remark,
 }
 

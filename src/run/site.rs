@@ -37,6 +37,8 @@ pub struct Report {
     /// The steps, and the things, whose actions failed or were skipped.
     pub unfinished_steps: Steps,
     pub unfinished: BTreeSet<Key>,
+    /// Those of them that were tried and failed.
+    pub failed: BTreeSet<Key>,
     pub knowledge: Knowledge,
 }
 
@@ -59,6 +61,7 @@ impl Site {
             let text = format!("{} {}", note.name, note.message);
             match note.finding {
                 Finding::Kept => self.events.output("kept", format!("{}: {}", note.name, note.message)),
+                Finding::Skipped => self.events.output("skipped", text),
                 Finding::Drift | Finding::Surplus | Finding::Outdated => self.events.warn(Problem::new(text)),
                 Finding::Foreign | Finding::Remark => self.events.note(text),
             }
@@ -105,7 +108,10 @@ impl Site {
                     report.done += 1;
                     continue;
                 }
-                Outcome::Failed(error) if error.class != Class::Stopped => report.errors.push(error),
+                Outcome::Failed(error) if error.class != Class::Stopped => {
+                    report.errors.push(error);
+                    report.failed.insert(action.kind.key(&action.name));
+                }
                 Outcome::Failed(_) | Outcome::Skipped => {}
             }
             report.unfinished_steps.insert(action.step);
