@@ -14,6 +14,7 @@ mod kubernetes;
 mod lifecycle;
 mod nova;
 mod preflight;
+mod proxy;
 mod report;
 mod resources;
 mod run;

@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use reqwest::Url;
 use serde::Deserialize;
 
+use super::error::{ApiError, Cause};
 use super::service::Service;
 use super::settings::Settings;
+use super::transport::is_downgrade;
 use crate::error::{Error, Result};
 
 #[derive(Debug, Deserialize)]
@@ -42,10 +44,11 @@ pub fn web_url(text: &str) -> Option<Url> {
 #[derive(Debug)]
 pub struct Catalog {
     pub region: Option<String>,
-    /// Where our own requests go.
-    pub roots: BTreeMap<Service, Url>,
-    /// Where a guest's go.
-    pub public_roots: BTreeMap<Service, Url>,
+    /// Where our own requests go, or why they may not.
+    roots: BTreeMap<Service, Result<Url, ApiError>>,
+    /// The same for a guest's.
+    public_roots: BTreeMap<Service, Result<Url, ApiError>>,
+    pub turned_off: BTreeSet<Service>,
     /// Every URL whose host may be given a token.
     pub trusted: Vec<Url>,
 }
@@ -68,35 +71,74 @@ impl Catalog {
             region: region.map(str::to_owned),
             roots: BTreeMap::new(),
             public_roots: BTreeMap::new(),
+            turned_off: BTreeSet::new(),
             trusted: all().filter_map(Endpoint::url).collect(),
         };
         for service in Service::ALL {
             let own = settings.services.get(&service);
+            if own.is_some_and(|own| own.turned_off) {
+                catalog.turned_off.insert(service);
+                continue;
+            }
             let region = own.and_then(|own| own.region.as_deref()).or(region);
             let interface = own.and_then(|own| own.interface).unwrap_or(settings.interface);
             let overridden = own.and_then(|own| own.endpoint.as_deref()).and_then(|endpoint| {
                 web_url(&endpoint.replace("%(project_id)s", project_id).replace("%(tenant_id)s", project_id))
             });
             let public = pick(entries, service, "public", region);
+            // Nearly every clouds.yaml says `interface: public`, so for the whole cloud that is no choice.
+            let chosen =
+                overridden.is_some() || interface != "public" || own.is_some_and(|own| own.interface.is_some());
             let ours = match service {
                 Service::Identity => overridden.or_else(|| Some(settings.auth_url.clone())),
                 _ => overridden.or_else(|| pick(entries, service, interface, region)),
             };
             // Taking such a service for absent would leave its resources behind at teardown.
             if ours.is_none() && public.is_some() {
-                let key = service.types().next().unwrap_or_default().replace('-', "_");
+                let key = service.key();
                 return Err(Error::refused(format!("the catalog has no {interface} endpoint for {}", service.name()))
                     .hint(format!("set `interface: public`, or `{key}_interface: public`, in clouds.yaml")));
             }
+            // It is refused only when it is needed, so that a service that nobody uses stops nothing.
+            let root = |url: &Url, chosen: bool| {
+                if !chosen && is_downgrade(&settings.auth_url, url) {
+                    let why = "where tokens and data would travel in clear";
+                    return Err(ApiError::new(service.name(), Cause::Cleartext(service), why).at(url));
+                }
+                Ok(service.root(url, project_id))
+            };
             if let Some(url) = public.as_ref().or(ours.as_ref()) {
-                catalog.public_roots.insert(service, service.root(url, project_id));
+                let is_ours = chosen && ours.as_ref().is_some_and(|ours| ours.origin() == url.origin());
+                let is_named = own.is_some_and(|own| own.interface == Some("public"));
+                catalog.public_roots.insert(service, root(url, is_ours || is_named));
             }
             if let Some(url) = ours {
-                catalog.roots.insert(service, service.root(&url, project_id));
+                catalog.roots.insert(service, root(&url, chosen));
                 catalog.trusted.push(url);
             }
         }
         Ok(catalog)
+    }
+
+    pub fn has(&self, service: Service) -> bool {
+        self.roots.contains_key(&service)
+    }
+
+    pub fn root(&self, service: Service) -> Result<Url, ApiError> {
+        self.roots.get(&service).cloned().unwrap_or_else(|| Err(self.absent(service)))
+    }
+
+    pub fn public_root(&self, service: Service) -> Result<Url, ApiError> {
+        self.public_roots.get(&service).cloned().unwrap_or_else(|| Err(self.absent(service)))
+    }
+
+    pub fn absent(&self, service: Service) -> ApiError {
+        let why = if self.turned_off.contains(&service) {
+            format!("the cloud's settings have `has_{}: false`", service.key())
+        } else {
+            "the cloud's catalog does not list it in this region".to_owned()
+        };
+        ApiError::new(service.name(), Cause::NotSent, why)
     }
 }
 

@@ -14,16 +14,18 @@ use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 
 use super::error::{ApiError, Cause};
-use super::keystone::{Keystone, Shared};
+use super::keystone::{Keystone, Named, Shared};
 use super::request::{Reply, Request};
 use super::reservations::Reservations;
 use super::retry::Retry;
 use super::service::{Service, is_version};
-use super::settings::{Settings, trusting};
+use super::settings::Settings;
 use super::throttle::Priority;
-use super::transport::{Call, Redirects, Transport, client_builder};
+use super::transport::{Call, Redirects, Transport, client};
+use super::trust::Trust;
 use crate::engine::events::Events;
 use crate::error::{Error, Result};
+use crate::proxy::Proxies;
 use crate::stop::Stop;
 
 const MOST_LOGINS: u32 = 3;
@@ -40,6 +42,7 @@ pub struct Cloud {
     pub(super) inner: Arc<Inner>,
     pub(super) stop: Stop,
     priority: Priority,
+    pub(super) impatient: bool,
 }
 
 pub(super) struct Inner {
@@ -47,6 +50,7 @@ pub(super) struct Inner {
     pub keystone: Arc<Keystone>,
     pub transport: Arc<Transport>,
     pub ca_certificates: Vec<String>,
+    pub trust: Arc<Trust>,
     extensions: OnceCell<HashSet<String>>,
     compute_version: OnceCell<ApiVersion>,
     doubted: AtomicUsize,
@@ -55,7 +59,9 @@ pub(super) struct Inner {
 
 impl Cloud {
     pub async fn connect(settings: &Settings, concurrency: usize, events: Events, stop: Stop) -> Result<Cloud> {
-        let client = settings.tls.client()?;
+        // A proxy that cannot be read must not be passed by.
+        Proxies::for_openstack().choose(&settings.auth_url)?;
+        let (client, trust) = settings.tls.client()?;
         let transport = Arc::new(Transport::new(events, concurrency, settings.api_timeout));
         let keystone = Arc::new(Keystone::log_in(settings, client.clone(), Arc::clone(&transport), &stop).await?);
         let session = Session::new_with_client(client, Shared(Arc::clone(&keystone))).await;
@@ -64,12 +70,13 @@ impl Cloud {
             keystone,
             transport,
             ca_certificates: settings.ca_certificates().to_vec(),
+            trust,
             extensions: OnceCell::new(),
             compute_version: OnceCell::new(),
             doubted: AtomicUsize::new(0),
             reservations: Reservations::default(),
         };
-        Ok(Cloud { inner: Arc::new(inner), stop, priority: Priority::InTurn })
+        Ok(Cloud { inner: Arc::new(inner), stop, priority: Priority::InTurn, impatient: false })
     }
 
     /// The same session under another stop, for cleaning up after the first.
@@ -82,8 +89,18 @@ impl Cloud {
         Cloud { priority: Priority::Urgent, ..self.clone() }
     }
 
+    /// The same session, for a service that the work can do without: it gives up on an outage within seconds.
+    pub fn impatient(&self) -> Cloud {
+        Cloud { impatient: true, ..self.clone() }
+    }
+
     pub fn has(&self, service: Service) -> bool {
-        self.inner.keystone.catalog.roots.contains_key(&service)
+        self.inner.keystone.catalog.has(service)
+    }
+
+    /// Whether `has_<service>: false` hides it, whatever the catalog says.
+    pub fn is_turned_off(&self, service: Service) -> bool {
+        self.inner.keystone.catalog.turned_off.contains(&service)
     }
 
     pub fn project_id(&self) -> &str {
@@ -100,7 +117,12 @@ impl Cloud {
 
     /// Whether the user has the role that, by default, sees every project's resources.
     pub fn is_admin(&self) -> bool {
-        self.inner.keystone.admin
+        self.roles().iter().any(|role| role.name.eq_ignore_ascii_case("admin"))
+    }
+
+    /// The login's, in this project.
+    pub fn roles(&self) -> &[Named] {
+        &self.inner.keystone.roles
     }
 
     /// Whether the login is an application credential that may neither make nor delete others.
@@ -124,9 +146,9 @@ impl Cloud {
 
     /// For files outside the cloud. It never carries a token, and also trusts the cloud's CA, as a local mirror may need.
     pub fn download_client(&self) -> Result<reqwest::Client> {
-        let builder = client_builder().redirect(reqwest::redirect::Policy::default()).read_timeout(DOWNLOAD_STALL);
-        let client = trusting(builder, &self.inner.ca_certificates).and_then(reqwest::ClientBuilder::build);
-        client.map_err(|error| Error::failed(format!("cannot set up TLS: {error}")))
+        client(&Trust::new(&self.inner.ca_certificates, true, true), None, Proxies::for_openstack(), |builder| {
+            builder.redirect(reqwest::redirect::Policy::default()).read_timeout(DOWNLOAD_STALL)
+        })
     }
 
     /// Whether Neutron has this extension.
@@ -169,17 +191,34 @@ impl Cloud {
         }
     }
 
-    /// Retries what is safe to retry. Any status but 2xx is an error.
+    /// Retries what is safe to retry. Any reply but a documented success is an error.
     pub async fn send(&self, request: Request) -> Result<Reply, ApiError> {
         let url = self.url(&request).await?;
         self.send_to(&request, &url, &mut self.retry(&request, &url)).await
     }
 
+    /// A GET, which is sent again if `parse` finds its reply garbled.
+    pub(super) async fn read<T>(
+        &self,
+        request: Request,
+        parse: impl Fn(&Reply) -> Result<T, ApiError>,
+    ) -> Result<T, ApiError> {
+        let url = self.url(&request).await?;
+        let mut retry = self.retry(&request, &url);
+        loop {
+            let garbled = match parse(&self.send_to(&request, &url, &mut retry).await?) {
+                Ok(parsed) => return Ok(parsed),
+                Err(error) => error,
+            };
+            retry.pause(garbled).await?;
+        }
+    }
+
     /// The object under `key`, or `None` for a 404.
     pub async fn find<T: DeserializeOwned>(&self, request: Request, key: &str) -> Result<Option<T>, ApiError> {
-        match self.send(request).await {
+        match self.read(request, |reply| reply.field(key)).await {
             Err(error) if error.status() == Some(404) => Ok(None),
-            outcome => outcome?.field(key).map(Some),
+            outcome => outcome.map(Some),
         }
     }
 
@@ -220,7 +259,7 @@ impl Cloud {
                 Ok(made) => return Ok(made),
                 Err(error) => error,
             };
-            if !error.is_uncertain() && error.cause != Cause::Unreadable {
+            if !error.is_uncertain() {
                 // An attempt that landed late, perhaps a killed run's, may hold the name, the address or the quota.
                 let blocked = matches!(error.status(), Some(400 | 403 | 409 | 413));
                 let made = if blocked { look().await.ok().flatten() } else { None };
@@ -229,8 +268,7 @@ impl Cloud {
             }
             self.inner.doubted.fetch_add(usize::from(doubts == 0), Ordering::Relaxed);
             doubts += 1;
-            let again =
-                if doubts < MOST_DOUBTS && error.is_uncertain() { retry.pause(error).await } else { Err(error) };
+            let again = if doubts < MOST_DOUBTS { retry.pause(error).await } else { Err(error) };
             self.stop.sleep(SETTLE).await.map_err(|_| ApiError::stopped())?;
             match look().await? {
                 Some(made) => return Ok(made),
@@ -273,22 +311,20 @@ impl Cloud {
     }
 
     fn retry(&self, request: &Request, url: &Url) -> Retry<'_> {
-        self.inner.transport.retry(request, url, &self.stop)
+        self.inner.transport.retry(request, url, &self.stop).brief(self.impatient)
     }
 
     async fn url(&self, request: &Request) -> Result<Url, ApiError> {
+        let catalog = &self.inner.keystone.catalog;
+        catalog.root(request.service)?;
         let segments = path_segments(request.service, &request.segments)?;
         let url = self.inner.session.get_endpoint(request.service, segments).await;
-        let mut url = url.map_err(|_| absent(request.service))?;
+        let mut url = url.map_err(|_| catalog.absent(request.service))?;
         if !request.query.is_empty() {
             url.query_pairs_mut().extend_pairs(&request.query);
         }
         Ok(url)
     }
-}
-
-pub(super) fn absent(service: Service) -> ApiError {
-    ApiError::new(service.name(), Cause::NotSent, "the cloud's catalog does not list it in this region")
 }
 
 /// Refuses the names that a URL would drop, since the request would then go to their parent.

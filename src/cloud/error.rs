@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::message;
 use super::request::Reply;
 use super::service::Service;
+use super::trust::Fault;
 use crate::error::Error;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,14 +15,18 @@ pub(super) enum Cause {
     Status(u16),
     /// No connection, so nothing was sent.
     Unreachable,
-    Tls,
+    Tls(Fault),
     /// The connection broke after the request may have left.
     Broken,
     TimedOut,
     /// A successful reply that is not what the API describes.
     Unreadable,
+    /// A reply or a listing that is over its limit.
+    TooLarge,
     /// We declined to send it.
     NotSent,
+    /// The endpoint would get in clear what the login gave over TLS.
+    Cleartext(Service),
     /// Keystone rejected the credentials. Kept apart from its status, which a caller would take
     /// for the answer to its own request.
     Login,
@@ -35,13 +40,14 @@ pub struct ApiError {
     message: Box<str>,
     error_type: Option<Box<str>>,
     request_id: Option<Box<str>>,
+    url: Option<Box<str>>,
     pub(super) retry_after: Option<Duration>,
 }
 
 impl ApiError {
     pub(super) fn new(service: &'static str, cause: Cause, message: impl AsRef<str>) -> Self {
         let message = message::tidy(message.as_ref()).into();
-        Self { service, cause, message, error_type: None, request_id: None, retry_after: None }
+        Self { service, cause, message, error_type: None, request_id: None, url: None, retry_after: None }
     }
 
     pub(super) fn stopped() -> Self {
@@ -51,6 +57,11 @@ impl ApiError {
     pub(super) fn with_request_id(mut self, request_id: Option<String>) -> Self {
         self.request_id = request_id.map(Into::into);
         self
+    }
+
+    /// Leaves out the query, which may hold a signature.
+    pub(super) fn at(self, url: &reqwest::Url) -> Self {
+        Self { url: Some(format!("{}{}", url.origin().ascii_serialization(), url.path()).into()), ..self }
     }
 
     pub(super) fn not_before(self, wait: Duration) -> Self {
@@ -69,12 +80,11 @@ impl ApiError {
 
     pub(super) fn from_transport(service: &'static str, url: &reqwest::Url, error: reqwest::Error) -> Self {
         let error = error.without_url();
-        let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-        let why = chain.last().map(ToString::to_string).unwrap_or_default();
-        // rustls's errors reach us only as text inside an `io::Error`.
-        let tls = ["certificate", "fatal alert", "corrupt message", "peer is incompatible"];
-        let cause = if tls.iter().any(|sign| why.contains(sign)) {
-            Cause::Tls
+        let chain = || std::iter::successors(Some(&error as &dyn std::error::Error), |error| cause_of(*error));
+        let why = chain().last().map(ToString::to_string).unwrap_or_default();
+        let tls = chain().find_map(|error| error.downcast_ref()).map(Fault::of);
+        let cause = if let Some(fault) = tls {
+            Cause::Tls(fault)
         } else if error.is_connect() {
             Cause::Unreachable
         } else if error.is_builder() {
@@ -82,7 +92,11 @@ impl ApiError {
         } else {
             Cause::Broken
         };
-        let why = if error.is_timeout() { "the connection timed out" } else { &why };
+        let why = if error.is_timeout() {
+            "the connection timed out"
+        } else {
+            tls.and_then(Fault::explanation).unwrap_or(&why)
+        };
         Self::new(service, cause, format!("{}: {why}", url.origin().ascii_serialization()))
     }
 
@@ -121,7 +135,7 @@ impl ApiError {
 
     /// The service may or may not have acted.
     pub fn is_uncertain(&self) -> bool {
-        matches!(self.cause, Cause::Broken | Cause::TimedOut | Cause::Status(408 | 500 | 502..=504 | 520..=529))
+        matches!(self.cause, Cause::Broken | Cause::TimedOut | Cause::Unreadable | Cause::Status(408 | 500 | 502..=504 | 520..=529))
     }
 
     /// It says nothing about what the cloud allows. A 500 that outlasts the retries is the service's answer.
@@ -160,9 +174,9 @@ impl ApiError {
                 "the token has expired or was revoked; with a password or an application credential, upi logs in again"
             }
             Cause::Status(403) => "the cloud's policy forbids this; ask its operator for the role that allows it",
-            Cause::Tls => {
-                "set `cacert` in clouds.yaml (or OS_CACERT) to the CA that signed the cloud's certificate, \
-                 and `cert` and `key` if it wants a client certificate; check the URL's host and scheme"
+            Cause::Tls(fault) => fault.hint(),
+            Cause::TooLarge => {
+                "no cloud is known to send so much; check the URL, and any proxy in front of the service"
             }
             Cause::Unreachable => "check the address, this machine's network, and HTTPS_PROXY and NO_PROXY",
             Cause::Unreadable => "check that the URL is the service's API, not a dashboard or a proxy's page",
@@ -171,6 +185,14 @@ impl ApiError {
             }
             _ => return None,
         })
+    }
+}
+
+/// An I/O error does not give the one that it wraps as its source.
+fn cause_of<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a (dyn std::error::Error + 'static)> {
+    match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
+        Some(wrapped) => Some(wrapped),
+        None => error.source(),
     }
 }
 
@@ -184,6 +206,7 @@ fn status_line(status: u16) -> String {
 impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { service, message, .. } = self;
+        let at = self.url.as_ref().map(|url| format!(" at {url}")).unwrap_or_default();
         match self.cause {
             Cause::Status(status) => {
                 let line = status_line(status);
@@ -193,11 +216,12 @@ impl fmt::Display for ApiError {
                 }
             }
             Cause::Unreachable => write!(f, "cannot reach {service} at {message}"),
-            Cause::Tls => write!(f, "TLS failed with {service} at {message}"),
+            Cause::Tls(_) => write!(f, "TLS failed with {service} at {message}"),
             Cause::Broken => write!(f, "lost the connection to {service} at {message}"),
             Cause::TimedOut => write!(f, "{service} did not answer {message}"),
-            Cause::Unreadable => write!(f, "cannot read the reply of {service}: {message}"),
+            Cause::Unreadable | Cause::TooLarge => write!(f, "cannot read the reply of {service}{at}: {message}"),
             Cause::NotSent => write!(f, "cannot ask {service}: {message}"),
+            Cause::Cleartext(_) => write!(f, "the login uses HTTPS, but the catalog has {service}{at}, {message}"),
             Cause::Login => write!(f, "{service} refused the login with {message}"),
             Cause::Stopped => f.write_str("stopped"),
         }?;
@@ -211,6 +235,13 @@ impl From<ApiError> for Error {
     fn from(error: ApiError) -> Self {
         if error.is_stopped() {
             return Error::stopped();
+        }
+        if let Cause::Cleartext(service) = error.cause {
+            let key = service.key();
+            return Error::refused(error.to_string()).hint(format!(
+                "in clouds.yaml, give its HTTPS URL as `{key}_endpoint_override`, or accept the catalog's with \
+                 `{key}_interface: public`; if the cluster does not use it, set `has_{key}: false`"
+            ));
         }
         let failed = Error::failed(error.to_string());
         match error.hint() {

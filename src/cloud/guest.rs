@@ -1,30 +1,72 @@
 //! What the bootstrap server needs from the cloud: a URL, a token of its own, and proof that both work.
 
-use reqwest::{Client, NoProxy, Proxy, Url};
+use reqwest::Url;
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::catalog::web_url;
-use super::client::{Cloud, absent, path_segments};
+use super::client::{Cloud, path_segments};
 use super::error::{ApiError, Cause};
-use super::keystone::Token;
+use super::keystone::{Named, Token};
 use super::request::Request;
 use super::service::Service;
-use super::settings::trusting;
 use super::throttle::Priority;
-use super::transport::{Call, Redirects, client_builder, is_trusted};
+use super::transport::{Call, Redirects, client, is_trusted};
+use super::trust::Trust;
 use crate::error::Result;
 use crate::inventory;
+use crate::proxy::Proxies;
 
 const PEER: &str = "the Ignition config's host";
+
+pub struct Download {
+    pub body: Vec<u8>,
+    /// In PEM, the roots that verified its host, and any that it was sent on to.
+    pub roots: Vec<String>,
+}
 
 impl Cloud {
     /// A URL under the catalog's public endpoint, whichever interface `upi` itself uses.
     pub fn public_url(&self, service: Service, segments: &[&str]) -> Result<Url> {
-        let mut url = self.inner.keystone.catalog.public_roots.get(&service).ok_or_else(|| absent(service))?.clone();
-        let segments = path_segments(service, segments)?;
-        url.path_segments_mut().map_err(|()| absent(service))?.pop_if_empty().extend(segments);
+        let catalog = &self.inner.keystone.catalog;
+        let (mut url, segments) = (catalog.public_root(service)?, path_segments(service, segments)?);
+        url.path_segments_mut().map_err(|()| catalog.absent(service))?.pop_if_empty().extend(segments);
         Ok(url)
+    }
+
+    /// In PEM, the roots that the endpoints of this session's requests so far lead up to.
+    pub fn roots_in_use(&self) -> Vec<String> {
+        self.inner.trust.roots_in_use()
+    }
+
+    /// Whether this session has seen the certificate of that URL's host.
+    pub fn has_met(&self, url: &Url) -> bool {
+        url.host_str().is_some_and(|host| self.inner.trust.has_met(host))
+    }
+
+    /// The roles that the holder of `token` gets by exchanging it for one of another project, a domain or the system.
+    pub async fn roles_within_reach(&self, token: &SecretString) -> Result<Vec<Named>, ApiError> {
+        let keystone = &self.inner.keystone;
+        if !keystone.can_rescope() {
+            return Ok(Vec::new());
+        }
+        let is_denied = |error: &ApiError| matches!(error.status(), Some(400..=405));
+        let identity = json!({"methods": ["token"], "token": {"id": token.expose_secret()}});
+        let mut roles = Vec::new();
+        for (list, kind) in [("projects", "project"), ("domains", "domain"), ("system", "system")] {
+            let places = match self.list::<Value>(Request::get(Service::Identity, &["auth", list]), list).await {
+                Err(error) if is_denied(&error) => continue,
+                places => places?,
+            };
+            for place in places.into_iter().filter(|place| place["id"] != self.project_id()) {
+                let scope = place.get("id").map_or(json!({"all": true}), |id| json!({"id": id}));
+                match keystone.token_for(identity.clone(), Some(json!({kind: scope})), &self.stop).await {
+                    Err(error) if is_denied(&error) => {}
+                    exchanged => roles.extend(exchanged?.roles),
+                }
+            }
+        }
+        Ok(roles)
     }
 
     /// A second login, whose token can be revoked without ending ours.
@@ -51,14 +93,17 @@ impl Cloud {
         url: &str,
         token: Option<&SecretString>,
         proxy: Option<&inventory::Proxy>,
-    ) -> Result<Vec<u8>, ApiError> {
+    ) -> Result<Download, ApiError> {
         let declined = |why: &str| ApiError::new(PEER, Cause::NotSent, why);
         let url = web_url(url).ok_or_else(|| declined("its URL is not an http or https one"))?;
         if token.is_some() && !is_trusted(&url, &self.inner.keystone.catalog.trusted) {
             return Err(declined("tokens go only to the catalog's hosts"));
         }
-        let client = self.guest_client(proxy).map_err(|error| ApiError::from_transport(PEER, &url, error))?;
-        let request = Request::get(Service::Image, &[]).header("accept", "*/*");
+        // Without a proxy of the guest's, this machine's own is the only way that it has.
+        let proxies = proxy.map_or_else(Proxies::for_openstack, Proxies::for_guest);
+        let trust = Trust::new(&self.inner.ca_certificates, true, true);
+        let client = client(&trust, None, proxies, |builder| builder).map_err(|error| declined(&error.to_string()))?;
+        let request = Request::get(Service::Image, &[]).download();
         let call = Call {
             client: &client,
             peer: PEER,
@@ -69,24 +114,8 @@ impl Cloud {
             priority: Priority::Urgent,
         };
         let transport = &self.inner.transport;
-        let retry = transport.retry(&request, &url, &self.stop).first_contact();
-        Ok(transport.persist(call, retry, &self.stop).await?.body.into())
-    }
-
-    /// Without a proxy of the guest's, this machine's own is the only way that it has.
-    fn guest_client(&self, proxy: Option<&inventory::Proxy>) -> reqwest::Result<Client> {
-        let mut builder = trusting(client_builder(), &self.inner.ca_certificates)?;
-        if let Some(proxy) = proxy {
-            let except = || NoProxy::from_string(&proxy.no_proxy.join(","));
-            builder = builder.no_proxy();
-            // Ignition uses the HTTP proxy for HTTPS too, unless that has its own.
-            if let Some(url) = proxy.https.as_ref().or(proxy.http.as_ref()) {
-                builder = builder.proxy(Proxy::https(url)?.no_proxy(except()));
-            }
-            if let Some(url) = &proxy.http {
-                builder = builder.proxy(Proxy::http(url)?.no_proxy(except()));
-            }
-        }
-        builder.build()
+        let retry = transport.retry(&request, &url, &self.stop).first_contact().brief(self.impatient);
+        let body = transport.persist(call, retry, &self.stop).await?.body.into();
+        Ok(Download { body, roots: trust.roots_in_use() })
     }
 }

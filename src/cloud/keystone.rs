@@ -20,6 +20,7 @@ use super::request::{Reply, Request};
 use super::service::Service;
 use super::settings::{Credentials, Settings};
 use super::throttle::Priority;
+use super::time::timestamp;
 use super::transport::{Call, Redirects, Transport};
 use crate::error::{Error, Result};
 use crate::stop::Stop;
@@ -31,9 +32,10 @@ const RENEWAL_MARGIN: Duration = Duration::from_secs(300);
 pub struct Token {
     pub value: SecretString,
     pub expires: Timestamp,
+    pub roles: Vec<Named>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 pub struct Named {
     pub id: String,
     #[serde(default)]
@@ -75,7 +77,7 @@ pub struct Keystone {
     pub catalog: Catalog,
     pub project: Named,
     pub user: Named,
-    pub admin: bool,
+    pub roles: Vec<Named>,
     pub restricted: bool,
 }
 
@@ -103,9 +105,8 @@ impl Keystone {
         })?;
         let catalog = Catalog::new(&grant.catalog, settings, &project.id)?;
         let lease = Mutex::new(Ok(door.lease(token)));
-        let admin = grant.roles.iter().any(|role| role.name.eq_ignore_ascii_case("admin"));
         let restricted = grant.application_credential["restricted"] == true;
-        Ok(Self { door, credentials, lease, catalog, project, user: grant.user, admin, restricted })
+        Ok(Self { door, credentials, lease, catalog, project, user: grant.user, roles: grant.roles, restricted })
     }
 
     /// A token exchanged for another ends when the first does, so nothing is gained by it.
@@ -126,6 +127,11 @@ impl Keystone {
             slot.clone_from(&renewed);
         }
         renewed
+    }
+
+    /// Whether a token of this login can be exchanged for one of another project.
+    pub fn can_rescope(&self) -> bool {
+        self.credentials.takes_scope()
     }
 
     /// Another token for the same user and project.
@@ -178,10 +184,8 @@ fn read_grant(reply: &Reply, known: Option<&SecretString>) -> Result<(Token, Gra
     let grant: Grant = reply.field("token")?;
     let value = known.cloned().or_else(|| reply.header("x-subject-token").map(SecretString::from));
     let value = value.ok_or_else(|| reply.unreadable("it has no X-Subject-Token header"))?;
-    // Keystone has left the zone off for tokens that end with their application credential.
-    let expires = grant.expires_at.parse().or_else(|_| format!("{}Z", grant.expires_at).parse());
-    let expires = expires.map_err(|_| reply.unreadable("`expires_at` is not a time"))?;
-    Ok((Token { value, expires }, grant))
+    let expires = timestamp(&grant.expires_at).ok_or_else(|| reply.unreadable("`expires_at` is not a time"))?;
+    Ok((Token { value, expires, roles: grant.roles.clone() }, grant))
 }
 
 /// The handle that rust-openstack's session holds.
@@ -208,9 +212,9 @@ impl AuthType for Shared {
 
     /// The region and the interface were applied when the catalog was read.
     async fn get_endpoint(&self, _: &Client, service_type: &str, _: &EndpointFilters) -> openstack::Result<Url> {
-        let mut roots = self.0.catalog.roots.iter();
-        let root = roots.find(|(service, _)| service.types().any(|kind| kind == service_type));
-        root.map(|(_, url)| url.clone()).ok_or_else(|| openstack::Error::new(ErrorKind::EndpointNotFound, service_type))
+        let service = Service::ALL.into_iter().find(|service| service.types().any(|kind| kind == service_type));
+        let root = service.and_then(|service| self.0.catalog.root(service).ok());
+        root.ok_or_else(|| openstack::Error::new(ErrorKind::EndpointNotFound, service_type))
     }
 
     async fn refresh(&self, _: &Client) -> openstack::Result<()> {

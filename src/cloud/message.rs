@@ -6,14 +6,20 @@ const LONGEST_MESSAGE: usize = 500;
 /// Longer than any ID, name or checksum; shorter than any token or user data.
 const LONGEST_WORD: usize = 130;
 
+/// How much of an error's body is read: as JSON, which may quote user data, and as a page.
+const LONGEST_JSON: usize = 1 << 20;
+const LONGEST_PAGE: usize = 16 << 10;
+
 /// The service's own words, and Neutron's or Designate's name for the error.
 pub fn explain(body: &[u8]) -> (String, Option<String>) {
-    match serde_json::from_slice::<Value>(body) {
+    let start = |length: usize| body.get(..length).unwrap_or(body);
+    match serde_json::from_slice::<Value>(start(LONGEST_JSON)) {
         Ok(json) => {
             let kind = json.pointer("/NeutronError/type").or(json.get("type")).and_then(Value::as_str);
-            (tidy(&without_markup(words(&json).unwrap_or_default())), kind.map(tidy))
+            // WebOb's template leaves this one tag in JSON. Anything else in angle brackets is part of the message.
+            (tidy(&words(&json).unwrap_or_default().replace("<br />", " ")), kind.map(tidy))
         }
-        Err(_) => (tidy(&without_markup(&String::from_utf8_lossy(body))), None),
+        Err(_) => (tidy(&nanohtml2text::html2text(&String::from_utf8_lossy(start(LONGEST_PAGE)))), None),
     }
 }
 
@@ -28,26 +34,6 @@ fn words(json: &Value) -> Option<&str> {
             .or_else(|| fields.values().filter(|value| value.is_object() || value.is_array()).find_map(words)),
         _ => None,
     }
-}
-
-fn without_markup(text: &str) -> String {
-    let lower = text.to_ascii_lowercase();
-    if !["<html", "<body", "<br", "<h1"].iter().any(|tag| lower.contains(tag)) {
-        return text.to_owned();
-    }
-    let body = lower.find("<body").and_then(|start| text.get(start..)).unwrap_or(text);
-    let mut pieces = body.split('<');
-    let mut plain = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        let (tag, rest) = piece.split_once('>').unwrap_or(("", piece));
-        if !["script", "style"].iter().any(|name| tag.to_ascii_lowercase().starts_with(name)) {
-            plain.push(' ');
-            plain.push_str(rest);
-        }
-    }
-    [("&lt;", "<"), ("&gt;", ">"), ("&quot;", "\""), ("&#x27;", "'"), ("&#39;", "'"), ("&amp;", "&")]
-        .into_iter()
-        .fold(plain, |plain, (entity, character)| plain.replace(entity, character))
 }
 
 /// One line of bounded length, without control characters. Nova quotes a request that it rejects,
@@ -80,6 +66,7 @@ mod tests {
             r#"{"message": "It broke.<br /><br />\n\n", "code": "403 Forbidden"}"#,
             r#"{"code": 400, "errors": {"errors": [{"message": "It broke."}]}}"#,
             "<html><head><title>503</title></head><body><style>p {}</style><h1>It</h1>\nbroke.</body></html>",
+            "<!-- a > b --><p>It&#32;broke&period;</p>",
             "It\u{1b}\r\nbroke.",
         ] {
             assert_eq!(explain(body.as_bytes()).0, "It broke.", "{body}");

@@ -12,12 +12,17 @@ mod reservations;
 mod retry;
 mod service;
 mod settings;
+mod success;
 mod throttle;
+mod time;
 mod transport;
+mod trust;
 
 pub use client::Cloud;
 pub use error::ApiError;
-pub use keystone::Token;
+pub use guest::Download;
+pub use keystone::{Named, Token};
 pub use request::Request;
 pub use service::Service;
 pub use settings::Settings;
+pub use time::timestamp;

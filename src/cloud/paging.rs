@@ -7,12 +7,15 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::client::Cloud;
-use super::error::ApiError;
+use super::error::{ApiError, Cause};
 use super::request::{Reply, Request};
 use super::service::Service;
 
 /// A listing starts again when the item that marks its place is deleted under it.
 const MOST_RESTARTS: u32 = 5;
+/// With Designate's 20 to a page, the smallest of any service, that is 40,000 items.
+const MOST_PAGES: usize = 2_000;
+const LARGEST_LISTING: usize = 128 << 20;
 
 /// The query parameter that leads to the next page.
 type Cursor = (String, String);
@@ -32,8 +35,8 @@ impl Cloud {
                 page.query.retain(|(name, _)| *name != cursor.0);
                 page.query.push(cursor.clone());
             }
-            match self.send(page).await {
-                Ok(reply) => listing.add(&reply, key, swift)?,
+            match self.read(page, |reply| Page::read(reply, key, swift)).await {
+                Ok(page) => listing.add(page),
                 Err(error)
                     if listing.next.is_some()
                         && matches!(error.status(), Some(400 | 404))
@@ -48,6 +51,11 @@ impl Cloud {
             if listing.next.is_none() {
                 return Ok(listing.items);
             }
+            if listing.cursors.len() >= MOST_PAGES || listing.bytes > LARGEST_LISTING {
+                let (path, mebibytes) = (request.segments.join("/"), LARGEST_LISTING >> 20);
+                let why = format!("the listing /{path} goes on past {MOST_PAGES} pages or {mebibytes} MiB");
+                return Err(ApiError::new(request.service.name(), Cause::TooLarge, why));
+            }
         }
     }
 }
@@ -58,27 +66,53 @@ struct Listing<T> {
     seen: HashSet<String>,
     cursors: HashSet<Cursor>,
     next: Option<Cursor>,
+    bytes: usize,
 }
 
 impl<T> Default for Listing<T> {
     fn default() -> Self {
-        Self { items: Vec::new(), seen: HashSet::new(), cursors: HashSet::new(), next: None }
+        Self { items: Vec::new(), seen: HashSet::new(), cursors: HashSet::new(), next: None, bytes: 0 }
     }
 }
 
-impl<T: DeserializeOwned> Listing<T> {
-    fn add(&mut self, reply: &Reply, key: &str, swift: bool) -> Result<(), ApiError> {
+impl<T> Listing<T> {
+    fn add(&mut self, page: Page<T>) {
+        let identities: Vec<String> = page.items.iter().filter_map(|(identity, _)| identity.clone()).collect();
+        let new = page.items.into_iter().filter(|(id, _)| id.as_ref().is_none_or(|id| !self.seen.contains(id)));
+        self.items.extend(new.map(|(_, item)| item));
+        self.seen.extend(identities);
+        self.bytes += page.bytes;
+        let next = page.next.filter(|_| page.total != Some(self.items.len()));
+        self.next = next.filter(|cursor| self.cursors.insert(cursor.clone()));
+    }
+}
+
+struct Page<T> {
+    /// Each with its ID, or in Swift its name.
+    items: Vec<(Option<String>, T)>,
+    next: Option<Cursor>,
+    /// Swift gives no link, but its count saves asking for an empty last page.
+    total: Option<usize>,
+    bytes: usize,
+}
+
+impl<T: DeserializeOwned> Page<T> {
+    fn read(reply: &Reply, key: &str, swift: bool) -> Result<Self, ApiError> {
         let body: Value = if swift && reply.body.is_empty() { Value::Array(Vec::new()) } else { reply.json()? };
         let page = if key.is_empty() { Some(&body) } else { body.get(key) };
         let page = page.and_then(Value::as_array).ok_or_else(|| reply.unreadable(format!("it has no list `{key}`")))?;
-        let identity = |item: &Value| Some(item.get(if swift { "name" } else { "id" })?.as_str()?.to_owned());
-        for item in page.iter().filter(|item| identity(item).is_none_or(|id| !self.seen.contains(&id))) {
-            self.items.push(T::deserialize(item).map_err(|error| reply.unreadable(format!("in `{key}`, {error}")))?);
-        }
-        self.seen.extend(page.iter().filter_map(identity));
-        let next = if swift { after_last_name(reply, page, self.items.len()) } else { linked(&body, key) };
-        self.next = next.filter(|cursor| self.cursors.insert(cursor.clone()));
-        Ok(())
+        let item = |item: &Value| {
+            let identity = item.get(if swift { "name" } else { "id" }).and_then(Value::as_str).map(str::to_owned);
+            Ok((identity, T::deserialize(item).map_err(|error| reply.unreadable(format!("in `{key}`, {error}")))?))
+        };
+        let count = reply.header("x-container-object-count").or(reply.header("x-account-container-count"));
+        Ok(Self {
+            items: page.iter().map(item).collect::<Result<_, ApiError>>()?,
+            next: if swift { after_last_name(page) } else { linked(&body, key) },
+            // A sharded container's count lags, so a page that may be full is never taken for the last.
+            total: count.filter(|_| page.len() < 1000).and_then(|count| count.parse().ok()),
+            bytes: reply.body.len(),
+        })
     }
 }
 
@@ -93,13 +127,7 @@ fn linked(body: &Value, key: &str) -> Option<Cursor> {
     Some((name.into_owned(), value.into_owned()))
 }
 
-/// Swift gives no link, but its count saves asking for an empty last page.
-fn after_last_name(reply: &Reply, page: &[Value], listed: usize) -> Option<Cursor> {
-    let count = reply.header("x-container-object-count").or(reply.header("x-account-container-count"));
-    // A sharded container's count lags, so a page that may be full is never taken for the last.
-    if page.len() < 1000 && count.and_then(|count| count.parse().ok()) == Some(listed) {
-        return None;
-    }
+fn after_last_name(page: &[Value]) -> Option<Cursor> {
     let last = page.last()?;
     Some(("marker".to_owned(), last.get("name").or(last.get("subdir"))?.as_str()?.to_owned()))
 }
@@ -126,11 +154,12 @@ mod tests {
     #[test]
     fn a_service_that_ignores_the_marker_ends_the_listing() {
         let body = json!({"things": [{"id": "a"}], "next": "?marker=a"}).to_string().into();
-        let reply = Reply { status: 200, headers: Default::default(), body, service: "Glance" };
+        let url = "https://cloud.example".parse().unwrap();
+        let reply = Reply { status: 200, headers: Default::default(), body, service: "Glance", url };
         let mut listing = Listing::<Value>::default();
-        listing.add(&reply, "things", false).unwrap();
+        listing.add(Page::read(&reply, "things", false).unwrap());
         assert!(listing.next.is_some());
-        listing.add(&reply, "things", false).unwrap();
+        listing.add(Page::read(&reply, "things", false).unwrap());
         assert_eq!((listing.items.len(), listing.next), (1, None));
     }
 }

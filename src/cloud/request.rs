@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::stream::BoxStream;
-use reqwest::Method;
 use reqwest::header::HeaderMap;
+use reqwest::{Method, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -32,6 +32,7 @@ pub struct Request {
     pub(super) headers: Vec<(&'static str, String)>,
     pub(super) body: Body,
     pub(super) repeatable: bool,
+    pub(super) is_download: bool,
 }
 
 impl Request {
@@ -45,6 +46,7 @@ impl Request {
             query: Vec::new(),
             headers: Vec::new(),
             body: Body::Empty,
+            is_download: false,
         }
     }
 
@@ -103,6 +105,12 @@ impl Request {
         self
     }
 
+    /// The reply is a file, whose bytes the caller judges.
+    pub fn download(mut self) -> Self {
+        self.is_download = true;
+        self.header("accept", "*/*")
+    }
+
     /// Marks a POST that does no harm when it arrives twice.
     pub fn repeatable(mut self) -> Self {
         self.repeatable = true;
@@ -116,6 +124,7 @@ pub struct Reply {
     pub body: Bytes,
     /// Who answered, for messages.
     pub(super) service: &'static str,
+    pub(super) url: Url,
 }
 
 impl Reply {
@@ -143,6 +152,6 @@ impl Reply {
     }
 
     pub(super) fn unreadable(&self, why: impl ToString) -> ApiError {
-        ApiError::new(self.service, Cause::Unreadable, why.to_string()).with_request_id(self.request_id())
+        ApiError::new(self.service, Cause::Unreadable, why.to_string()).at(&self.url).with_request_id(self.request_id())
     }
 }

@@ -12,11 +12,13 @@ use crate::stop::Stop;
 const PATIENCE: Duration = Duration::from_secs(180);
 /// A cloud that says when to come back is alive, and rate limits are often counted over minutes.
 const PATIENCE_WHEN_TOLD: Duration = Duration::from_secs(600);
-/// A 500 is sometimes a database deadlock, but more often a bug that no repetition mends.
+/// A 500 is sometimes a database deadlock, but more often a bug that no repetition mends. So is a garbled reply.
 const MOST_INTERNAL_ERRORS: u32 = 5;
 /// At first contact, no connection means a wrong address.
 const MOST_FIRST_CONTACTS: u32 = 3;
 const FIRST_CONTACT_PATIENCE: Duration = Duration::from_secs(3);
+/// For a service that the work can do without.
+const BRIEF_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Retry<'a> {
     what: String,
@@ -25,6 +27,7 @@ pub struct Retry<'a> {
     delays: ExponentialBackoff,
     started: Instant,
     first_contact: bool,
+    brief: bool,
     failures: u32,
     internal_errors: u32,
     timeouts: u32,
@@ -39,12 +42,28 @@ impl<'a> Retry<'a> {
             .without_max_times()
             .build();
         let started = Instant::now();
-        Self { what, events, stop, delays, started, first_contact: false, failures: 0, internal_errors: 0, timeouts: 0 }
+        Self {
+            what,
+            events,
+            stop,
+            delays,
+            started,
+            first_contact: false,
+            brief: false,
+            failures: 0,
+            internal_errors: 0,
+            timeouts: 0,
+        }
     }
 
     /// For a host that has never answered.
     pub fn first_contact(self) -> Self {
         Self { first_contact: true, ..self }
+    }
+
+    /// Rides out a hiccup, but no outage.
+    pub fn brief(self, brief: bool) -> Self {
+        Self { brief, ..self }
     }
 
     /// Grows with each timeout, so that a hung connection costs little and a slow cloud still gets through.
@@ -59,18 +78,21 @@ impl<'a> Retry<'a> {
             self.started = Instant::now();
         }
         self.failures += 1;
-        self.internal_errors += u32::from(error.status() == Some(500));
+        self.internal_errors += u32::from(matches!(error.cause, Cause::Status(500) | Cause::Unreadable));
         self.timeouts += u32::from(error.cause == Cause::TimedOut);
         self.first_contact &= error.status().is_none();
 
         let wait = self.delays.next().unwrap_or_default().max(error.retry_after.unwrap_or_default());
         let patience = match error.retry_after {
             _ if self.first_contact && error.cause == Cause::Unreachable => FIRST_CONTACT_PATIENCE,
+            // A rate limit is no outage.
+            _ if self.brief && !matches!(error.status(), Some(429 | 498)) => BRIEF_PATIENCE,
             Some(_) => PATIENCE_WHEN_TOLD,
             None => PATIENCE,
         };
         if self.started.elapsed().saturating_add(wait) > patience
             || self.internal_errors >= MOST_INTERNAL_ERRORS
+            || self.brief && self.timeouts > 0
             || self.first_contact && self.failures > MOST_FIRST_CONTACTS
         {
             return Err(error);

@@ -54,6 +54,11 @@ impl Service {
         std::iter::once(self.catalog_type()).chain(aliases.iter().copied())
     }
 
+    /// How `clouds.yaml` spells it, as in `object_store_interface`.
+    pub fn key(self) -> String {
+        self.catalog_type().replace('-', "_")
+    }
+
     /// The versions that we speak, as a URL spells them. The first is the one that we add.
     fn versions(self) -> &'static [&'static str] {
         match self {

@@ -14,8 +14,12 @@ use tokio::sync::Notify;
 use super::error::{ApiError, Cause};
 use super::request::{Body, Reply, Request};
 use super::retry::Retry;
+use super::success::documented;
 use super::throttle::{Priority, Throttle};
+use super::trust::{Identity, Trust};
 use crate::engine::events::{Event, Events};
+use crate::error::{Error, Result};
+use crate::proxy::Proxies;
 use crate::stop::Stop;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
@@ -28,16 +32,31 @@ const STOP_GRACE: Duration = Duration::from_secs(15);
 /// Each so many bytes of a call to Neutron, about 15 ports, earn it its deadline once more.
 const BULK_BYTES: f64 = 5_000.0;
 const MOST_REDIRECTS: usize = 5;
-const LARGEST_REPLY: usize = 256 << 20;
+const LARGEST_REPLY: usize = 64 << 20;
+/// A parsed value takes many times the two bytes that it may take in a reply.
+const MOST_VALUES: usize = 3_000_000;
+/// Ends a reply that keeps moving and never finishes.
+const LONGEST_REPLY: Duration = Duration::from_secs(15 * 60);
 
 /// What all our clients share. reqwest would keep the token on a redirect to any host.
-pub fn client_builder() -> ClientBuilder {
-    Client::builder()
+pub fn client(
+    trust: &Arc<Trust>,
+    identity: Option<&Identity>,
+    proxies: Proxies,
+    adjust: impl FnOnce(ClientBuilder) -> ClientBuilder,
+) -> Result<Client> {
+    let tls = trust.client_config(identity).map_err(|error| {
+        Error::refused(format!("cannot set up TLS: {error}")).hint("check the files that cert and key name")
+    })?;
+    let builder = Client::builder()
+        .use_preconfigured_tls(tls)
+        .proxy(proxies.into_reqwest())
         .user_agent(concat!("upi/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
         // Apache closes an idle connection after five seconds, and a POST that meets that is in doubt.
-        .pool_idle_timeout(Duration::from_secs(4))
+        .pool_idle_timeout(Duration::from_secs(4));
+    adjust(builder).build().map_err(|error| Error::failed(format!("cannot set up HTTP: {error}")))
 }
 
 /// Where a request may be redirected to.
@@ -102,7 +121,7 @@ impl Transport {
         }
     }
 
-    /// Any status but 2xx is an error. `stretch` multiplies the deadline.
+    /// Any reply but a documented success is an error. `stretch` multiplies the deadline.
     pub async fn attempt(&self, call: Call<'_>, stretch: u32, stop: &Stop) -> Result<Reply, ApiError> {
         let _slot = stop.or_abandon(self.throttle.enter(call.priority)).await.map_err(|_| ApiError::stopped())?;
         stop.check().map_err(|_| ApiError::stopped())?;
@@ -144,7 +163,7 @@ impl Transport {
         for _ in 0..=MOST_REDIRECTS {
             let reply = self.exchange(Call { url: &url, token, ..call }, deadline).await?;
             let redirected = match reply.status {
-                200..=299 => return Ok(reply),
+                200..=299 => return documented(call.request, reply),
                 301 | 302 | 307 | 308 => true,
                 303 => call.request.method.is_safe(),
                 _ => false,
@@ -153,11 +172,14 @@ impl Transport {
                 let token = call.token.map(ExposeSecret::expose_secret);
                 return Err(ApiError::from_reply(&reply, self.retry_after(&reply), token));
             };
+            let host = next.origin().ascii_serialization();
             match call.redirects {
+                _ if is_downgrade(&url, &next) => {
+                    return Err(ApiError::new(call.peer, Cause::NotSent, format!("it redirects from HTTPS to {host}")));
+                }
                 Redirects::WithoutToken => token = None,
-                Redirects::Within(hosts) if is_trusted(&next, hosts) && !is_downgrade(&url, &next) => {}
+                Redirects::Within(hosts) if is_trusted(&next, hosts) => {}
                 Redirects::Within(_) => {
-                    let host = next.origin().ascii_serialization();
                     let why = format!("it redirects to {host}, and credentials go only to the catalog's hosts");
                     return Err(ApiError::new(call.peer, Cause::NotSent, why));
                 }
@@ -206,7 +228,7 @@ impl Transport {
     }
 }
 
-/// Tells `moving` of each piece of an upload, which puts the deadline off.
+/// Tells `moving` of each piece that goes or comes, which puts the deadline off.
 async fn transfer(call: Call<'_>, moving: &Arc<Notify>) -> Result<Reply, ApiError> {
     let failed = |error| ApiError::from_transport(call.peer, call.url, error);
     let builder = call.client.request(call.request.method.clone(), call.url.clone()).headers(headers(call)?);
@@ -219,15 +241,28 @@ async fn transfer(call: Call<'_>, moving: &Arc<Notify>) -> Result<Reply, ApiErro
         }
     };
     let mut response = builder.send().await.map_err(failed)?;
-    let mut body = Vec::new();
+    let too_large = |why: String| Err(ApiError::new(call.peer, Cause::TooLarge, why).at(call.url));
+    let (mut body, mut values, began) = (Vec::new(), 0, Instant::now());
     while let Some(chunk) = response.chunk().await.map_err(failed)? {
+        moving.notify_one();
+        values += chunk.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count();
         if body.len() + chunk.len() > LARGEST_REPLY {
-            return Err(ApiError::new(call.peer, Cause::Unreadable, format!("it is over {} MiB", LARGEST_REPLY >> 20)));
+            return too_large(format!("it is over {} MiB", LARGEST_REPLY >> 20));
+        } else if values > MOST_VALUES {
+            return too_large(format!("it holds over {MOST_VALUES} values"));
+        } else if began.elapsed() > LONGEST_REPLY {
+            return too_large(format!("it has not ended after {} minutes", LONGEST_REPLY.as_secs() / 60));
         }
         body.extend_from_slice(&chunk);
     }
     let headers = std::mem::take(response.headers_mut());
-    Ok(Reply { status: response.status().as_u16(), headers, body: body.into(), service: call.peer })
+    Ok(Reply {
+        status: response.status().as_u16(),
+        headers,
+        body: body.into(),
+        service: call.peer,
+        url: call.url.clone(),
+    })
 }
 
 fn headers(call: Call<'_>) -> Result<HeaderMap, ApiError> {
@@ -263,7 +298,7 @@ pub fn is_trusted(url: &Url, hosts: &[Url]) -> bool {
     })
 }
 
-fn is_downgrade(from: &Url, to: &Url) -> bool {
+pub fn is_downgrade(from: &Url, to: &Url) -> bool {
     from.scheme() == "https" && to.scheme() != "https"
 }
 

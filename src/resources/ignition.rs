@@ -282,7 +282,7 @@ impl Source<'_> {
         let shown = self.url.split('?').next().unwrap_or_default();
         let token = grant.map(|grant| &grant.token.value);
         match self.context.cloud.fetch_as_guest(&self.url, token, self.spec.proxy.as_ref()).await {
-            Ok(body) if self.content.is_empty() || body == self.content => Ok(()),
+            Ok(download) if self.content.is_empty() || download.body == self.content => Ok(()),
             Ok(_) => Err(Failure::Final(
                 Error::failed(format!("{shown} does not serve this cluster's bootstrap config"))
                     .hint("With os_ignition_url, serve the installer's bootstrap.ign unchanged; otherwise run `upi down ignition` and try again"),

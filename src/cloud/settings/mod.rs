@@ -13,7 +13,6 @@ use reqwest::Url;
 use serde_json::{Map, Value, json};
 use sources::Environment;
 use tls::Tls;
-pub(super) use tls::trusting;
 use values::{Entry, Values};
 
 use super::catalog::web_url;
@@ -38,9 +37,10 @@ pub struct Settings {
     shown: Value,
 }
 
-/// `<service>_endpoint_override`, `<service>_interface` and `<service>_region_name`.
+/// `has_<service>`, `<service>_endpoint_override`, `<service>_interface` and `<service>_region_name`.
 #[derive(Clone)]
 pub(super) struct ServiceSettings {
+    pub turned_off: bool,
     pub endpoint: Option<String>,
     pub interface: Option<&'static str>,
     pub region: Option<String>,
@@ -78,6 +78,8 @@ impl Settings {
             .iter()
             .filter_map(|(service, own)| Some((service.types().next()?.to_owned(), own.endpoint.clone()?.into())))
             .collect();
+        let turned_off: Vec<String> =
+            services.iter().filter(|(_, own)| own.turned_off).map(|(it, _)| it.key()).collect();
         let mut shown = json!({
             "name": values.cloud,
             "auth_url": values.text("auth_url").map(|url| fill_in_region(&url, region.as_deref())),
@@ -86,6 +88,7 @@ impl Settings {
             "interface": interface,
             "verify": tls.verify,
             "endpoint_overrides": overrides,
+            "turned_off": turned_off,
             "sources": values.sources,
         });
         for key in credentials::NAMING_KEYS.into_iter().chain(["cacert", "cert", "key"]) {
@@ -148,7 +151,9 @@ fn read_service(values: &mut Values, service: Service) -> ServiceSettings {
         prefixes.flat_map(|prefix| suffixes.iter().map(move |suffix| format!("{prefix}_{suffix}"))).collect()
     };
     let endpoint = values.first(&keys(&["endpoint_override", "endpoint"]));
+    let switch = service.types().find_map(|kind| values.boolean(&format!("has_{}", kind.replace('-', "_"))));
     ServiceSettings {
+        turned_off: switch == Some(false) && service != Service::Identity,
         endpoint: endpoint.filter(|(key, text)| checked_url(values, key, text).is_some()).map(|(_, text)| text),
         interface: read_interface(values, &keys(&["interface", "endpoint_type"])),
         region: values.first(&keys(&["region_name"])).map(|(_, region)| region),

@@ -1,14 +1,19 @@
 //! `cacert`, `verify`, `cert` and `key`, and the HTTP client that they describe.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use reqwest::{Certificate, Client, ClientBuilder, Identity};
+use reqwest::Client;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use x509_parser::pem::parse_x509_pem;
 
 use super::values::Values;
-use crate::cloud::transport::client_builder;
-use crate::error::{Error, Problem, Result};
+use crate::cloud::transport::client;
+use crate::cloud::trust::{Identity, Trust};
+use crate::error::{Problem, Result};
 use crate::files::read_text;
+use crate::proxy::Proxies;
 
 const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 const END: &str = "-----END CERTIFICATE-----";
@@ -17,7 +22,7 @@ const END: &str = "-----END CERTIFICATE-----";
 pub struct Tls {
     pub verify: bool,
     pub ca_certificates: Vec<String>,
-    identity: Option<Identity>,
+    identity: Option<Arc<Identity>>,
 }
 
 impl Tls {
@@ -32,23 +37,10 @@ impl Tls {
     }
 
     /// As for the `openstack` command, `cacert` takes the place of the system's roots.
-    pub fn client(&self) -> Result<Client> {
-        let mut builder = client_builder()
-            .tls_built_in_root_certs(self.verify && self.ca_certificates.is_empty())
-            .danger_accept_invalid_certs(!self.verify);
-        if let Some(identity) = &self.identity {
-            builder = builder.identity(identity.clone());
-        }
-        trusting(builder, &self.ca_certificates).and_then(ClientBuilder::build).map_err(|error| {
-            let why = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
-            Error::refused(format!("cannot set up TLS: {why}")).hint("check the files that cacert, cert and key name")
-        })
+    pub fn client(&self) -> Result<(Client, Arc<Trust>)> {
+        let trust = Trust::new(&self.ca_certificates, self.verify && self.ca_certificates.is_empty(), self.verify);
+        Ok((client(&trust, self.identity.as_deref(), Proxies::for_openstack(), |builder| builder)?, trust))
     }
-}
-
-pub fn trusting(builder: ClientBuilder, certificates: &[String]) -> reqwest::Result<ClientBuilder> {
-    let mut certificates = certificates.iter().map(|pem| Certificate::from_pem(pem.as_bytes()));
-    certificates.try_fold(builder, |builder, certificate| Ok(builder.add_root_certificate(certificate?)))
 }
 
 fn file(values: &mut Values, key: &str) -> Option<String> {
@@ -85,12 +77,15 @@ fn ca_certificates(values: &mut Values) -> Option<Vec<String>> {
     None
 }
 
-fn identity(values: &mut Values) -> Option<Identity> {
+fn identity(values: &mut Values) -> Option<Arc<Identity>> {
     let key = file(values, "key").unwrap_or_default();
     if values.has("key") && !values.has("cert") {
         values.reject("key", "is set without cert", "set `cert` to the client certificate's file");
     }
-    let identity = Identity::from_pem(format!("{}\n{key}", file(values, "cert")?).as_bytes()).ok();
+    let both = format!("{key}\n{}", file(values, "cert")?);
+    let chain: Option<Vec<_>> = CertificateDer::pem_slice_iter(both.as_bytes()).map(Result::ok).collect();
+    let key = PrivateKeyDer::from_pem_slice(both.as_bytes()).ok();
+    let identity = chain.filter(|chain| !chain.is_empty()).zip(key).map(Arc::new);
     if identity.is_none() {
         let hint = "`cert` and `key` take a PEM certificate and its PEM key, which must have no passphrase";
         values.reject("cert", "and key are not a certificate and a private key", hint);
