@@ -11,9 +11,12 @@ use std::io::Write;
 use std::path::Path;
 
 pub use duration::parse_duration;
-pub use text::{decode, read_bytes, read_text};
+pub use text::{decode, garbled, is_garbled, read_bytes, read_secret, read_text};
 
 use crate::error::{Error, Result};
+
+/// Levels of lists and maps, in YAML and JSON alike.
+const MAX_DEPTH: usize = 64;
 
 /// Replaces `path` in one step with a file that only its owner can read.
 pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {

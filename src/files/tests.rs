@@ -80,10 +80,9 @@ fn aliases_cannot_grow_past_the_limits() {
 #[test]
 fn an_old_accent_passes_only_in_a_comment() {
     assert_eq!(read(&decode("f", b"# caf\xe9\na: 1 # r\xe9seau\n").unwrap()), json!({"a": 1}));
-    assert_eq!(
-        decode("f", b"a: 1\nb: 'x # caf\xe9'\n").unwrap_err().to_string(),
-        "f:2: this is not UTF-8 or UTF-16 text"
-    );
+    assert_eq!(faults(&decode("f", b"a: 1\nb: 'x # caf\xe9'\n").unwrap()), ["f:2: this is not UTF-8 text"]);
+    assert_eq!(faults(&decode("f", b"a: |\n  # caf\xe9\n").unwrap()), ["f:1: this is not UTF-8 text"]);
+    assert_eq!(decode("f", b"a\0:\0").unwrap_err().to_string(), "f:1: this is not UTF-8 text");
 }
 
 #[test]
@@ -134,9 +133,10 @@ proptest! {
 
     #[test]
     fn every_encoding_and_line_ending_gives_the_same_text(text in "[a-z][a-zé中😀 \n]{0,30}", ending in "\n|\r\n|\r", mark in "|\u{feff}") {
-        let saved = format!("{mark}{}", text.replace('\n', &ending));
+        let text_as_saved = text.replace('\n', &ending);
+        let saved = format!("\u{feff}{text_as_saved}");
         let utf16 = |bytes: fn(u16) -> [u8; 2]| saved.encode_utf16().flat_map(bytes).collect::<Vec<u8>>();
-        for bytes in [saved.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+        for bytes in [format!("{mark}{text_as_saved}").into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
             prop_assert_eq!(&decode("f", &bytes).unwrap(), &text);
         }
     }

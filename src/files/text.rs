@@ -1,18 +1,26 @@
-//! Bytes to text: UTF-8 or UTF-16, with or without a byte order mark, and any line ending.
+//! Bytes to text: UTF-8, or UTF-16 with its byte order mark, and any line ending.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use crate::error::{Error, Result};
+use crate::error::{Class, Error, Problem, Result};
 
+const GARBLED: [char; 2] = [char::REPLACEMENT_CHARACTER, '\0'];
 const MIB: u64 = 1 << 20;
 /// A system's whole CA bundle is about a quarter of a mebibyte.
 const MAX_TEXT_MIB: u64 = 4;
 
-/// The file's text, with `\n` ending each line.
+/// The file's text, with `\n` ending each line. A byte of some older encoding becomes U+FFFD, so that it can stand in a
+/// comment; whoever takes a value from the text refuses that with [`is_garbled`].
 pub fn read_text(path: &Path) -> Result<String> {
     decode(&path.display().to_string(), &read_bytes(path, MAX_TEXT_MIB)?)
+}
+
+/// For a file that has no comments, since all of it is one value.
+pub fn read_secret(path: &Path) -> Result<String> {
+    let text = read_text(path)?;
+    refuse_garbled(&path.display().to_string(), &text).map(|()| text)
 }
 
 /// The file as it is, unless it is over `limit_mib`.
@@ -30,49 +38,28 @@ pub fn read_bytes(path: &Path, limit_mib: u64) -> Result<Vec<u8>> {
 
 /// `name` says in messages where the bytes came from.
 pub fn decode(name: &str, bytes: &[u8]) -> Result<String> {
-    let decoded = match bytes {
-        [0xEF, 0xBB, 0xBF, rest @ ..] => utf8(rest),
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [1..=0x7F, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0, 1..=0x7F, ..] => utf16(bytes, u16::from_be_bytes),
-        _ => utf8(bytes),
-    };
-    let readable = match decoded {
-        Ok(text) => match text.split_once('\0') {
-            None => return Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
-            Some((before, _)) => before.to_owned(),
-        },
-        Err(before) => before,
-    };
-    let line = readable.matches('\n').count() + 1;
-    Err(Error::refused(format!("{name}:{line}: this is not UTF-8 or UTF-16 text")).hint("save the file as UTF-8"))
+    let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n");
+    // No comment holds a NUL, and UTF-16 without its mark is full of them.
+    refuse_any_of(&['\0'], name, &text).map(|()| text)
 }
 
-/// Fails with the text before the fault. An accent in some older encoding is let pass in a comment,
-/// where nothing has to be guessed about it.
-fn utf8(bytes: &[u8]) -> Result<String, String> {
-    let mut text = String::with_capacity(bytes.len());
-    for line in bytes.split_inclusive(|&byte| byte == b'\n') {
-        if line.utf8_chunks().next().is_some_and(|start| !start.invalid().is_empty() && !opens_comment(start.valid())) {
-            return Err(text);
-        }
-        text.push_str(&String::from_utf8_lossy(line));
-    }
-    Ok(text)
+pub fn is_garbled(text: &str) -> bool {
+    text.contains(GARBLED)
 }
 
-fn opens_comment(line: &str) -> bool {
-    let all_closed = |code: &str| ['\'', '"'].iter().all(|&quote| code.matches(quote).count().is_multiple_of(2));
-    line.trim_start().starts_with('#') || line.split_once(" #").is_some_and(|(code, _)| all_closed(code))
+/// The caller puts the place in front.
+pub fn garbled() -> Problem {
+    Problem::new("this is not UTF-8 text").hint("save the file as UTF-8, or as UTF-16 with a byte order mark")
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (pairs, odd_byte) = bytes.as_chunks();
-    let mut text = String::with_capacity(pairs.len());
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        let Ok(character) = character else { return Err(text) };
-        text.push(character);
-    }
-    if odd_byte.is_empty() { Ok(text) } else { Err(text) }
+pub(super) fn garbled_at(name: &str, line: usize) -> Error {
+    Error { class: Class::Refused, problems: vec![garbled()] }.context(format!("{name}:{line}"))
+}
+
+fn refuse_any_of(characters: &[char], name: &str, text: &str) -> Result<()> {
+    text.lines().position(|line| line.contains(characters)).map_or(Ok(()), |index| Err(garbled_at(name, index + 1)))
+}
+
+pub(super) fn refuse_garbled(name: &str, text: &str) -> Result<()> {
+    refuse_any_of(&GARBLED, name, text)
 }

@@ -81,6 +81,16 @@ impl Node {
         if let Value::List(items) = &self.value { items } else { &[] }
     }
 
+    /// This value and all those within it, in the file's order.
+    pub fn parts(&self) -> impl Iterator<Item = &Node> {
+        let mut pending = vec![self];
+        std::iter::from_fn(move || {
+            let node = pending.pop()?;
+            pending.extend(node.items().iter().chain(node.entries().iter().map(|(_, child)| child)).rev());
+            Some(node)
+        })
+    }
+
     /// A scalar as it was written.
     pub fn text(&self) -> Option<&str> {
         if let Value::Scalar { text, .. } = &self.value { Some(text) } else { None }

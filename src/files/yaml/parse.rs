@@ -6,8 +6,9 @@ use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScanError, StrInput,
 
 use super::{Node, Value};
 use crate::error::{Error, Problem, Result};
+use crate::files::text::garbled_at;
+use crate::files::{MAX_DEPTH, is_garbled};
 
-const MAX_DEPTH: usize = 64;
 /// Both count what aliases expand to.
 const MAX_VALUES: usize = 100_000;
 const MAX_TEXT_BYTES: usize = 16 << 20;
@@ -16,10 +17,13 @@ const MAX_PROBLEMS: usize = 50;
 /// `name` says in messages where the text came from.
 pub fn parse(name: &str, text: &str) -> Result<Node> {
     let (node, problems) = parse_leniently(name, text)?;
-    Error::refuse_any(problems).map(|()| node)
+    Error::refuse_any(problems)?;
+    let garbled = node.parts().find(|part| part.text().is_some_and(is_garbled)).map(|part| part.line);
+    garbled.map_or(Ok(node), |line| Err(garbled_at(name, line)))
 }
 
 /// Returns the faults that leave a tree to go on with, so that the caller can add those it finds in it.
+/// Garbled values are left to the caller too, which may have no use for them.
 pub fn parse_leniently(name: &str, text: &str) -> Result<(Node, Vec<Problem>)> {
     let mut builder = Builder {
         name,
@@ -47,6 +51,7 @@ pub fn parse_leniently(name: &str, text: &str) -> Result<(Node, Vec<Problem>)> {
 /// They look like a space or like nothing, and come with text that was copied from a web page.
 const INVISIBLE: [char; 5] = ['\u{a0}', '\u{202f}', '\u{200b}', '\u{3000}', '\u{feff}'];
 const INVISIBLE_SLIP: (&str, &str) = ("this line has a no-break or zero-width space", "retype it with plain spaces");
+const GARBLED_SLIP: (&str, &str) = ("this is not UTF-8 text", "save the file as UTF-8");
 
 /// The cause and the fix of what editors and pasting do to a line.
 fn slip(line: &str) -> Option<(&'static str, &'static str)> {
@@ -56,6 +61,8 @@ fn slip(line: &str) -> Option<(&'static str, &'static str)> {
         Some(("a tab is used for indentation", "indent with spaces"))
     } else if code.starts_with("```") {
         Some(("a Markdown code fence is not YAML", "remove this line"))
+    } else if is_garbled(code.split(':').next().unwrap_or_default()) {
+        Some(GARBLED_SLIP)
     } else if code.strip_suffix(value).is_some_and(|key| key.contains(INVISIBLE)) || value.starts_with(INVISIBLE) {
         Some(INVISIBLE_SLIP)
     } else {
@@ -200,6 +207,9 @@ impl<'a> Builder<'a> {
                 // As indentation, they would quietly move the key to another map.
                 Value::Scalar { text, quoted: false } if text.starts_with(INVISIBLE) || text.ends_with(INVISIBLE) => {
                     self.report(line, INVISIBLE_SLIP.0, INVISIBLE_SLIP.1);
+                }
+                Value::Scalar { text, .. } if is_garbled(&text) => {
+                    self.report(line, GARBLED_SLIP.0, GARBLED_SLIP.1);
                 }
                 Value::Scalar { text, .. } => match lines.get(&text) {
                     Some(first) => {
