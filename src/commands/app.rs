@@ -52,6 +52,7 @@ impl App {
             [metadata.as_ref().err(), inventory.as_ref().err(), settings.as_ref().err()].into_iter().flatten().cloned(),
         )?;
         let inventory = inventory?;
+        inventory.secrets.iter().for_each(|secret| self.reporter.hide(secret));
         inventory.warnings.iter().for_each(|warning| self.events.warn(warning.clone()));
         Ok(Inputs { inventory, settings: settings? })
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
@@ -311,8 +312,7 @@ pub struct Hook {
     pub moment: Moment,
     /// A step of `up`, `down-` and a step of `down`, or one of [`PHASES`].
     pub point: String,
-    /// A list is the program and its arguments; a string is given to `sh -c` as it stands.
-    pub command: Vec<String>,
+    pub command: Command,
     pub timeout: Duration,
 }
 
@@ -323,13 +323,25 @@ impl Hook {
 
     /// Its name and its command, as a plan shows them.
     pub fn line(&self) -> (String, String) {
-        (format!("{} {}", self.moment.word(), self.point), self.command.join(" "))
+        (format!("{} {}", self.moment.word(), self.point), self.command.written.clone())
     }
 
     /// The lines of those among `hooks` that run at this place, in the inventory's order.
     pub fn lines(hooks: &[Hook], moment: Moment, point: &str) -> Vec<(String, String)> {
         hooks.iter().filter(|hook| hook.is_at(moment, point)).map(Hook::line).collect()
     }
+}
+
+/// `run`: a list is the program and its arguments, and a string is a script for `sh -c`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Command {
+    /// With its templates not filled in. Only this is ever shown.
+    pub written: String,
+    pub words: Vec<String>,
+    /// The variables through which a script gets its templates' values.
+    pub values: Vec<(String, String)>,
+    /// What it was given from outside the inventory, which is kept out of its output.
+    pub private: Vec<String>,
 }
 
 /// The life-cycle phases that a hook can name.
@@ -351,7 +363,7 @@ impl Moment {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct UserCheck {
     pub name: String,
-    pub command: Vec<String>,
+    pub command: Command,
     pub timeout: Duration,
 }
 
@@ -374,7 +386,8 @@ impl Cluster {
     /// Every machine that the inventory asks for. None can be named before there is an infra ID.
     pub fn machines(&self) -> Vec<Machine> {
         let Some(infra_id) = &self.infra_id else { return Vec::new() };
-        self.pools().flat_map(|pool| (0..pool.count).map(|index| pool.machine(infra_id, index))).collect()
+        let of_pool = |pool: Arc<Pool>| (0..pool.count).map(move |index| Machine::of(pool.clone(), infra_id, index));
+        self.pools().cloned().map(Arc::new).flat_map(of_pool).collect()
     }
 }
 
@@ -384,21 +397,25 @@ pub struct Machine {
     pub name: String,
     pub port_name: String,
     pub index: usize,
-    pub pool: std::sync::Arc<Pool>,
+    pub pool: Arc<Pool>,
 }
 
 impl Pool {
     pub fn machine(&self, infra_id: &str, index: usize) -> Machine {
-        let stem = format!("{infra_id}-{}", self.name);
-        let (name, port_name) = match self.role {
-            Role::Bootstrap => (stem.clone(), format!("{stem}-port")),
-            _ => (format!("{stem}-{index}"), format!("{stem}-port-{index}")),
-        };
-        Machine { name, port_name, index, pool: std::sync::Arc::new(self.clone()) }
+        Machine::of(Arc::new(self.clone()), infra_id, index)
     }
 }
 
 impl Machine {
+    fn of(pool: Arc<Pool>, infra_id: &str, index: usize) -> Self {
+        let stem = format!("{infra_id}-{}", pool.name);
+        let (name, port_name) = match pool.role {
+            Role::Bootstrap => (stem.clone(), format!("{stem}-port")),
+            _ => (format!("{stem}-{index}"), format!("{stem}-port-{index}")),
+        };
+        Self { name, port_name, index, pool }
+    }
+
     /// This machine's entry in a list that a pool's machines take turns at.
     pub fn pick<'a>(&self, list: &'a [String]) -> Option<&'a str> {
         list.iter().cycle().nth(self.index).map(String::as_str)

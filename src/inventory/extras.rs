@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use super::command::{self, Renderings};
+use super::secrets::Secrets;
 use super::section::Section;
 use super::values::{self, Parsed};
-use super::{Hook, Ignition, IgnitionHost, ImageOrigin, ImageSource, Moment, PHASES, Proxy, UserCheck};
+use super::{Command, Hook, Ignition, IgnitionHost, ImageOrigin, ImageSource, Moment, PHASES, Proxy, UserCheck};
 use crate::engine::step::Step;
 use crate::error::Problem;
 use crate::files::parse_duration;
-use crate::files::yaml::{Node, Value};
+use crate::files::yaml::Node;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -31,6 +33,7 @@ pub fn image_source(top: &mut Section) -> Option<ImageSource> {
             );
         }
         let architectures = values::choice(&["x86_64", "aarch64", "ppc64le", "s390x"]);
+        source.refuse_empty("sha256", "give the checksum, or remove this key");
         let sha256 = source.get("sha256", sha256);
         let architecture = source.or("architecture", architectures, "x86_64".to_owned());
         let disk_format =
@@ -75,14 +78,14 @@ pub fn ignition(top: &mut Section) -> Ignition {
     Ignition { host, proxy }
 }
 
-pub fn hooks(top: &mut Section) -> Vec<Hook> {
+pub fn hooks(top: &mut Section, renderings: &Renderings, secrets: &Secrets) -> Vec<Hook> {
     let hooks = top.maps("os_hooks", |hook| {
         if hook.has("before") == hook.has("after") {
             hook.refuse("before", "exactly one of before and after is needed", "write one hook for each");
         }
         let before = hook.get("before", hook_point).map(|point| (Moment::Before, point));
         let after = hook.get("after", hook_point).map(|point| (Moment::After, point));
-        let (command, timeout) = command_and_timeout(hook)?;
+        let (command, timeout) = command_and_timeout(hook, renderings, secrets)?;
         before.or(after).map(|(moment, point)| Hook { moment, point, command, timeout })
     });
     top.show_as_written("os_hooks");
@@ -96,32 +99,24 @@ fn hook_point(node: &Node) -> Parsed<String> {
     values::choice(&points.iter().map(String::as_str).collect::<Vec<_>>())(node)
 }
 
-pub fn checks(top: &mut Section) -> Vec<UserCheck> {
+pub fn checks(top: &mut Section, renderings: &Renderings, secrets: &Secrets) -> Vec<UserCheck> {
     let checks = top.maps("os_checks", |check| {
         let name = check.require("name", values::name, "what `upi test` is to call this check");
-        let (command, timeout) = command_and_timeout(check)?;
+        let (command, timeout) = command_and_timeout(check, renderings, secrets)?;
         Some(UserCheck { name: name?, command, timeout })
     });
     top.show_as_written("os_checks");
     checks
 }
 
-fn command_and_timeout(section: &mut Section) -> Option<(Vec<String>, Duration)> {
-    let command = section.require("run", command, "a shell command, or a list of a program and its arguments");
+fn command_and_timeout(
+    section: &mut Section,
+    renderings: &Renderings,
+    secrets: &Secrets,
+) -> Option<(Command, Duration)> {
+    let command = command::read(section, renderings, secrets);
     let timeout = section.or("timeout", timeout, DEFAULT_TIMEOUT);
     Some((command?, timeout))
-}
-
-fn command(node: &Node) -> Parsed<Vec<String>> {
-    match &node.value {
-        Value::List(words) if !words.is_empty() => words.iter().map(values::text).collect(),
-        Value::Scalar { text, .. } => Ok(vec!["/bin/sh".to_owned(), "-c".to_owned(), text.clone()]),
-        _ => Err(values::wrong(
-            node,
-            "a command",
-            "give a string, in quotes if it has `: `, or a list that is not empty",
-        )),
-    }
 }
 
 fn timeout(node: &Node) -> Parsed<Duration> {

@@ -1,6 +1,7 @@
 //! YAML and Jinja in, one validated [`Cluster`] out.
 
 mod cluster;
+mod command;
 mod extras;
 mod generation;
 mod jinja;
@@ -8,11 +9,13 @@ mod kuryr;
 mod network;
 mod overrides;
 mod pools;
+mod secrets;
 mod section;
 mod security;
 mod shown;
 #[cfg(test)]
 mod tests;
+mod unknown;
 mod values;
 mod variables;
 
@@ -20,10 +23,13 @@ use std::path::Path;
 
 pub use cluster::*;
 pub use generation::{new_net_id, save_net_id};
+use jinja::Trace;
+use secrets::Secrets;
 use section::Section;
 use variables::Variables;
 
 use crate::error::{Error, Problem, Result};
+use crate::report::Redactor;
 
 #[derive(Debug, Clone)]
 pub struct Inventory {
@@ -34,15 +40,18 @@ pub struct Inventory {
     /// The variables that have no effect.
     pub ignored: Vec<String>,
     pub overlay6: Overlay6,
+    /// For the reporter to hide.
+    pub secrets: Vec<String>,
 }
 
 /// Reads `file`, with Ansible's `-e` arguments on top, for the installer's folder `dir`.
 pub fn load(dir: &Path, file: &Path, overrides: &[String], infra_id: Option<&str>) -> Result<Inventory> {
-    let mut top = open(dir, file, overrides, infra_id)?;
+    let (mut top, trace, mut secrets) = open(dir, file, overrides, infra_id)?;
     let (generation, net_id) = generation::recognise(&mut top, dir);
     let names = generation::names(&mut top, generation, net_id.as_deref().or(infra_id));
     let network = network::read(&mut top, generation, names);
     let pools::Pools { bootstrap, masters, workers } = pools::read(&mut top, &network);
+    top.refuse_empty("os_protected", "write true or false");
     let cluster = Cluster {
         generation,
         infra_id: infra_id.map(str::to_owned),
@@ -51,8 +60,8 @@ pub fn load(dir: &Path, file: &Path, overrides: &[String], infra_id: Option<&str
         image: extras::image_source(&mut top),
         dns_zone: top.get("os_dns_zone", values::name),
         ignition: extras::ignition(&mut top),
-        hooks: extras::hooks(&mut top),
-        checks: extras::checks(&mut top),
+        hooks: extras::hooks(&mut top, &trace.renderings, &secrets),
+        checks: extras::checks(&mut top, &trace.renderings, &secrets),
         disposable: top.or("os_disposable", values::boolean, false),
         protected: top.get("os_protected", values::boolean),
         nova: top.block("nova"),
@@ -62,15 +71,22 @@ pub fn load(dir: &Path, file: &Path, overrides: &[String], infra_id: Option<&str
         workers,
     };
     let overlay6 = network::overlay6(&mut top, &cluster.network);
-    let outcome = top.finish();
+    let mut outcome = top.finish();
+    let shown = outcome.shown.into();
+    secrets.add_urls(&shown);
+    if !outcome.problems.is_empty() {
+        // A refusal quotes values, and the reporter learns the secrets only from an inventory that was read.
+        let redactor = Redactor::hiding(&secrets.named);
+        outcome.problems.iter_mut().for_each(|problem| problem.message = redactor.scrub(&problem.message));
+    }
     Error::refuse_any(outcome.problems)?;
-    let shown = shown::without_secrets(outcome.shown.into());
-    Ok(Inventory { cluster, shown, warnings: outcome.warnings, ignored: outcome.ignored, overlay6 })
+    let (warnings, ignored, shown) = (outcome.warnings, outcome.ignored, shown::without_secrets(shown));
+    Ok(Inventory { cluster, shown, warnings, ignored, overlay6, secrets: secrets.named })
 }
 
 /// Whether the inventory takes its names from a `netid.json` that `dir` does not have yet.
 pub fn lacks_net_id(dir: &Path, file: &Path, overrides: &[String]) -> Result<bool> {
-    let mut top = open(dir, file, overrides, None)?;
+    let (mut top, ..) = open(dir, file, overrides, None)?;
     Ok(generation::guess(&mut top) == Generation::NetId && generation::net_id_is_missing(&top, dir))
 }
 
@@ -82,12 +98,13 @@ pub fn parse_overrides(arguments: &[String]) -> Result<Vec<(String, crate::files
     Ok(variables.list.into_iter().map(|variable| (variable.key, variable.node)).collect())
 }
 
-fn open(dir: &Path, file: &Path, overrides: &[String], infra_id: Option<&str>) -> Result<Section> {
+fn open(dir: &Path, file: &Path, overrides: &[String], infra_id: Option<&str>) -> Result<(Section, Trace, Secrets)> {
     let mut variables = Variables::read(file)?;
     generation::add_installer_facts(&mut variables, dir, infra_id);
     for argument in overrides {
         overrides::apply(&mut variables, argument);
     }
-    let entries = jinja::resolve(&variables.list);
-    Ok(Section::top(entries, variables.origin, variables.problems))
+    let (entries, trace) = jinja::resolve(&variables.list);
+    let secrets = Secrets::among(&entries, &trace.looked_up);
+    Ok((Section::top(entries, variables.origin, variables.problems), trace, secrets))
 }

@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
-use super::Block;
 use super::values::{self, Parsed};
 use super::variables::Origin;
+use super::{Block, unknown};
 use crate::error::Problem;
 use crate::files::yaml::{Node, Value};
 
@@ -72,6 +72,22 @@ impl Section {
         self.entry(key).is_some_and(|entry| !entry.value.as_ref().is_ok_and(is_unset))
     }
 
+    /// Before its templates were evaluated. For a key that a template made, that template.
+    pub fn written(&self, key: &str) -> Option<&Node> {
+        self.entry(key).map(|entry| &entry.written)
+    }
+
+    /// For a key whose absence means less safety: an unset variable must not be able to leave it out.
+    pub fn refuse_empty(&mut self, key: &str, fix: &str) {
+        let is_blank = |part: &Node| {
+            part.entries().is_empty()
+                && part.text().is_none_or(|text| text.chars().all(|c| c.is_whitespace() || c == ','))
+        };
+        if self.entry(key).is_some_and(|entry| entry.value.as_ref().is_ok_and(|node| node.parts().all(is_blank))) {
+            self.refuse(key, "is empty", fix);
+        }
+    }
+
     /// Whether the key switches off what would be inherited.
     pub fn is_false(&mut self, key: &str) -> bool {
         self.allow(key);
@@ -81,6 +97,11 @@ impl Section {
     /// Marks the key as valid here without reading it.
     pub fn allow(&mut self, key: &str) {
         self.known.push(key.to_owned());
+    }
+
+    /// Leaves a map unread and unjudged, once the inventory is refused anyway.
+    pub fn skip(&mut self) {
+        self.entries.clear();
     }
 
     fn node(&mut self, key: &str) -> Option<Node> {
@@ -188,7 +209,7 @@ impl Section {
 
     pub fn map<T>(&mut self, key: &str, read: impl FnOnce(&mut Section) -> T) -> Option<T> {
         let node = self.node(key)?;
-        let (value, shown) = self.descend(key, key, node, read)?;
+        let (value, shown) = self.descend(key, None, node, read)?;
         self.show(key, shown);
         Some(value)
     }
@@ -210,7 +231,7 @@ impl Section {
             self.refuse(key, format!("has more entries than the limit of {}", values::MAX_LIST), "shorten it");
             items.clear();
         }
-        let read_item = |(index, item)| self.descend(key, &format!("{key}[{index}]"), item, &mut read);
+        let read_item = |(index, item)| self.descend(key, Some(index), item, &mut read);
         let (list, shown): (Vec<Option<T>>, Vec<_>) = items.into_iter().enumerate().filter_map(read_item).unzip();
         self.show(key, shown);
         list.into_iter().flatten().collect()
@@ -219,7 +240,7 @@ impl Section {
     fn descend<T>(
         &mut self,
         key: &str,
-        label: &str,
+        index: Option<usize>,
         node: Node,
         read: impl FnOnce(&mut Section) -> T,
     ) -> Option<(T, Json)> {
@@ -228,14 +249,18 @@ impl Section {
             let problem = Problem::new("must be a map").hint("write it as {key: value}, or as indented keys");
             return self.accept(key, &node, Err(problem));
         };
-        let entry = |(key, node): (String, Node)| Entry {
+        let whole = self.written(key)?;
+        let written = index.and_then(|index| whole.items().get(index)).unwrap_or(whole);
+        // Templates change no key of a map that was written out, nor their order.
+        let entry = |(position, (key, node)): (usize, (String, Node))| Entry {
             key,
             origin: origin.at(node.line),
-            written: node.clone(),
+            written: written.entries().get(position).map_or(written, |(_, part)| part).clone(),
             value: Ok(node),
             used: false,
         };
-        let entries = entries.into_iter().map(entry).collect();
+        let entries = entries.into_iter().enumerate().map(entry).collect();
+        let label = index.map_or_else(|| key.to_owned(), |index| format!("{key}[{index}]"));
         Some(self.read_child(format!("{}{label}.", self.path), origin, entries, read))
     }
 
@@ -273,32 +298,64 @@ impl Section {
         Some(Block { value, origins, folder: origin.folder().to_owned() })
     }
 
-    /// Judges the keys that nothing asked for. Forks add keys of their own, so those only warn; but a near
-    /// miss of one of ours that is itself unset would quietly build another cluster than the one meant.
+    /// Judges every key that nothing asked for.
     pub fn finish(mut self) -> Outcome {
-        let unread = self.entries.iter().filter(|entry| !entry.used && !self.known.contains(&entry.key));
-        let unread: Vec<String> = unread.map(|entry| entry.key.clone()).collect();
-        for key in unread.iter().take(MAX_MESSAGES) {
-            let ours = !self.path.is_empty() || key.to_lowercase().starts_with("os_");
-            match nearest(key, self.known.iter().map(String::as_str)).map(|(meant, slip)| (meant.to_owned(), slip)) {
-                Some((meant, true)) if ours && !self.mentions(&meant) => {
-                    self.refuse(key, "there is no such key", format!("did you mean {meant}?"));
+        self.known.sort();
+        self.known.dedup();
+        let mut outcome = std::mem::take(&mut self.outcome);
+        let mut unshown = 0;
+        for entry in self.entries.iter().filter(|entry| self.known.binary_search(&entry.key).is_err()) {
+            let located = |cause: &str, fix| self.located(&entry.origin, &entry.key, Problem::new(cause).hint(fix));
+            if outcome.problems.len() == MAX_MESSAGES {
+                break;
+            } else if let Some(fix) = self.objection(entry) {
+                note(&mut outcome.problems, located("there is no such key", fix));
+            } else if !entry.used {
+                outcome.ignored.push(format!("{}{}", self.path, entry.key));
+                if outcome.warnings.len() < MAX_MESSAGES {
+                    let fix = self.nearest(&entry.key).map(|meant| format!("did you mean {meant}?"));
+                    let fix = fix.unwrap_or_else(|| "remove it, unless another tool reads it".to_owned());
+                    outcome.warnings.push(located("unknown key, ignored", fix));
+                } else {
+                    unshown += 1;
                 }
-                Some((meant, _)) => self.warn(key, "unknown key, ignored", format!("did you mean {meant}?")),
-                None => self.warn(key, "unknown key, ignored", "remove it, unless another tool reads it"),
             }
         }
-        self.outcome.ignored.extend(unread.iter().map(|key| format!("{}{key}", self.path)));
-        self.outcome
+        if unshown > 0 {
+            let more = Problem::new(format!("{}: {unshown} more unknown keys are ignored", self.origin));
+            outcome.warnings.push(more.hint("`upi config` lists them"));
+        }
+        outcome
     }
-}
 
-/// The closest of `known` that is worth suggesting, and whether it is only a slip of the keyboard away.
-pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<(&'a str, bool)> {
-    let word = word.to_lowercase();
-    let plausible = known.filter(|key| key.len() <= 64 && key.len().abs_diff(word.len()) <= 8).take(values::MAX_LIST);
-    let (distance, key) = plausible.map(|key| (strsim::osa_distance(&word, &key.to_lowercase()), key)).min()?;
-    (distance <= (key.len() / 4).max(1)).then_some((key, distance <= if key.len() < 12 { 1 } else { 2 }))
+    fn nearest(&self, key: &str) -> Option<&str> {
+        unknown::nearest(key, self.known.iter().map(String::as_str))
+    }
+
+    /// The fix, if an unknown key cannot be ignored. Forks of the playbooks add variables of their own, but none
+    /// that is a slip away from ours, and none inside the maps that only `upi` has.
+    fn objection(&self, entry: &Entry) -> Option<String> {
+        let (key, at_top) = (entry.key.as_str(), self.path.is_empty());
+        let suggest = |meant: &str| format!("did you mean {meant}?");
+        if self.path.starts_with("os_") {
+            let keys = format!("the keys here are {}", self.known.join(", "));
+            return Some(
+                self.nearest(key).map_or_else(|| keys.clone(), |meant| format!("{} ({keys})", suggest(meant))),
+            );
+        }
+        if let Some(guard) = unknown::guard_like(key).filter(|guard| at_top && !self.mentions(guard))
+            && (!entry.used || unknown::is_slip(key, guard))
+        {
+            return Some(suggest(guard));
+        }
+        if entry.used || (at_top && !unknown::looks_ours(key)) {
+            return None;
+        }
+        let meant = self.nearest(key)?;
+        // No other tool reads our command line.
+        let is_slip = unknown::is_slip(key, meant) || entry.origin.file.is_none();
+        (is_slip && !(unknown::is_numbered(key, meant) && self.mentions(meant))).then(|| suggest(meant))
+    }
 }
 
 fn is_unset(node: &Node) -> bool {

@@ -15,7 +15,7 @@ pub type Parsed<T> = Result<T, Problem>;
 
 pub const MAX_LIST: usize = 1000;
 /// OpenStack's limit for names and for metadata.
-const MAX_NAME: usize = 255;
+pub const MAX_NAME: usize = 255;
 
 /// Says that `node` is not `what`.
 pub fn wrong(node: &Node, what: &str, fix: impl Into<String>) -> Problem {
@@ -130,6 +130,9 @@ pub fn url(node: &Node) -> Parsed<String> {
 /// Names with a line of text each. Null stands for the empty text.
 pub fn text_map(node: &Node) -> Parsed<BTreeMap<String, String>> {
     let Value::Map(entries) = &node.value else { return Err(wrong(node, "a map", "write it as {key: value}")) };
+    if entries.len() > MAX_LIST {
+        return Err(Problem::new(format!("has more entries than the limit of {MAX_LIST}")).hint("shorten it"));
+    }
     let pair = |(key, value): &(String, Node)| {
         let text = if value.value == Value::Null { Some("") } else { value.text() };
         match text.filter(|text| text.chars().count() <= MAX_NAME && (1..=MAX_NAME).contains(&key.chars().count())) {

@@ -7,6 +7,14 @@ use crate::error::{Error, Problem, Result};
 use crate::files::yaml::{self, Node, Value};
 use crate::files::{folder_of, read_text};
 
+/// For the inventory and all its files of variables together, with aliases expanded.
+const MAX_FILES: usize = 1000;
+const MAX_VALUES: usize = 200_000;
+const MAX_MIB: usize = 16;
+/// Ends a ring of links, too.
+const MAX_FOLDER_DEPTH: usize = 8;
+const ENDINGS: [&str; 4] = ["", ".yml", ".yaml", ".json"];
+
 /// Where something was written.
 #[derive(Debug, Clone, Default)]
 pub struct Origin {
@@ -54,6 +62,39 @@ pub struct Variables {
     pub origin: Origin,
     pub problems: Vec<Problem>,
     positions: HashMap<String, usize>,
+    spent: Spent,
+}
+
+#[derive(Default)]
+struct Spent {
+    files: usize,
+    values: usize,
+    bytes: usize,
+}
+
+impl Spent {
+    fn load(&mut self, file: &Path) -> Result<(Node, Vec<Problem>)> {
+        let text = read_text(file)?;
+        let parsed = yaml::parse_leniently(&file.display().to_string(), &text);
+        let parts = || parsed.iter().flat_map(|(node, _)| node.parts());
+        let keys = parts().flat_map(Node::entries).map(|(key, _)| key.as_str());
+        self.values += parts().count();
+        self.bytes += parts().filter_map(Node::text).chain(keys).map(str::len).sum::<usize>().max(text.len());
+        self.count(file).and(parsed)
+    }
+
+    fn count(&mut self, path: &Path) -> Result<()> {
+        self.files += 1;
+        if self.files <= MAX_FILES && self.values <= MAX_VALUES && self.bytes <= MAX_MIB << 20 {
+            return Ok(());
+        }
+        let limit = format!("{MAX_FILES} files, {MAX_VALUES} values or {MAX_MIB} MiB");
+        Err(Error::refused(format!(
+            "{}: with this, the variables are past the limit of {limit} in all",
+            path.display()
+        ))
+        .hint("keep the inventory in a folder of its own, with only the variables that it needs"))
+    }
 }
 
 impl Variables {
@@ -64,9 +105,10 @@ impl Variables {
             let message = format!("there is no inventory at {}", file.display());
             return Err(Error::refused(message).hint("name one with --inventory, or write one with `upi init`"));
         }
-        let (root, problems) = yaml::parse_leniently(&file.display().to_string(), &read_text(file)?)?;
+        let mut spent = Spent::default();
+        let (root, problems) = spent.load(file)?;
         let origin = Origin::in_file(file, root.line);
-        let mut variables = Self { list: Vec::new(), origin, problems, positions: HashMap::new() };
+        let mut variables = Self { list: Vec::new(), origin, problems, positions: HashMap::new(), spent };
         let mut tree = Tree::default();
         for (name, group) in root.entries() {
             tree.add(name, group, "all");
@@ -96,12 +138,12 @@ impl Variables {
             }
         }
         for group in &groups {
-            variables.extend_from_folder(&folder_of(file).join("group_vars"), group);
+            variables.extend_from_folder(&folder_of(file).join("group_vars"), group)?;
         }
         for listed in tree.hosts.iter().filter(|listed| listed.name == host) {
             variables.extend(Some(file), listed.node);
         }
-        variables.extend_from_folder(&folder_of(file).join("host_vars"), host);
+        variables.extend_from_folder(&folder_of(file).join("host_vars"), host)?;
         Ok(variables)
     }
 
@@ -131,31 +173,43 @@ impl Variables {
         }
     }
 
-    pub fn extend_from_file(&mut self, file: &Path) {
-        match yaml::load(file) {
-            Ok(node) => self.extend(Some(file), &node),
-            Err(error) => self.problems.extend(error.problems),
-        }
+    pub fn extend_from_file(&mut self, file: &Path) -> Result<()> {
+        let (node, problems) = self.spent.load(file)?;
+        self.problems.extend(problems);
+        self.extend(Some(file), &node);
+        Ok(())
     }
 
-    /// Ansible takes the first of `NAME`, `NAME.yml`, `NAME.yaml` and `NAME.json`; it may be a folder of files.
-    fn extend_from_folder(&mut self, folder: &Path, name: &str) {
-        const ENDINGS: [&str; 4] = ["", ".yml", ".yaml", ".json"];
-        let Some(path) = ENDINGS.iter().map(|end| folder.join(format!("{name}{end}"))).find(|path| path.exists())
-        else {
-            return;
-        };
-        let Ok(listing) = path.read_dir() else { return self.extend_from_file(&path) };
-        let holds_variables = |file: &PathBuf| {
-            let name = file.file_name().unwrap_or_default().to_string_lossy();
-            let ending = name.rfind('.').map_or("", |dot| name.split_at(dot).1);
-            file.is_file() && !name.starts_with('.') && !name.ends_with('~') && ENDINGS.contains(&ending)
-        };
-        let mut files: Vec<PathBuf> = listing.flatten().map(|entry| entry.path()).filter(holds_variables).collect();
-        files.sort();
-        for file in files {
-            self.extend_from_file(&file);
+    /// Ansible takes the first of `NAME`, `NAME.yml`, `NAME.yaml` and `NAME.json`.
+    fn extend_from_folder(&mut self, folder: &Path, name: &str) -> Result<()> {
+        let path = ENDINGS
+            .iter()
+            .map(|end| folder.join(format!("{name}{end}")))
+            .find(|path| path.is_symlink() || path.exists());
+        path.map_or(Ok(()), |path| self.extend_from_tree(&path, 0))
+    }
+
+    /// A file, or a folder of files and folders in the order of their names.
+    fn extend_from_tree(&mut self, path: &Path, depth: usize) -> Result<()> {
+        if !path.is_dir() {
+            return self.extend_from_file(path);
         }
+        self.spent.count(path)?;
+        if depth > MAX_FOLDER_DEPTH {
+            let message = format!("{}: folders nest deeper than the limit of {MAX_FOLDER_DEPTH}", path.display());
+            return Err(Error::refused(message).hint("look for a link that leads back"));
+        }
+        let listing = path.read_dir().and_then(|listing| listing.map(|entry| Ok(entry?.path())).collect());
+        let mut children: Vec<PathBuf> =
+            listing.map_err(|error| Error::refused(format!("cannot read {}: {error}", path.display())))?;
+        children.retain(|child| {
+            let name = child.file_name().unwrap_or_default().to_string_lossy();
+            let ending = name.rfind('.').map_or("", |dot| name.split_at(dot).1);
+            let is_read = if child.is_dir() { ending.is_empty() } else { child.is_file() && ENDINGS.contains(&ending) };
+            is_read && !name.starts_with('.') && !name.ends_with('~')
+        });
+        children.sort();
+        children.iter().try_for_each(|child| self.extend_from_tree(child, depth + 1))
     }
 }
 
@@ -194,7 +248,12 @@ impl<'a> Tree<'a> {
                         }
                     }
                 }
-                _ => _ = self.is_misplaced(key, node),
+                // Under a misspelt `vars` or `hosts`, a restriction would be lost without a word.
+                _ if !self.is_misplaced(key, node) => {
+                    let keys = node.parts().flat_map(Node::entries).filter(|(key, _)| key.starts_with("os_"));
+                    self.misplaced.extend(keys.take(1).map(|(key, node)| (key.as_str(), node.line)));
+                }
+                _ => {}
             }
         }
     }

@@ -9,7 +9,8 @@ use super::script::Script;
 use crate::engine::events::{Events, Verb};
 use crate::engine::step::Step;
 use crate::error::Result;
-use crate::inventory::{Cluster, Hook, Moment, PHASES, UserCheck};
+use crate::inventory::{Cluster, Command, Hook, Moment, PHASES, UserCheck};
+use crate::report::Redactor;
 use crate::stop::Stop;
 
 #[derive(Clone)]
@@ -41,9 +42,8 @@ impl Hooks {
         for hook in self.hooks.iter().filter(|hook| hook.is_at(moment, point)) {
             let step = Step::parse_up(point).or(Step::parse_down(point)).unwrap_or(Step::ComputeNodes);
             let progress = self.events.begin(step, Verb::Run, "hook", &name);
-            let mut script = self.script(&hook.command, hook.timeout, node);
-            script.environment.extend([("UPI_MOMENT", when.to_owned()), ("UPI_HOOK", point.to_owned())]);
-            let outcome = script.run(&self.stop, &|line| progress.say(line)).await;
+            let facts = [("UPI_NODE", node.unwrap_or_default()), ("UPI_MOMENT", when), ("UPI_HOOK", point)];
+            let outcome = self.execute(&hook.command, hook.timeout, &facts, &|line| progress.say(line)).await;
             self.failed.fetch_or(outcome.is_err(), Ordering::Relaxed);
             progress.end(outcome.map_err(|error| {
                 error.context(format!("the hook {name}")).hint("mend it under os_hooks and run the same command again")
@@ -63,16 +63,28 @@ impl Hooks {
     }
 
     pub async fn check(&self, check: &UserCheck, node: Option<&str>) -> Result<()> {
-        self.script(&check.command, check.timeout, node).run(&self.stop, &|_| {}).await
+        self.execute(&check.command, check.timeout, &[("UPI_NODE", node.unwrap_or_default())], &|_| {}).await
     }
 
-    fn script<'a>(&'a self, command: &'a [String], timeout: Duration, node: Option<&str>) -> Script<'a> {
-        let environment = vec![
-            ("UPI_INFRA_ID", self.infra_id.clone()),
-            ("UPI_DIR", self.dir.display().to_string()),
-            ("UPI_NODE", node.unwrap_or_default().to_owned()),
-            ("KUBECONFIG", self.dir.join("auth/kubeconfig").display().to_string()),
+    async fn execute(
+        &self,
+        command: &Command,
+        timeout: Duration,
+        facts: &[(&str, &str)],
+        say: &(dyn Fn(&str) + Sync),
+    ) -> Result<()> {
+        let mut environment = vec![
+            ("UPI_INFRA_ID".to_owned(), self.infra_id.clone()),
+            ("UPI_DIR".to_owned(), self.dir.display().to_string()),
+            ("KUBECONFIG".to_owned(), self.dir.join("auth/kubeconfig").display().to_string()),
         ];
-        Script { command, timeout, dir: &self.dir, environment }
+        environment.extend(facts.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
+        environment.extend(command.values.iter().cloned());
+        let redactor = Redactor::hiding(&command.private);
+        let script = Script { command: &command.words, timeout, dir: &self.dir, environment };
+        script.run(&self.stop, &|line| say(&redactor.scrub(line))).await.map_err(|mut error| {
+            error.problems.iter_mut().for_each(|problem| problem.message = redactor.scrub(&problem.message));
+            error
+        })
     }
 }

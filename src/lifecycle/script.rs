@@ -5,6 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use jiff::SignedDuration;
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::Command;
 
@@ -19,7 +20,7 @@ pub struct Script<'a> {
     pub command: &'a [String],
     pub timeout: Duration,
     pub dir: &'a Path,
-    pub environment: Vec<(&'static str, String)>,
+    pub environment: Vec<(String, String)>,
 }
 
 impl Script<'_> {
@@ -70,13 +71,20 @@ impl Script<'_> {
 async fn relay(stream: Option<impl AsyncRead + Unpin>, say: &(dyn Fn(&str) + Sync), last: &mut Option<String>) {
     let Some(mut reader) = stream.map(BufReader::new) else { return };
     let mut line = Vec::new();
-    while (&mut reader).take(LONGEST_LINE).read_until(b'\n', &mut line).await.is_ok_and(|length| length > 0) {
+    loop {
+        let length = (&mut reader).take(LONGEST_LINE).read_until(b'\n', &mut line).await.unwrap_or(0);
+        // An overlong line is cut between words, since half a secret would not be recognised.
+        let cut = line.iter().rposition(u8::is_ascii_whitespace).filter(|_| length as u64 == LONGEST_LINE);
+        let rest = line.split_off(cut.map_or(line.len(), |at| at + 1));
         let text = console::strip_ansi_codes(&String::from_utf8_lossy(&line)).trim().replace(char::is_control, " ");
         if !text.is_empty() {
             say(&text);
             *last = Some(text);
         }
-        line.clear();
+        if length == 0 {
+            return;
+        }
+        line = rest;
     }
 }
 
@@ -85,10 +93,8 @@ struct Group(Option<u32>);
 
 impl Drop for Group {
     fn drop(&mut self) {
-        // The standard library cannot signal a group, and the shell's `kill` is always there.
-        if let Some(leader) = self.0 {
-            let mut kill = std::process::Command::new("/bin/sh");
-            kill.args(["-c", &format!("kill -s KILL -- -{leader}")]).stderr(Stdio::null()).status().ok();
+        if let Some(leader) = self.0.and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+            kill_process_group(leader, Signal::KILL).ok();
         }
     }
 }

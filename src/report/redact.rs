@@ -1,5 +1,6 @@
 //! Takes secrets and terminal escapes out of text on its way to the user.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use base64::Engine;
@@ -12,6 +13,7 @@ const HIDDEN: &str = "[hidden]";
 /// How these begin: Fernet and OpenShift tokens; and, in base64, JSON (user data, JWTs), gzip and PEM.
 const TOKEN_STARTS: [&str; 8] = ["gAAAAA", "sha256~", "eyJ", "eyAi", "ewo", "ew0K", "H4sI", "LS0tLS1CRUdJTi"];
 const SHORTEST_TOKEN: usize = 32;
+const SHORTEST_LINE: usize = 16;
 
 /// Words after which a value is a secret, as in an echoed request or a header.
 const SECRET_KEYS: [&str; 8] =
@@ -19,27 +21,32 @@ const SECRET_KEYS: [&str; 8] =
 
 #[derive(Default)]
 pub struct Redactor {
-    secrets: Vec<String>,
+    secrets: BTreeSet<String>,
 }
 
 impl Redactor {
+    pub fn hiding(secrets: &[impl AsRef<str>]) -> Self {
+        let mut redactor = Self::default();
+        secrets.iter().for_each(|secret| redactor.hide(secret.as_ref()));
+        redactor
+    }
+
     pub fn hide(&mut self, secret: &str) {
         let secret = secret.trim();
         // Tokens come and go for as long as a run lasts, and their shape is enough to find them.
         if secret.is_empty() || tokens(secret).any(|found| found.len() == secret.len()) {
             return;
         }
-        let mut spellings = vec![secret.to_owned()];
+        self.secrets.insert(secret.to_owned());
         if is_distinctive(secret) {
-            spellings.push(Value::from(secret).to_string().trim_matches('"').to_owned());
-            spellings.push(utf8_percent_encode(secret, NON_ALPHANUMERIC).to_string());
-            spellings.push(BASE64_STANDARD_NO_PAD.encode(secret));
+            self.secrets.insert(Value::from(secret).to_string().trim_matches('"').to_owned());
+            self.secrets.insert(utf8_percent_encode(secret, NON_ALPHANUMERIC).to_string());
+            self.secrets.insert(BASE64_STANDARD_NO_PAD.encode(secret));
+            self.secrets.extend((0..3).map(|offset| within_base64(secret, offset)));
         }
-        for spelling in spellings {
-            if !self.secrets.contains(&spelling) {
-                self.secrets.push(spelling);
-            }
-        }
+        // Output comes line by line. Short lines are a format's own, such as `auths:`.
+        let is_own = |line: &&str| line.len() >= SHORTEST_LINE && !line.starts_with("-----");
+        self.secrets.extend(secret.lines().map(str::trim).filter(is_own).map(str::to_owned));
     }
 
     pub fn scrub(&self, text: &str) -> String {
@@ -104,6 +111,12 @@ impl Redactor {
 fn is_distinctive(secret: &str) -> bool {
     let is_word = secret.chars().all(|c| c.is_ascii_lowercase()) || secret.chars().all(|c| c.is_ascii_digit());
     secret.len() >= if is_word { 12 } else { 6 }
+}
+
+/// The digits that `secret` alone decides, where it follows `offset` other bytes of a group of three.
+fn within_base64(secret: &str, offset: usize) -> String {
+    let encoded = BASE64_STANDARD_NO_PAD.encode(" ".repeat(offset) + secret);
+    encoded[(offset * 4).div_ceil(3)..(offset + secret.len()) * 4 / 3].to_owned()
 }
 
 fn run_length(text: &str, punctuation: &str) -> usize {
@@ -181,15 +194,9 @@ mod tests {
 
     use super::*;
 
-    fn hiding(secrets: &[&str]) -> Redactor {
-        let mut redactor = Redactor::default();
-        secrets.iter().for_each(|secret| redactor.hide(secret));
-        redactor
-    }
-
     #[test]
     fn secrets_are_hidden_by_value_and_by_shape() {
-        let redactor = hiding(&["s3cr\"t/pw", "demo"]);
+        let redactor = Redactor::hiding(&["s3cr\"t/pw", "demo"]);
         let long = "Ab3".repeat(12);
         for (text, expected) in [
             ("got s3cr\"t/pw, s3cr\\\"t/pw, s3cr%22t%2Fpw".to_owned(), "got [hidden], [hidden], [hidden]"),
@@ -210,7 +217,7 @@ mod tests {
 
     #[test]
     fn a_weak_password_mangles_nothing() {
-        let redactor = hiding(&["demo", "1", "openstack", ""]);
+        let redactor = Redactor::hiding(&["demo", "1", "openstack", ""]);
         for text in [
             "Created server demo-x7k2p-worker-1 in 1.1s on cloud openstack",
             "clouds.yaml: auth.password: is missing",
@@ -224,7 +231,7 @@ mod tests {
 
     #[test]
     fn tokens_are_not_stored() {
-        assert!(hiding(&[&format!("gAAAAA{}", "x-Y_".repeat(40))]).secrets.is_empty());
+        assert!(Redactor::hiding(&[&format!("gAAAAA{}", "x-Y_".repeat(40))]).secrets.is_empty());
     }
 
     proptest! {
@@ -232,7 +239,7 @@ mod tests {
         fn any_text_comes_out_safe(
             parts in prop::collection::vec("(?s).{0,4}|password|://|@|[:=\"' ]|eyJ|-----BEGIN |PRIVATE KEY-----|Canary-é9", 0..12),
         ) {
-            let safe = hiding(&["Canary-é9", "é"]).printable(&parts.concat());
+            let safe = Redactor::hiding(&["Canary-é9", "é"]).printable(&parts.concat());
             prop_assert!(!safe.contains(is_unsafe) && !safe.contains("Canary-é9"), "{safe:?}");
         }
     }

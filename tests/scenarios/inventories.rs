@@ -11,6 +11,8 @@ scenarios! {
     fake: [
         each_sample_reads_as_its_header_says, every_encoding_reads_the_same, the_installers_files_may_be_saved_oddly,
         one_run_reports_every_fault, a_truncated_config_is_refused_before_any_write, limits_are_refused_under_a_memory_cap,
+        many_files_and_pools_are_refused_under_a_memory_cap, a_misspelt_key_is_refused_among_any_number_of_others,
+        no_variable_is_lost_in_silence, text_in_an_old_encoding_is_never_altered, brackets_in_a_networks_name_stay_text,
     ],
 }
 
@@ -141,6 +143,13 @@ fn a_truncated_config_is_refused_before_any_write(tier: Tier) {
     }
 }
 
+fn capped_config(env: &Env) -> Run {
+    let mut capped = Command::new("/bin/sh");
+    let script = "ulimit -d 131072 && ulimit -t 60 && exec \"$0\" config";
+    capped.args(["-c", script]).arg(binary()).current_dir(&env.dir).env_clear();
+    env.start(&mut capped).wait()
+}
+
 fn limits_are_refused_under_a_memory_cap(tier: Tier) {
     let env = Env::new(tier);
     let with = |lines: String| {
@@ -163,8 +172,86 @@ fn limits_are_refused_under_a_memory_cap(tier: Tier) {
         (with("os_compute_pools: [{name: a, count: 1000000000}]".into()), "from 0 to 5000"),
     ] {
         env.write("inventory.yaml", inventory);
-        let mut capped = Command::new("/bin/sh");
-        capped.args(["-c", "ulimit -d 131072 && exec \"$0\" config"]).arg(binary()).current_dir(&env.dir).env_clear();
-        env.start(&mut capped).wait().exits(2).says(cause);
+        capped_config(&env).exits(2).says(cause);
+    }
+}
+
+fn many_files_and_pools_are_refused_under_a_memory_cap(tier: Tier) {
+    let env = Env::new(tier);
+    let expanding = |n: usize| format!("a{n}: &a [{}]\nb{n}: [{}]\n", "x,".repeat(300), "*a,".repeat(300));
+    let files: [(usize, &dyn Fn(usize) -> String); 3] =
+        [(1001, &|n| format!("a{n}: 1")), (40, &expanding), (17, &|n| format!("a{n}: {}", "x".repeat(1 << 20)))];
+    for (count, text) in files {
+        (0..count).for_each(|n| env.write(&format!("group_vars/all/{n}.yml"), text(n)));
+        capped_config(&env).exits(2).says("the limit of 1000 files, 200000 values or 16 MiB in all");
+        fs::remove_dir_all(env.dir.join("group_vars")).unwrap();
+    }
+
+    let metadata = |keys: usize| Value::from_iter((0..keys).map(|n| (format!("key-{n}"), "value")));
+    let pools = Value::from_iter((0..1000).map(|n| json!({"name": format!("p{n}"), "count": 1})));
+    env.set(json!({"os_compute_pools": pools, "os_metadata": metadata(1000)}));
+    capped_config(&env).exits(2).says("more settings than the limit of 50000");
+    env.set(json!({"os_metadata": metadata(40)}));
+    capped_config(&env).ok();
+
+    env.write("metadata.json", "[".repeat(70) + &"]".repeat(70));
+    capped_config(&env).exits(2).says("nested deeper than the limit of 64 levels");
+}
+
+fn a_misspelt_key_is_refused_among_any_number_of_others(tier: Tier) {
+    let env = Env::new(tier);
+    let relatives = "os_flavor_worker2: a\nos_app_nodes_number: 1\nocp_flavor_master: a\nos_flavor_infra: a\n";
+    let others: String = (0..300).map(|n| format!("site_setting_{n}: {n}\n")).collect();
+    env.write("group_vars/all.yml", others + relatives);
+    let run = env.upi("config -o json").ok().says("204 more unknown keys are ignored");
+    assert_eq!(run.json()["ignored"].items().len(), 304);
+    for (key, meant) in [
+        ("os_protectd", "os_protected"),
+        ("os_flavor_wroker", "os_flavor_worker"),
+        ("os_flavour_workers", "os_flavor_worker"),
+        ("os_worker_flavor", "os_flavor_worker"),
+        ("os-flavor-worker", "os_flavor_worker"),
+        ("api_sources", "os_api_sources"),
+        ("os_api_source_ranges", "os_api_sources"),
+    ] {
+        env.write("host_vars/localhost.yml", format!("{key}: x"));
+        env.upi("up").exits(2).says(&format!("{key}: there is no such key")).says(meant).writes_nothing();
+    }
+    env.write("host_vars/localhost.yml", "os_image_source: {file: a, checksum: b}");
+    env.upi("up").exits(2).says("os_image_source.checksum: there is no such key").says("sha256");
+}
+
+fn no_variable_is_lost_in_silence(tier: Tier) {
+    let env = Env::new(tier);
+    env.upi("config -e os_zones=[a,[b]c]").exits(2).says("-e os_zones:1: invalid YAML");
+    env.upi("config -e os_key_pair={a:[b}]").exits(2).says("-e os_key_pair:1: invalid YAML");
+    env.write("group_vars/all/office/access.yml", "os_api_sources: 192.0.2.0/24");
+    assert_eq!(env.upi("config -o json").ok().json()["inventory"]["os_api_sources"], json!(["192.0.2.0/24"]));
+    let misspelt = env.read("inventory.yaml") + "  var:\n    os_protected: true\n";
+    config(&env, misspelt).exits(2).says("os_protected is not a variable of any host");
+}
+
+fn text_in_an_old_encoding_is_never_altered(tier: Tier) {
+    let env = Env::new(tier);
+    let clean = env.read("inventory.yaml");
+    let with = |lines: &[u8]| config(&env, [clean.as_bytes(), b"      ", lines].concat());
+    with(b"motd: caf\xe9 # r\xe9seau").ok();
+    with(b"os_key_pair: caf\xe9").exits(2).says("os_key_pair: this is not UTF-8 text");
+    with(b"os_key_pair: |\n        #caf\xe9").exits(2).says("os_key_pair: this is not UTF-8 text");
+    env.write("word", b"#caf\xe9");
+    with(b"os_key_pair: \"{{ lookup('file', 'word') }}\"").exits(2).says("word:1: this is not UTF-8 text");
+    config(&env, &utf16(&clean, u16::to_le_bytes)[2..]).exits(2).says("UTF-16 with a byte order mark");
+}
+
+fn brackets_in_a_networks_name_stay_text(tier: Tier) {
+    for name in ["lab (old)", "lab (api)"] {
+        let env = Env::with(tier, Setup { kind: "4.15", ..Setup::small() });
+        let before = env.end_state();
+        fs::remove_file(env.dir.join("metadata.json")).unwrap();
+        env.set(json!({"os_network": name}));
+        env.upi("up network").ok();
+        env.upi("up network").ok().writes_nothing();
+        env.upi("down network --yes").ok();
+        assert_eq!(env.end_state(), before);
     }
 }

@@ -8,6 +8,7 @@ use minijinja::value::{Kwargs, Rest, Value};
 use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, filters, tests};
 
 use super::addresses;
+use super::trace::{HOLE, Recorder};
 
 /// The context's key for the folder of the file that holds the template. No template can spell it.
 pub const FOLDER: &str = "template folder";
@@ -40,10 +41,15 @@ macro_rules! by_name {
     ($($module:ident :: $function:ident),*) => { [$((stringify!($function), Value::from_function($module::$function))),*] };
 }
 
-pub fn new(budget: &Budget) -> Environment<'static> {
+pub fn new(budget: &Budget, recorder: &Recorder) -> Environment<'static> {
     let mut environment = Environment::empty();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_fuel(Some(FUEL));
+    let noting = recorder.clone();
+    environment.set_formatter(move |output, _, value| {
+        noting.insert(value.to_string());
+        Ok(write!(output, "{HOLE}")?)
+    });
     let jinja = by_name![
         filters::abs,
         filters::default,
@@ -78,7 +84,9 @@ pub fn new(budget: &Budget) -> Environment<'static> {
         self::ternary
     ];
     let aliases = [("d", Value::from_function(filters::default)), ("count", Value::from_function(filters::length))];
-    for (name, function) in jinja.into_iter().chain(aliases) {
+    let noting = recorder.clone();
+    let quote = Value::from_function(move |value: Value| quote(&value).inspect(|text| noting.quoted(text)));
+    for (name, function) in jinja.into_iter().chain(aliases).chain([("quote", quote)]) {
         add_filter(&mut environment, budget, name, &["", "ansible.builtin."], function);
     }
     let network = by_name![
@@ -97,9 +105,11 @@ pub fn new(budget: &Budget) -> Environment<'static> {
     environment.add_test("string", tests::is_string);
     environment.add_test("number", tests::is_number);
     environment.add_test("equalto", tests::is_eq);
-    let paying = budget.clone();
+    let (paying, noting) = (budget.clone(), recorder.clone());
     environment.add_function("lookup", move |state: &State, plugin: &str, term: &str, options: Kwargs| {
-        paying.charge(lookup(state, plugin, term, &options)?)
+        let value = paying.charge(lookup(state, plugin, term, &options)?)?;
+        noting.looked_up(term, &value.to_string());
+        Ok::<_, Error>(value)
     });
     // Python's string methods, which Ansible's templates use as freely as filters.
     environment.set_unknown_method_callback(|state, value, method, arguments| {
@@ -129,11 +139,12 @@ fn lookup(state: &State, plugin: &str, term: &str, options: &Kwargs) -> Result<V
     match plugin.strip_prefix("ansible.builtin.").unwrap_or(plugin) {
         "env" => {
             let default = options.get::<Option<Value>>("default")?.unwrap_or_else(|| "".into());
-            Ok(std::env::var(term).map_or(default, Value::from))
+            let value = std::env::var_os(term).map(|value| value.into_string().map(Value::from));
+            value.unwrap_or(Ok(default)).map_err(|_| invalid(format!("the variable {term} is not UTF-8 text")))
         }
         "file" => {
             let folder = state.lookup(FOLDER).unwrap_or_default().to_string();
-            let text = crate::files::read_text(&Path::new(&folder).join(term));
+            let text = crate::files::read_secret(&Path::new(&folder).join(term));
             text.map(|text| text.trim_end().into()).map_err(|error| invalid(error.to_string()))
         }
         _ => Err(Error::new(ErrorKind::UnknownFunction, format!("lookup('{plugin}') is not one of env and file"))),
@@ -143,6 +154,12 @@ fn lookup(state: &State, plugin: &str, term: &str, options: &Kwargs) -> Result<V
 /// Ansible's, which reads the word, where Jinja's asks only whether it is empty.
 fn bool(value: Value) -> bool {
     ["true", "yes", "on", "1"].contains(&value.to_string().to_lowercase().as_str())
+}
+
+/// One word for the shell.
+fn quote(value: &Value) -> Result<String, Error> {
+    let text = if value.is_none() { String::new() } else { value.to_string() };
+    shlex::try_quote(&text).map(String::from).map_err(|error| invalid(error.to_string()))
 }
 
 fn ternary(condition: Value, when_true: Value, when_false: Value) -> Value {

@@ -3,6 +3,7 @@
 mod addresses;
 mod environment;
 mod screen;
+mod trace;
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,20 +11,24 @@ use minijinja::value::{Serde, Value as Jinja};
 use minijinja::{Environment, ErrorKind};
 
 use self::environment::Budget;
+use self::trace::Recorder;
+pub use self::trace::{HOLE, Inserted, Rendering, Trace};
 use super::section::Entry;
 use super::variables::{Origin, Variable};
 use crate::error::Problem;
 use crate::files::yaml::{Node, Value};
+use crate::files::{garbled, is_garbled};
 
 /// Levels of lists, maps and references together.
 const MAX_DEPTH: usize = 100;
 
 /// A fault stays with its variable, and counts only if something reads that variable.
-pub fn resolve(variables: &[Variable]) -> Vec<Entry> {
-    let budget = Budget::default();
+pub fn resolve(variables: &[Variable]) -> (Vec<Entry>, Trace) {
+    let (budget, recorder) = (Budget::default(), Recorder::default());
     let mut resolver = Resolver {
-        environment: environment::new(&budget),
+        environment: environment::new(&budget, &recorder),
         budget,
+        recorder,
         variables: variables.iter().map(|variable| (variable.key.as_str(), variable)).collect(),
         done: HashMap::new(),
         open: Vec::new(),
@@ -39,7 +44,7 @@ pub fn resolve(variables: &[Variable]) -> Vec<Entry> {
         value,
         used: variable.built_in || resolver.referred_to.contains(variable.key.as_str()),
     };
-    ours().zip(values).map(entry).collect()
+    (ours().zip(values).map(entry).collect(), resolver.recorder.finish())
 }
 
 type Resolved = Result<Node, Vec<Problem>>;
@@ -47,6 +52,7 @@ type Resolved = Result<Node, Vec<Problem>>;
 struct Resolver<'a> {
     environment: Environment<'static>,
     budget: Budget,
+    recorder: Recorder,
     variables: HashMap<&'a str, &'a Variable>,
     done: HashMap<&'a str, Resolved>,
     /// The chain of references that is being followed.
@@ -82,6 +88,11 @@ impl<'a> Resolver<'a> {
             message: format!("{origin}: {}: {}", variable.key, problem.message),
             ..problem
         };
+        let holds_garbled = |node: &Node| node.parts().filter_map(Node::text).any(is_garbled);
+        let is_final = node.text().is_some() || node.tag.is_some();
+        if is_final && holds_garbled(node) {
+            return problems.push(fault(garbled()));
+        }
         match (node.tag.as_deref(), &mut node.value) {
             (Some("unsafe"), _) => {}
             (Some(tag), _) => {
@@ -96,8 +107,9 @@ impl<'a> Resolver<'a> {
                 entries.iter_mut().for_each(|(_, item)| self.fill(variable, item, depth + 1, problems));
             }
             (_, Value::Scalar { text, .. }) if text.contains("{{") || text.contains("{%") => {
-                match self.evaluate(text, &origin, depth) {
-                    Ok(json) => *node = Node::from_json(origin.line, &json),
+                match self.evaluate(text, &origin, depth).map(|json| Node::from_json(origin.line, &json)) {
+                    Ok(made) if holds_garbled(&made) => problems.push(fault(garbled())),
+                    Ok(made) => *node = made,
                     Err(Failure::Own(problem)) => problems.push(fault(problem)),
                     Err(Failure::Inherited(causes)) => {
                         let new: Vec<Problem> = causes.into_iter().filter(|cause| !problems.contains(cause)).collect();
@@ -132,7 +144,7 @@ impl<'a> Resolver<'a> {
             Some(expression) => {
                 self.environment.compile_expression_owned(expression.to_owned()).and_then(|it| it.eval(context))
             }
-            None => self.environment.render_str(&screened.source, context).map(Jinja::from),
+            None => self.recorder.record(|| self.environment.render_str(&screened.source, context)).map(Jinja::from),
         };
         let value = value
             .and_then(|value| if holds_undefined(&value) { Err(ErrorKind::UndefinedError.into()) } else { Ok(value) });
@@ -151,8 +163,8 @@ impl<'a> Resolver<'a> {
         };
         let problem = match names.into_iter().flatten().filter(|name| !known(name)).min() {
             Some(name) => {
-                let hint = match super::section::nearest(&name, self.variables.keys().copied()) {
-                    Some((meant, _)) => format!("did you mean {meant}?"),
+                let hint = match super::unknown::nearest(&name, self.variables.keys().copied()) {
+                    Some(meant) => format!("did you mean {meant}?"),
                     None => format!("define {name}, or add `| default(...)`"),
                 };
                 Problem::new(format!("its template uses {name}, which is undefined")).hint(hint)

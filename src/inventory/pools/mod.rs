@@ -15,6 +15,8 @@ use crate::files::yaml::Node;
 const MAX_NODES: usize = 5000;
 /// What a host name's 63 characters leave beside the longest infra ID and index.
 const MAX_POOL_NAME: usize = 30;
+/// Over all roles and pools, each of which has a copy of what it inherits.
+const MAX_SETTINGS: usize = 50_000;
 
 pub struct Pools {
     pub bootstrap: Pool,
@@ -25,7 +27,7 @@ pub struct Pools {
 pub fn read(top: &mut Section, network: &Network) -> Pools {
     let vips = [network.api, network.ingress].into_iter();
     let taken = vips.flat_map(|vip| [vip.ipv4.map(IpAddr::from), vip.ipv6.map(IpAddr::from)]).flatten().collect();
-    let mut reader = Reader { network, taken, config_drive: settings::config_drive(top, "os_") };
+    let mut reader = Reader { network, taken, settings: 0, config_drive: settings::config_drive(top, "os_") };
     let defaults = reader.defaults(top);
     let of_role = |role, name: &str, count, flavor: Option<String>| Pool {
         role,
@@ -67,6 +69,11 @@ pub fn read(top: &mut Section, network: &Network) -> Pools {
     let mut names = HashSet::new();
     workers.extend(top.maps("os_compute_pools", |map| reader.named_pool(map, &worker, &mut names)));
 
+    if reader.settings > MAX_SETTINGS {
+        let cause = format!("with what each inherits, the pools have more settings than the limit of {MAX_SETTINGS}");
+        top.refuse("os_compute_pools", cause, "use fewer pools, or less metadata and shorter lists");
+    }
+
     let pools = Pools { bootstrap, masters, workers };
     check(top, &pools, network);
     pools
@@ -76,6 +83,8 @@ struct Reader<'a> {
     network: &'a Network,
     /// The VIPs, and the fixed addresses read so far.
     taken: HashSet<IpAddr>,
+    /// The size of the pools read so far.
+    settings: usize,
     /// `os_config_drive`.
     config_drive: Option<bool>,
 }
@@ -113,6 +122,7 @@ impl Reader<'_> {
         pool.flavor = map.or("flavor", values::name, pool.flavor);
         pool.image = map.or("image", values::name, pool.image);
         settings::read_shared(map, "", &mut pool);
+        self.settings += settings::size(&pool);
         let networks = map.maps("networks", settings::extra_network);
         if pool.role == Role::Bootstrap && map.has("networks") {
             pool.networks.clear();
@@ -130,6 +140,10 @@ impl Reader<'_> {
     }
 
     fn named_pool(&mut self, map: &mut Section, worker: &Pool, names: &mut HashSet<String>) -> Option<Pool> {
+        if self.settings > MAX_SETTINGS {
+            map.skip();
+            return None;
+        }
         let name = map.require("name", pool_name, "a short name such as infra");
         if name.as_ref().is_some_and(|name| !names.insert(name.clone())) {
             map.refuse("name", "an earlier pool has the same name", "give each pool its own");

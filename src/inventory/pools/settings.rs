@@ -1,6 +1,6 @@
 //! The settings that a role, a pool and, with `os_` in front, the whole cluster can have.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde_json::json;
 
@@ -49,13 +49,18 @@ pub fn read_shared(map: &mut Section, prefix: &str, pool: &mut Pool) {
     pool.metadata.extend(map.get(&key("metadata"), metadata).unwrap_or_default());
     map.show(&key("metadata"), &pool.metadata);
     let snippets_key = key("ignition");
-    for snippet in map.list(&snippets_key, values::text).unwrap_or_default() {
-        let path = map.path(&snippets_key, &snippet);
-        if !pool.snippets.contains(&path) {
-            pool.snippets.push(path);
-        }
-    }
+    let snippets = map.list(&snippets_key, values::text).unwrap_or_default();
+    let mut seen: HashSet<_> = pool.snippets.iter().cloned().collect();
+    let paths = snippets.iter().map(|snippet| map.path(&snippets_key, snippet));
+    pool.snippets.extend(paths.filter(|path| seen.insert(path.clone())));
     map.show(&snippets_key, &pool.snippets);
+}
+
+/// How many values `pool` has in the lists that pools inherit. A long path counts as several.
+pub fn size(pool: &Pool) -> usize {
+    let volume = pool.root_volume.as_ref().map_or(0, |volume| volume.types.len() + volume.zones.len());
+    let snippets: usize = pool.snippets.iter().map(|path| path.as_os_str().len().div_ceil(values::MAX_NAME)).sum();
+    pool.zones.len() + pool.security_groups.len() + pool.metadata.len() + volume + snippets
 }
 
 pub fn config_drive(map: &mut Section, prefix: &str) -> Option<bool> {
