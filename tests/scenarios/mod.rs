@@ -28,6 +28,7 @@ mod output;
 mod parity;
 mod planner;
 mod prepare;
+mod promises;
 mod request_counts;
 mod scale;
 mod secrets;

@@ -46,6 +46,7 @@ pub mod listener;
 pub mod pki;
 pub mod run;
 pub mod snapshot;
+pub mod stored;
 pub mod workload;
 
 use std::sync::LazyLock;
