@@ -56,6 +56,7 @@ impl Options {
         let mut run = app.run_with(inputs).await?;
         run.site.guest.prove_shim = !self.skip_shim_proof;
         run.checks = self.checks.clone();
+        run.revives_bootstrap = intent.force_bootstrap;
         run.consent = run::Consent::new(app.reporter.clone(), app.global.yes);
         Ok((run, intent))
     }

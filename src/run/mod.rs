@@ -40,6 +40,8 @@ pub struct Run {
     pub hooks: Hooks,
     pub checks: preflight::Options,
     pub consent: Consent,
+    /// `up bootstrap` by name, for which an observation has to know more.
+    pub revives_bootstrap: bool,
     rhcos: rhcos::Inspector,
 }
 
@@ -56,8 +58,8 @@ impl Run {
         let guest = Guest { dir: Some(dir.clone()), ca_certificates, worker_config: None, prove_shim: true };
         let owner = Owner::of(&cluster, cloud.project_id());
         let site = Site::new(cloud, owner, events, stop, guest, Some(hooks.clone()));
-        let (checks, consent, rhcos) = Default::default();
-        Self { site, cluster, dir, hooks, checks, consent, rhcos }
+        let (checks, consent, revives_bootstrap, rhcos) = Default::default();
+        Self { site, cluster, dir, hooks, checks, consent, revives_bootstrap, rhcos }
     }
 
     /// The same session and settings, for an inventory that has changed.
@@ -73,7 +75,8 @@ impl Run {
         let (cloud, hooks) = (cloud.with_stop(stop.clone()), self.hooks.clone());
         let site = Site::new(cloud, owner.clone(), events.clone(), stop.clone(), guest.clone(), Some(hooks.clone()));
         let (cluster, dir, checks) = (self.cluster.clone(), self.dir.clone(), self.checks.clone());
-        Self { site, cluster, dir, hooks, checks, consent: self.consent.clone(), rhcos: rhcos::Inspector::default() }
+        let (consent, revives_bootstrap) = (self.consent.clone(), self.revives_bootstrap);
+        Self { site, cluster, dir, hooks, checks, consent, revives_bootstrap, rhcos: rhcos::Inspector::default() }
     }
 
     fn cluster_name(&self) -> Option<String> {
