@@ -12,6 +12,10 @@ use crate::error::Result;
 pub trait Tenant {
     /// Empties the nodes before they are drained, or refuses and leaves them in service.
     async fn vacate(&self, nodes: &[String], limit: Duration) -> Result<()>;
+    /// Those of `names` that it still has a record of, though nothing else may be left of them.
+    async fn remembered(&self, _names: &[String]) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
     /// Puts a node into service: it has just joined, or it stays after all.
     async fn admit(&self, node: &str, limit: Duration) -> Result<()>;
     /// For `upi test`, and the start and end of a replacement. One look; changes nothing.

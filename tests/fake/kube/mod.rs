@@ -3,6 +3,7 @@
 //! Every client is the administrator. Resources need no definition, so a list of an unknown one is empty.
 
 mod certificates;
+mod controllers;
 pub mod guests;
 mod ignition;
 mod kubelet;
