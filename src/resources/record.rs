@@ -11,11 +11,15 @@ use super::owner::read_mark;
 use crate::cloud::Cloud;
 use crate::engine::graph::Kind;
 use crate::error::{Error, Result};
+use crate::inventory::Cluster;
 
 const VERSION: u32 = 1;
 const VERSION_PREFIX: &str = "upi-v";
 const PHASE_PREFIX: &str = "upi-phase=";
 const POOL_PREFIX: &str = "upi-pool=";
+const NOVA_PREFIX: &str = "upi-nova=";
+const NOVA_EMPTY: &str = "upi-nova-empty";
+const SWIFT: &str = "upi-ignition=swift";
 const RETIRED: &str = "upi-bootstrap=retired";
 const PROTECTED: &str = "upi-protected";
 /// A label in the group's description, since only that is part of the creating call.
@@ -59,6 +63,11 @@ pub struct Record {
     pub disposable: bool,
     /// Every named pool that the cluster has had, so that teardown knows their names without an inventory.
     pub pools: BTreeSet<String>,
+    /// Every pool whose servers have been Nova's compute hosts.
+    pub nova_pools: BTreeSet<String>,
+    /// `down` has seen those hosts without guests, and `up` has not offered them to Nova since.
+    pub nova_empty: bool,
+    pub ignition_in_swift: bool,
 }
 
 /// Tags to add, and then tags to remove.
@@ -72,6 +81,8 @@ impl Record {
     /// A change adds before it removes, so where a crash left two phases the later one counts.
     pub fn read(group: &Common) -> Result<Self> {
         let has = |tag: &str| group.tags.iter().any(|own| own == tag);
+        let values =
+            |prefix: &str| group.tags.iter().filter_map(|tag| tag.strip_prefix(prefix)).map(str::to_owned).collect();
         let version = group.tags.iter().filter_map(|tag| tag.strip_prefix(VERSION_PREFIX)?.parse::<u32>().ok()).max();
         if let Some(newer) = version.filter(|version| *version > VERSION) {
             let message = format!("the record on `{}` has format {newer}; this upi reads up to {VERSION}", group.name);
@@ -83,23 +94,42 @@ impl Record {
             bootstrap_retired: has(RETIRED),
             protected: has(PROTECTED),
             disposable: read_mark(&group.description).is_some_and(|(_, label)| label == Some(DISPOSABLE)),
-            pools: group.tags.iter().filter_map(|tag| tag.strip_prefix(POOL_PREFIX)).map(str::to_owned).collect(),
+            pools: values(POOL_PREFIX),
+            nova_pools: values(NOVA_PREFIX),
+            nova_empty: has(NOVA_EMPTY),
+            ignition_in_swift: has(SWIFT),
         })
     }
 
+    /// For a cluster that is far enough to run Nova: guests may come to its hosts from now on.
+    pub fn offer_hosts(&mut self, cluster: &Cluster) {
+        for pool in cluster.workers.iter().filter(|pool| pool.nova_compute) {
+            if self.nova_pools.insert(pool.name.clone()) || cluster.nova.is_some() {
+                self.nova_empty = false;
+            }
+        }
+    }
+
     fn tags(&self) -> Vec<String> {
-        let flags = [(self.bootstrap_retired, RETIRED), (self.protected, PROTECTED)];
+        let flags = [
+            (self.bootstrap_retired, RETIRED),
+            (self.protected, PROTECTED),
+            (self.nova_empty, NOVA_EMPTY),
+            (self.ignition_in_swift, SWIFT),
+        ];
         [self.phase.tag(), format!("{VERSION_PREFIX}{VERSION}")]
             .into_iter()
             .chain(flags.into_iter().filter(|(set, _)| *set).map(|(_, tag)| tag.to_owned()))
             .chain(self.pools.iter().map(|pool| format!("{POOL_PREFIX}{pool}")))
+            .chain(self.nova_pools.iter().map(|pool| format!("{NOVA_PREFIX}{pool}")))
             .collect()
     }
 
     /// What turns a group with `present` tags into this record. Tags that are not the record's are left.
     pub fn change_from(&self, present: &[String]) -> Change {
         let wanted = self.tags();
-        let is_records = |tag: &&String| tag.starts_with(PHASE_PREFIX) || *tag == RETIRED || *tag == PROTECTED;
+        let is_records =
+            |tag: &&String| tag.starts_with(PHASE_PREFIX) || [RETIRED, PROTECTED, NOVA_EMPTY].contains(&tag.as_str());
         Change {
             remove: present.iter().filter(is_records).filter(|tag| !wanted.contains(tag)).cloned().collect(),
             add: wanted.into_iter().filter(|tag| !present.contains(tag)).collect(),
@@ -141,7 +171,15 @@ mod tests {
         let (written, bootstrap_retired, protected, disposable) = (true, true, true, true);
         assert_eq!(
             record,
-            Record { written, phase: Phase::Installed, bootstrap_retired, protected, disposable, pools }
+            Record {
+                written,
+                phase: Phase::Installed,
+                bootstrap_retired,
+                protected,
+                disposable,
+                pools,
+                ..Record::default()
+            }
         );
         assert!(record.change_from(&tags.map(str::to_owned)).is_empty());
     }
