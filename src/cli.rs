@@ -79,6 +79,9 @@ pub struct Global {
     /// The entry in clouds.yaml [default: OS_CLOUD, then the one in metadata.json, then the OS_* variables]
     #[arg(long, global = true, value_name = "NAME")]
     pub cloud: Option<String>,
+    /// In place of DIR/auth/kubeconfig, as after the API has got a certificate of your own
+    #[arg(long, global = true, value_name = "FILE", value_parser = |path: &str| std::path::absolute(path))]
+    pub kubeconfig: Option<PathBuf>,
     /// The format of the results
     #[arg(long, short, global = true, value_enum, default_value_t)]
     pub output: Format,

@@ -51,7 +51,8 @@ impl App {
         Error::all(
             [metadata.as_ref().err(), inventory.as_ref().err(), settings.as_ref().err()].into_iter().flatten().cloned(),
         )?;
-        let inventory = inventory?;
+        let mut inventory = inventory?;
+        inventory.cluster.kubeconfig.clone_from(&self.global.kubeconfig);
         inventory.secrets.iter().for_each(|secret| self.reporter.hide(secret));
         inventory.warnings.iter().for_each(|warning| self.events.warn(warning.clone()));
         Ok(Inputs { inventory, settings: settings? })

@@ -11,7 +11,8 @@ use crate::nova::Nova;
 pub async fn run(app: &App) -> Result<Exit> {
     let dir = &app.global.dir;
     let infra_id = Metadata::load(dir)?.map(|metadata| metadata.infra_id);
-    let inventory = inventory::load(dir, &app.inventory_file(), &app.global.extra_vars, infra_id.as_deref())?;
+    let mut inventory = inventory::load(dir, &app.inventory_file(), &app.global.extra_vars, infra_id.as_deref())?;
+    inventory.cluster.kubeconfig.clone_from(&app.global.kubeconfig);
     inventory.warnings.into_iter().for_each(|warning| app.events.warn(warning));
     let objects = Nova::render(&inventory.cluster, dir, &app.events, &app.stop).await?;
     if app.reporter.is_json() {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -56,6 +56,8 @@ pub struct Cluster {
     pub protected: Option<bool>,
     /// `nova`, with its Jinja resolved. The `nova` module reads it.
     pub nova: Option<Block>,
+    /// `--kubeconfig`, which no inventory can set.
+    pub kubeconfig: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -378,6 +380,11 @@ pub struct Block {
 }
 
 impl Cluster {
+    /// The kubeconfig that leads to it, for the installer's folder `dir`.
+    pub fn kubeconfig_in(&self, dir: &Path) -> PathBuf {
+        self.kubeconfig.clone().unwrap_or_else(|| dir.join("auth/kubeconfig"))
+    }
+
     /// Bootstrap, the masters, then each pool of workers.
     pub fn pools(&self) -> impl Iterator<Item = &Pool> {
         [&self.bootstrap, &self.masters].into_iter().chain(&self.workers)

@@ -43,14 +43,18 @@ const ANYONE: &str = "write 0.0.0.0/0 or ::/0 if anyone is meant";
 /// A name, and its first and last TCP port.
 type Service = (&'static str, u16, u16);
 
-pub fn read(top: &mut Section, workers: &[Pool]) -> Security {
+pub fn read(top: &mut Section, masters: &Pool, workers: &[Pool]) -> Security {
     let compact = workers.iter().all(|pool| pool.count == 0);
     let masters_schedulable = top.or("os_master_schedulable", values::boolean, compact);
-    if compact && !masters_schedulable {
+    let untainted = |pool: &&Pool| pool.taints.iter().all(|taint| taint.effect == "PreferNoSchedule");
+    let hosts = workers.iter().chain(masters_schedulable.then_some(masters)).filter(untainted);
+    // A cluster with several masters runs two routers, which cannot share a node.
+    let (hosts, routers) = (hosts.map(|pool| pool.count).sum::<usize>(), masters.count.min(2));
+    if hosts < routers {
         top.warn(
             "os_master_schedulable",
-            "is false and there is no worker, so ingress has nowhere to run",
-            "remove it, or add workers",
+            format!("ingress needs {routers} untainted nodes for its routers and has {hosts}, so it will never settle"),
+            "add workers, or set this to true before `upi prepare` so that the masters can run them",
         );
     }
     top.refuse_empty("os_api_sources", &format!("name who may reach the API; {ANYONE}"));

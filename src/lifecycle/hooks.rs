@@ -18,6 +18,7 @@ pub struct Hooks {
     hooks: Arc<[Hook]>,
     infra_id: String,
     dir: PathBuf,
+    kubeconfig: PathBuf,
     events: Events,
     stop: Stop,
     failed: Arc<AtomicBool>,
@@ -25,10 +26,12 @@ pub struct Hooks {
 
 impl Hooks {
     pub fn new(cluster: &Cluster, dir: &Path, events: Events, stop: Stop) -> Hooks {
+        let dir = std::path::absolute(dir).unwrap_or_else(|_| dir.to_owned());
         Hooks {
             hooks: cluster.hooks.clone().into(),
             infra_id: cluster.infra_id.clone().unwrap_or_default(),
-            dir: std::path::absolute(dir).unwrap_or_else(|_| dir.to_owned()),
+            kubeconfig: cluster.kubeconfig_in(&dir),
+            dir,
             events,
             stop,
             failed: Arc::default(),
@@ -76,7 +79,7 @@ impl Hooks {
         let mut environment = vec![
             ("UPI_INFRA_ID".to_owned(), self.infra_id.clone()),
             ("UPI_DIR".to_owned(), self.dir.display().to_string()),
-            ("KUBECONFIG".to_owned(), self.dir.join("auth/kubeconfig").display().to_string()),
+            ("KUBECONFIG".to_owned(), self.kubeconfig.display().to_string()),
         ];
         environment.extend(facts.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
         environment.extend(command.values.iter().cloned());

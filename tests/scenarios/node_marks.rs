@@ -1,0 +1,1 @@
+//! A pool's labels and taints on a running cluster.
