@@ -1,0 +1,1 @@
+//! What `up` must not lose, take or bring back unasked.
