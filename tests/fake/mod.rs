@@ -39,6 +39,7 @@ pub struct Options {
     /// Whether each subnet with DHCP gets a port of Neutron's own, as with the DHCP agent or OVN.
     pub dhcp_ports: bool,
     /// Refused with 403: `add_image`, `upload_image`, `download_image`, `create_application_credential`, `swift`.
+    /// With `temp_url`, Swift ignores signatures.
     pub denied: BTreeSet<&'static str>,
     /// The longest page of a list.
     pub page_size: usize,
@@ -164,6 +165,9 @@ impl Cloud {
         }
         if let Some(versions) = self.versions(request) {
             return Ok(versions);
+        }
+        if let Some(object) = self.signed_download(request) {
+            return object;
         }
         let serve = match request.service {
             Service::Identity => return self.keystone(request),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use ring::hmac;
 use serde_json::{Value, json};
 
 use super::http::{Answer, Json, Reply, Request, decode};
@@ -116,6 +117,24 @@ fn one_object(container: &mut Container, name: String, request: &Request) -> Ans
 }
 
 impl Cloud {
+    /// The answer to a temporary URL, which needs no token.
+    pub(super) fn signed_download(&self, request: &Request) -> Option<Answer> {
+        let signature = request.query.get("temp_url_sig").filter(|_| !self.options.denied.contains("temp_url"))?;
+        let object = || {
+            let parts = request.parts();
+            let ["v1", owner, container, name] = parts.as_slice() else { return None };
+            let container = self.swift.accounts.get(owner.strip_prefix("AUTH_")?)?.get(*container)?;
+            let key = container.headers.get("x-container-meta-temp-url-key")?;
+            let expires: i64 = request.query.get("temp_url_expires")?.parse().ok()?;
+            let text = format!("{}\n{expires}\n{}", request.method, request.path());
+            let right = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes()), text.as_bytes());
+            let is_valid = data_encoding::HEXLOWER.encode(right.as_ref()) == signature;
+            container.objects.get(*name).filter(|_| is_valid && expires > jiff::Timestamp::now().as_second())
+        };
+        let reply = object().map(|data| Reply::data(200, "application/octet-stream", data.clone()));
+        Some(reply.ok_or_else(|| Reply::page(401, "Temp URL invalid")))
+    }
+
     pub(super) fn swift(&mut self, caller: &Caller, request: &Request) -> Answer {
         let parts = request.parts();
         let ["v1", owner, rest @ ..] = parts.as_slice() else { return Err(not_found()) };
