@@ -9,6 +9,7 @@ mod glance;
 pub mod http;
 mod keystone;
 pub mod kube;
+pub mod managed_nova;
 mod manila;
 mod neutron;
 mod nova;

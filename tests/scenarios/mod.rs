@@ -27,6 +27,8 @@ mod losses;
 mod node_marks;
 mod nova;
 mod nova_lab;
+mod nova_programs;
+mod nova_safety;
 mod openshift_habits;
 mod output;
 mod parity;

@@ -43,6 +43,7 @@ pub mod kubernetes;
 pub mod lab;
 mod leftovers;
 pub mod listener;
+pub mod nova;
 pub mod pki;
 pub mod run;
 pub mod snapshot;

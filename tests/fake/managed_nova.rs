@@ -1,0 +1,1 @@
+//! The Nova that `upi` runs on the cluster, with its Keystone, and the controllers that its objects wait for.
