@@ -42,4 +42,7 @@ mod secrets;
 mod security_keys;
 mod shared_project;
 mod signals;
+mod teardown_consent;
+mod teardown_obstacles;
+mod teardown_outages;
 mod topologies;
