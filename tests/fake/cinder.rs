@@ -13,6 +13,8 @@ const OWNER: &str = "os-vol-tenant-attr:tenant_id";
 pub struct Cinder {
     pub(super) volumes: Table,
     snapshots: Table,
+    /// Unless they are Nova's.
+    zones: Option<Vec<&'static str>>,
 }
 
 pub(super) struct Pages {
@@ -68,7 +70,11 @@ impl Cloud {
                 let types = types.map(|name| json!({"id": format!("{name}-id"), "name": name, "is_public": true}));
                 Ok(Reply::wrap(200, "volume_types", types.collect::<Value>()))
             }
-            ("GET", ["os-availability-zone"]) => Ok(self.zones()),
+            ("GET", ["os-availability-zone"]) => {
+                let zone = |name| json!({"zoneName": name, "zoneState": {"available": true}});
+                Ok(Reply::wrap(200, "availabilityZoneInfo", self.volume_zones().iter().map(zone).collect::<Value>()))
+            }
+            ("GET", ["os-quota-sets", _]) => Ok(Reply::wrap(200, "quota_set", self.quota_by_type(project))),
             ("GET", ["limits"]) => {
                 let (volumes, gigabytes) = self.volume_usage(project);
                 let absolute = json!({
@@ -92,6 +98,31 @@ impl Cloud {
         }
     }
 
+    pub fn set_volume_zones(&mut self, zones: &[&'static str]) {
+        self.cinder.zones = Some(zones.to_vec());
+    }
+
+    fn volume_zones(&self) -> &[&'static str] {
+        self.cinder.zones.as_ref().unwrap_or(&self.options.zones)
+    }
+
+    /// The limits that `/limits` leaves out. They are shown, and not enforced.
+    fn quota_by_type(&self, project: &str) -> Value {
+        let entry = |name: String, used: i64| {
+            let figures = json!({"limit": self.limit(project, &name), "in_use": used, "reserved": 0});
+            (name, figures)
+        };
+        let by_type = self.options.volume_types.iter().flat_map(|kind| {
+            let own = self.cinder.volumes.values().filter(|it| it[OWNER] == project && it["volume_type"] == *kind);
+            let sizes: Vec<i64> = own.map(|volume| volume["size"].number()).collect();
+            [
+                entry(format!("volumes_{kind}"), sizes.len() as i64),
+                entry(format!("gigabytes_{kind}"), sizes.iter().sum()),
+            ]
+        });
+        by_type.chain([entry("per_volume_gigabytes".into(), 0)]).collect()
+    }
+
     fn volume_usage(&self, project: &str) -> (i64, i64) {
         let own = self.cinder.volumes.values().filter(|volume| volume[OWNER] == project);
         own.fold((0, 0), |(count, size), volume| (count + 1, size + volume["size"].number()))
@@ -106,7 +137,7 @@ impl Cloud {
         if !asked["volume_type"].is_null() && !self.options.volume_types.contains(&kind) {
             return Err(Reply::fault(404, &format!("Volume type with name {kind} could not be found.")));
         }
-        if let Some(zone) = asked["availability_zone"].as_str().filter(|zone| !self.options.zones.contains(zone)) {
+        if let Some(zone) = asked["availability_zone"].as_str().filter(|zone| !self.volume_zones().contains(zone)) {
             return Err(Reply::fault(400, &format!("Availability zone '{zone}' is invalid.")));
         }
         if self.exceeds(project, "volumes", || self.volume_usage(project).0 + 1)
@@ -116,7 +147,7 @@ impl Cloud {
         }
         let id = new_id();
         let defaults = json!({
-            "id": id, "status": "creating", "size": size, "availability_zone": "nova", "name": null,
+            "id": id, "status": "creating", "size": size, "availability_zone": self.volume_zones()[0], "name": null,
             "created_at": now_without_zone(), "description": null, "volume_type": kind, "metadata": {},
             "bootable": asked["imageRef"].is_string().to_string(), "attachments": [], "user_id": caller.user, OWNER: project,
         });

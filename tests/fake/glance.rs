@@ -12,6 +12,8 @@ use super::{Caller, Cloud, Table, new_id, now, sha512};
 pub struct Glance {
     pub(super) images: Table,
     data: HashMap<String, Bytes>,
+    converts_to_raw: bool,
+    has_only_md5: bool,
 }
 
 const NOT_FILTERS: [&str; 7] = ["limit", "marker", "sort", "sort_key", "sort_dir", "member_status", "os_hidden"];
@@ -74,6 +76,9 @@ impl Cloud {
         let found = self.glance.images.values().filter(|image| {
             image["id"].text() > marker
                 && visible(caller, image)
+                && (image["visibility"] != "community"
+                    || image["owner"] == caller.project
+                    || request.query.get("visibility").is_some())
                 && image["os_hidden"] == request.query.flag("os_hidden")
                 && request.query.0.iter().all(|(key, value)| selects(image, key, value))
         });
@@ -97,10 +102,25 @@ impl Cloud {
         self.glance.images.entry(id).or_insert(merged(defaults, fields)).clone()
     }
 
-    pub(super) fn store_image(&mut self, id: &str, data: Bytes) {
-        let facts =
-            json!({"status": "active", "size": data.len(), "os_hash_algo": "sha512", "os_hash_value": sha512(&data)});
-        assign(self.glance.images.get_mut(id).unwrap(), &facts);
+    /// As clouds on Ceph do with each image that they are given.
+    pub fn convert_images_to_raw(&mut self) {
+        self.glance.converts_to_raw = true;
+    }
+
+    /// As Glance did before Rocky.
+    pub fn hash_images_with_md5_only(&mut self) {
+        self.glance.has_only_md5 = true;
+    }
+
+    pub(super) fn store_image(&mut self, id: &str, mut data: Bytes) {
+        let image = self.glance.images.get_mut(id).unwrap();
+        if self.glance.converts_to_raw && image["disk_format"] != "raw" {
+            (image["disk_format"], data) = ("raw".into(), data.slice(4..));
+        }
+        assign(image, &json!({"status": "active", "size": data.len()}));
+        if !self.glance.has_only_md5 {
+            assign(image, &json!({"os_hash_algo": "sha512", "os_hash_value": sha512(&data)}));
+        }
         self.glance.data.insert(id.into(), data);
     }
 
