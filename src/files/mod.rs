@@ -18,15 +18,18 @@ use crate::error::{Error, Result};
 /// Levels of lists and maps, in YAML and JSON alike.
 const MAX_DEPTH: usize = 64;
 
-/// Replaces `path` in one step with a file that only its owner can read.
+/// As [`replace_private`], for a place that the user chose: a link stays a link, and its target is replaced.
 pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
+    replace_private(&path.canonicalize().unwrap_or_else(|_| path.to_owned()), bytes)
+}
+
+/// Replaces `path` in one step with a file that only its owner can read. A link's target is left alone.
+pub fn replace_private(path: &Path, bytes: &[u8]) -> Result<()> {
     let write = || -> std::io::Result<()> {
-        // A link stays a link: it is its target that gets replaced.
-        let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let mut file = tempfile::NamedTempFile::new_in(folder_of(&target))?;
+        let mut file = tempfile::NamedTempFile::new_in(folder_of(path))?;
         file.write_all(bytes)?;
         file.as_file().sync_all()?;
-        file.persist(&target)?;
+        file.persist(path)?;
         Ok(())
     };
     write().map_err(|error| Error::failed(format!("cannot write {}: {error}", path.display())))
