@@ -20,6 +20,22 @@ scenarios! {
     lab: [own_url_boots],
 }
 
+const UP_STEPS: [&str; 8] =
+    ["image", "security-groups", "network", "dns", "ignition", "bootstrap", "control-plane", "compute-nodes"];
+const DOWN_STEPS: [&str; 11] = [
+    "bootstrap",
+    "ignition",
+    "control-plane",
+    "compute-nodes",
+    "load-balancers",
+    "containers",
+    "volumes",
+    "dns",
+    "network",
+    "image",
+    "security-groups",
+];
+
 fn examples() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("inventory")
 }
@@ -81,14 +97,21 @@ impl Example {
         self.env.start(&mut command).wait()
     }
 
-    /// Builds it, lets `check` look at it, builds it again and removes it.
+    /// Builds it, lets `check` look at it, builds it again and removes it. On the fake it then does so step by step.
     fn prove(&self, check: impl FnOnce(&Env, &Facts)) {
         let before = self.env.snapshot();
         self.upi("up --until compute-nodes").ok().never_says("unknown key");
         check(&self.env, &Facts(self.env.snapshot()));
         self.upi("up --until compute-nodes").ok().writes_nothing();
+        let in_one_go = self.env.end_state();
         self.upi("down --yes").ok();
         assert_same(&self.env.snapshot(), &before);
+        if self.env.tier == Tier::Fake {
+            UP_STEPS.iter().for_each(|step| drop(self.upi(&format!("up {step}")).ok()));
+            assert_same(&self.env.end_state(), &in_one_go);
+            DOWN_STEPS.iter().for_each(|step| drop(self.upi(&format!("down {step} --yes")).ok()));
+            assert_same(&self.env.snapshot(), &before);
+        }
     }
 }
 

@@ -154,6 +154,10 @@ impl Api {
         self.create(Service::Compute, "/servers", json!({"server": server}))
     }
 
+    pub fn another_token(&self) -> String {
+        log_in(&self.backend, &self.account).0
+    }
+
     pub fn accepts_token(&self, token: &str) -> bool {
         let headers = [("x-subject-token", token), ("openstack-identity-access-rules", "1")];
         let status = self.send(Service::Identity, "GET", "/v3/auth/tokens", &headers, "").status;
