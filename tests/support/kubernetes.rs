@@ -226,6 +226,7 @@ impl Env {
                 command.arg(format!("--masters={}", settings.masters));
                 command.arg(format!("--boot-delay={}", settings.boot_delay.as_secs_f64()));
                 command.arg(format!("--patience={}", settings.patience.as_secs_f64()));
+                command.args(settings.routers.map(|routers| format!("--routers={routers}")));
                 kubernetes.set_reachable(true);
                 Guests::Lab(command.spawn().unwrap())
             }

@@ -42,6 +42,14 @@ impl Env {
         env
     }
 
+    /// The same, on a cluster with other habits.
+    pub fn installed_with(tier: Tier, workers: usize, guests: GuestSettings) -> Self {
+        let env = Self::with(tier, Setup { workers, tls: tier == Tier::Lab, ..Setup::default() });
+        env.guests_with(guests);
+        env.upi("up").ok();
+        env
+    }
+
     /// Starts a Deployment under a budget, and waits for its pods.
     pub fn deploy(&self) {
         let (kube, labels) = (self.kube(), json!({"web": "yes"}));
@@ -131,7 +139,7 @@ impl Env {
         maps.iter().any(|map| map["metadata"]["name"].text().starts_with("upi-replacement-"))
     }
 
-    /// Exactly these workers, from this image, with no other server, port, Node, cordon or journal left.
+    /// Exactly these workers, from this image, with no other server, port, Node, hold or journal left.
     #[track_caller]
     pub fn assert_settled(&self, count: usize, image: &str) {
         let image_id = &self.api().get(Image, &format!("/v2/images?name={image}"))["images"][0]["id"];
@@ -143,7 +151,8 @@ impl Env {
         assert_eq!((nodes.len(), self.kube().ready_nodes().len()), (3 + count, 3 + count));
         for node in nodes {
             assert!(
-                node["spec"]["unschedulable"] != true && !node["metadata"]["annotations"].to_string().contains("upi/"),
+                node["spec"]["unschedulable"] != true
+                    && !format!("{}{}", node["metadata"]["annotations"], node["spec"]).contains("upi/"),
                 "{node}"
             );
         }

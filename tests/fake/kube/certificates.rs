@@ -70,6 +70,16 @@ impl Csr {
         }
     }
 
+    /// For the node's network. OVN approves it.
+    pub fn network(node: &str) -> Self {
+        Self {
+            requester: Requester::node(node),
+            signer: "kubernetes.io/kube-apiserver-client",
+            organizations: &["system:ovn-nodes"],
+            ..Self::client(node)
+        }
+    }
+
     /// Files it with a new key, and returns its name.
     pub fn file(&self, kube: &mut Kube, name: Option<&str>) -> String {
         let mut params = CertificateParams::new(self.hosts.clone()).unwrap();

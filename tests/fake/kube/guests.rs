@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
+use super::controllers::{Ingress, run_cloud_controller};
 use super::ignition::Judge;
 use super::kubelet::{Kubelet, PATIENCE};
 use super::strays::Strays;
@@ -26,6 +27,14 @@ pub struct Settings {
     pub serving_delay: Duration,
     /// Between bootstrap-complete and etcd's release of the bootstrap member. The lab's is 5 s.
     pub etcd_handover: Duration,
+    /// Whether the cloud controller lifts a new Node's taint. It cannot with broken credentials.
+    pub nodes_initialized: bool,
+    /// Whether it deletes the Node of a vanished server at once. A real one takes a minute or so.
+    pub nodes_deleted: bool,
+    /// Whether the machine-config daemon's first start, which lifts any cordon, comes just after the node has joined.
+    pub first_uncordon: bool,
+    /// How many routers ingress waits for. A real one waits for two; by default one worker is let off with one.
+    pub routers: Option<usize>,
 }
 
 impl Default for Settings {
@@ -37,6 +46,10 @@ impl Default for Settings {
             patience: PATIENCE,
             serving_delay: Duration::from_millis(50),
             etcd_handover: Duration::from_millis(100),
+            nodes_initialized: true,
+            nodes_deleted: true,
+            first_uncordon: true,
+            routers: None,
         }
     }
 }
@@ -59,6 +72,8 @@ struct Guest {
 
 pub struct Cluster {
     infra_id: String,
+    release: &'static str,
+    ingress: Ingress,
     settings: Settings,
     judge: Judge,
     journal: Journal,
@@ -76,6 +91,8 @@ impl Cluster {
         journal.note("cluster", "started", infra_id);
         Self {
             infra_id: infra_id.into(),
+            release: progress::release_of(dir),
+            ingress: Ingress::default(),
             strays: settings.strays.then(Strays::default),
             settings,
             judge: Judge::new(dir, infra_id),
@@ -98,10 +115,16 @@ impl Cluster {
     }
 
     pub fn round(&mut self, cloud: &mut Cloud, kube: &mut Kube) {
-        self.follow(cloud.machines(&self.infra_id), kube);
+        let servers = self.own(cloud.machines(""));
+        self.follow(&servers, kube);
         self.boot(cloud);
+        if self.bootstrapped.is_none() && self.has_api() {
+            progress::publish_infrastructure(kube, &self.infra_id);
+        }
+        run_cloud_controller(&servers, &self.settings, kube, &self.journal);
         kube.run_workloads();
         let bootstrap_runs = self.bootstrap_runs();
+        let routers = self.settings.routers.unwrap_or(self.plain_workers().min(2));
         let Self { settings, journal, .. } = self;
         let running = self.guests.iter_mut().filter(|guest| guest.server.active);
         let mut kubelets: Vec<&mut Kubelet> = running.filter_map(|guest| guest.kubelet.as_mut()).collect();
@@ -113,7 +136,9 @@ impl Cluster {
                     master.step(settings, kube, journal);
                 }
                 if kubelets.iter().all(|master| master.ready) {
-                    progress::publish_bootstrap_complete(kube);
+                    progress::publish_bootstrap_complete(kube, self.release);
+                    progress::publish_worker_ignition(kube, self.judge.worker_config());
+                    Ingress::deploy(kube);
                     self.bootstrapped = Some(Instant::now());
                     journal.note("cluster", "bootstrap-complete", "");
                 }
@@ -121,23 +146,39 @@ impl Cluster {
             return;
         };
         if !self.handed_over && bootstrapped.elapsed() >= settings.etcd_handover {
-            progress::publish_etcd(kube, true);
+            progress::publish_etcd(kube, self.release, true);
             self.handed_over = true;
         }
         if let Some(strays) = &mut self.strays {
             strays.step(&self.infra_id, &kubelets, kube, journal);
         }
         kubelets.iter_mut().for_each(|kubelet| kubelet.step(settings, kube, journal));
-        // Ingress needs a worker, unless the cluster is compact.
-        let mut workers = kubelets.iter().filter(|kubelet| kubelet.role == "worker").peekable();
-        if !self.installed && (workers.peek().is_none() && self.handed_over || workers.any(|worker| worker.ready)) {
-            progress::publish_operators(kube, true);
+        if self.installed {
+            self.ingress.report(routers, kube);
+        } else if Ingress::running(kube) >= routers && (routers > 0 || self.handed_over) {
+            progress::publish_operators(kube, self.release, true);
             self.installed = true;
             journal.note("cluster", "install-complete", "");
         }
     }
 
-    fn follow(&mut self, servers: Vec<Machine>, kube: &mut Kube) {
+    /// Those of the pool `worker`. Without any, the routers run on masters or elsewhere.
+    fn plain_workers(&self) -> usize {
+        let prefix = format!("{}-worker-", self.infra_id);
+        let names = self.guests.iter().filter(|guest| guest.kubelet.is_some()).map(|guest| &guest.server.name);
+        names.filter(|name| name.strip_prefix(&prefix).is_some_and(|index| index.parse::<usize>().is_ok())).count()
+    }
+
+    /// This cluster's servers. A guest keeps the name that it booted with, whatever Nova calls it now.
+    fn own(&self, servers: Vec<Machine>) -> Vec<Machine> {
+        let own = |server: Machine| match self.guests.iter().find(|guest| guest.server.id == server.id) {
+            Some(guest) => Some(Machine { name: guest.server.name.clone(), ..server }),
+            None => server.name.starts_with(&self.infra_id).then_some(server),
+        };
+        servers.into_iter().filter_map(own).collect()
+    }
+
+    fn follow(&mut self, servers: &[Machine], kube: &mut Kube) {
         let journal = &self.journal;
         self.guests.retain_mut(|guest| {
             let known = &guest.server;
@@ -157,7 +198,7 @@ impl Cluster {
             }
             same.inspect(|server| guest.server.clone_from(server)).is_some()
         });
-        for server in servers.into_iter().filter(|server| server.active) {
+        for server in servers.iter().filter(|server| server.active).cloned() {
             match self.guests.iter().find(|guest| guest.server.name == server.name) {
                 Some(guest) if guest.server.id == server.id || self.duplicates.contains(&server.id) => {}
                 Some(_) => {

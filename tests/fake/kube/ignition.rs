@@ -29,9 +29,18 @@ impl Judge {
         }
     }
 
+    pub fn worker_config(&self) -> Value {
+        self.configs["worker"].clone()
+    }
+
     /// The role that the server comes up in, or why it would not.
     pub fn boot(&self, cloud: &mut Cloud, name: &str, user_data: &[u8]) -> Result<&'static str, String> {
         let config = parse(user_data)?;
+        // The image's Ignition reads what the lab's does, and what the installer that chose the image writes.
+        let spec = config["ignition"]["version"].text();
+        if spec > "3.3.0".max(self.configs["worker"]["ignition"]["version"].text()) {
+            return Err(format!("unsupported config version {spec}"));
+        }
         if name == format!("{}-bootstrap", self.infra_id) {
             return self.boot_bootstrap(cloud, name, config).map(|()| "bootstrap");
         }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::certificates::Csr;
+use super::controllers::UNINITIALIZED;
 use super::guests::{Journal, Settings};
 use super::{CSRS, Kube, NODES, condition};
 use crate::fake::{Machine, now};
@@ -47,6 +48,9 @@ pub struct Kubelet {
     pub ready: bool,
     client: Enrollment,
     serving: Enrollment,
+    /// Its requests that OpenShift's own approvers get round to.
+    left_to_others: Vec<String>,
+    settled: bool,
 }
 
 impl Kubelet {
@@ -58,6 +62,8 @@ impl Kubelet {
             ready: false,
             client: Enrollment::default(),
             serving: Enrollment::default(),
+            left_to_others: Vec::new(),
+            settled: false,
         }
     }
 
@@ -93,8 +99,28 @@ impl Kubelet {
         if !std::mem::replace(&mut self.ready, true) {
             journal.note(&name, "node-ready", self.role);
         }
-        if !self.serving.issued && registered.elapsed() >= settings.serving_delay {
+        if self.serving.issued {
+            self.settle(settings, kube, journal);
+        } else if registered.elapsed() >= settings.serving_delay {
             self.serving.advance("serving", &self.serving_request(), settings.patience, kube, journal);
+        }
+    }
+
+    /// What OpenShift does for a node that has joined.
+    fn settle(&mut self, settings: &Settings, kube: &mut Kube, journal: &Journal) {
+        let approved = json!({"status": {"conditions": [{"type": "Approved", "status": "True"}]}});
+        for name in self.left_to_others.drain(..) {
+            kube.patch(&format!("{CSRS}/{name}/approval"), &approved).ok();
+        }
+        if std::mem::replace(&mut self.settled, true) {
+            return;
+        }
+        if settings.first_uncordon {
+            kube.patch(&self.path(), &json!({"spec": {"unschedulable": null}})).ok();
+            journal.note(&self.server.name, "uncordoned", "by the machine-config daemon's first start");
+        }
+        if settings.strays && self.role == "worker" {
+            self.left_to_others.push(self.serving_request().file(kube, None));
         }
     }
 
@@ -112,23 +138,26 @@ impl Kubelet {
     }
 
     fn register(&mut self, kube: &mut Kube, journal: &Journal) {
-        let Machine { id, name, .. } = &self.server;
+        let name = &self.server.name;
+        let uninitialized = json!({"key": UNINITIALIZED, "value": "true", "effect": "NoSchedule"});
         let mut node = json!({
             "kind": "Node",
             "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}},
-            "spec": {"providerID": format!("openstack:///{id}")},
+            "spec": {"taints": [uninitialized]},
             "status": self.status("False"),
         });
         node["metadata"]["labels"][format!("node-role.kubernetes.io/{}", self.role)] = "".into();
         if self.role == "master" {
             node["metadata"]["labels"]["node-role.kubernetes.io/control-plane"] = "".into();
-            node["spec"]["taints"] = json!([{"key": "node-role.kubernetes.io/master", "effect": "NoSchedule"}]);
+            node["spec"]["taints"] =
+                json!([uninitialized, {"key": "node-role.kubernetes.io/master", "effect": "NoSchedule"}]);
         }
         journal.note(
             name,
             "node-registered",
             if kube.create(NODES, node).is_ok() { "new Node" } else { "existing Node" },
         );
+        self.left_to_others.extend([(); 2].map(|()| Csr::network(name).file(kube, None)));
         self.registered = Some(Instant::now());
     }
 

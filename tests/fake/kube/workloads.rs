@@ -21,13 +21,44 @@ fn covers(owner: &Value, pod: &Value) -> bool {
         && wanted.all(|(key, value)| pod["metadata"]["labels"][key] == *value)
 }
 
+fn tolerates(pod: &Value, taint: &Value) -> bool {
+    pod["spec"]["tolerations"].items().iter().any(|it| {
+        let fits = |field: &str| it[field].text().is_empty() || it[field] == taint[field];
+        fits("key") && fits("effect") && (it["operator"] == "Exists" || it["value"].text() == taint["value"].text())
+    })
+}
+
+fn is_repelled(pod: &Value, node: &Value, effect: &str) -> bool {
+    node["spec"]["taints"].items().iter().any(|taint| taint["effect"] == effect && !tolerates(pod, taint))
+}
+
+fn host_ports(pod: &Value) -> impl Iterator<Item = &Value> {
+    let ports = pod["spec"]["containers"].items().iter().flat_map(|container| container["ports"].items());
+    ports.filter_map(|port| port.get("hostPort"))
+}
+
+/// The scheduler's filters: cordons, taints, the node selector and host ports.
+fn fits(pod: &Value, node: &Value, neighbours: &[&Value]) -> bool {
+    let cordon = json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"});
+    let mut selector = pod["spec"]["nodeSelector"].as_object().into_iter().flatten();
+    condition(node, "Ready") == "True"
+        && (node["spec"]["unschedulable"] != true || tolerates(pod, &cordon))
+        && !["NoSchedule", "NoExecute"].iter().any(|effect| is_repelled(pod, node, effect))
+        && selector.all(|(key, value)| node["metadata"]["labels"][key] == *value)
+        && !neighbours.iter().flat_map(|it| host_ports(it)).any(|taken| host_ports(pod).any(|port| port == taken))
+}
+
 impl Kube {
-    fn all(&self, resource: &str) -> Vec<Value> {
-        self.objects.iter().filter(|(key, _)| key.0 == resource).map(|(_, object)| object.clone()).collect()
+    pub(super) fn each(&self, resource: &'static str) -> impl Iterator<Item = &Value> {
+        self.objects.iter().filter(move |(key, _)| key.0 == resource).map(|(_, object)| object)
+    }
+
+    fn all(&self, resource: &'static str) -> Vec<Value> {
+        self.each(resource).cloned().collect()
     }
 
     fn staying(&self, owner: &Value) -> Vec<Value> {
-        self.all("pods").into_iter().filter(|pod| covers(owner, pod) && !is_leaving(pod)).collect()
+        self.each("pods").filter(|pod| covers(owner, pod) && !is_leaving(pod)).cloned().collect()
     }
 
     /// Only budgets with a whole `minAvailable` are understood. The refusal is worded as the real API's.
@@ -50,33 +81,35 @@ impl Kube {
         Ok(self.record("MODIFIED", place.key(), pod))
     }
 
+    /// The name of the node that fits and has the fewest pods of the same namespace.
+    fn schedule(&self, pod: &Value) -> Option<Value> {
+        let load = |node: &Value| {
+            let neighbours =
+                Vec::from_iter(self.each("pods").filter(|it| it["spec"]["nodeName"] == node["metadata"]["name"]));
+            let alike = neighbours.iter().filter(|it| it["metadata"]["namespace"] == pod["metadata"]["namespace"]);
+            fits(pod, node, &neighbours).then(|| (alike.count(), node["metadata"]["name"].clone()))
+        };
+        self.each("nodes").filter_map(load).min_by_key(|(load, _)| *load).map(|(_, name)| name)
+    }
+
     /// Moves each pod one step: scheduled, Ready, or gone.
     pub fn run_workloads(&mut self) {
-        let pods = self.all("pods");
-        let nodes = if pods.is_empty() { Vec::new() } else { self.all("nodes") };
-        for pod in &pods {
-            let node = nodes.iter().find(|node| node["metadata"]["name"] == pod["spec"]["nodeName"]);
+        for pod in &self.all("pods") {
+            let node = self.each("nodes").find(|node| node["metadata"]["name"] == pod["spec"]["nodeName"]);
             let ready = node.is_some_and(|node| condition(node, "Ready") == "True");
+            let state = if ready { "True" } else { "False" };
             let outcome = if pod["spec"]["nodeName"].is_null() {
-                let open = |node: &&Value| {
-                    let spec = &node["spec"];
-                    condition(node, "Ready") == "True"
-                        && spec["unschedulable"] != true
-                        && spec["taints"].items().is_empty()
-                };
-                let load = |node: &&Value| {
-                    self.all("pods").iter().filter(|it| it["spec"]["nodeName"] == node["metadata"]["name"]).count()
-                };
-                let Some(chosen) = nodes.iter().filter(open).min_by_key(load) else { continue };
-                self.patch(&path(pod), &json!({"spec": {"nodeName": chosen["metadata"]["name"]}}))
-            } else if node.is_none() || (ready && is_leaving(pod)) {
+                let Some(chosen) = self.schedule(pod) else { continue };
+                self.patch(&path(pod), &json!({"spec": {"nodeName": chosen}}))
+            } else if node.is_none_or(|node| is_repelled(pod, node, "NoExecute")) || (ready && is_leaving(pod)) {
                 self.delete(&path(pod), &Value::Null)
+            } else if condition(pod, "Ready") == state
+                || ["Succeeded", "Failed"].contains(&pod["status"]["phase"].text())
+            {
+                continue;
             } else {
-                let conditions = json!([{"type": "Ready", "status": if ready { "True" } else { "False" }}]);
-                self.patch(
-                    &format!("{}/status", path(pod)),
-                    &json!({"status": {"phase": "Running", "conditions": conditions}}),
-                )
+                let status = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": state}]});
+                self.patch(&format!("{}/status", path(pod)), &json!({"status": status}))
             };
             outcome.unwrap();
         }
