@@ -9,6 +9,7 @@ use crate::engine::plan::Plan;
 use crate::error::{Error, Result};
 use crate::install::Metadata;
 use crate::inventory::{self, Generation, Inventory};
+use crate::kubernetes::Access;
 use crate::report::{self, Reporter};
 use crate::run::{self, FolderLock, Run, Site};
 use crate::stop::Stop;
@@ -81,6 +82,9 @@ impl App {
             project_id: cloud.project_id().to_owned(),
             infra_id: infra_id.map(str::to_owned),
         });
+        if let Some((kubeconfig, infra_id)) = self.global.kubeconfig.as_deref().zip(infra_id) {
+            Box::pin(Access::vet(kubeconfig, infra_id, &self.events, &self.stop)).await?;
+        }
         Ok(cloud)
     }
 

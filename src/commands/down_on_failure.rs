@@ -8,6 +8,7 @@ use super::App;
 use crate::error::{Class, Error, Result};
 use crate::gather::{self, Sources};
 use crate::inventory::Cluster;
+use crate::kubernetes::Access;
 use crate::resources::record::Phase;
 use crate::run::Run;
 use crate::stop::{Reason, Stop};
@@ -59,7 +60,8 @@ async fn gather_and_remove(app: &App, failed: &Run, inventory: &Value) -> Result
     let (looking, infra_id) = (renewed(GATHER_LIMIT), failed.infra_id()?);
     let archive = gather::default_path(&failed.dir, infra_id);
     app.events.note("The run failed; gathering evidence");
-    let sources = Sources { infra_id, site: Ok(&looking.site), folder: Some((&failed.dir, inventory)) };
+    let access = Some(Access::of(&failed.cluster, &failed.dir));
+    let sources = Sources { infra_id, site: Ok(&looking.site), folder: Some((&failed.dir, inventory)), access };
     match gather::write(&archive, sources, &app.reporter, &looking.site.stop).await {
         Ok(_) => app.events.output("archive", archive.display().to_string()),
         Err(error) => error.problems.into_iter().for_each(|problem| app.events.warn(problem)),

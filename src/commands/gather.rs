@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{App, Exit, down};
 use crate::error::{Class, Result};
 use crate::gather::{self, Gathered, Sources};
+use crate::kubernetes::Access;
 use crate::run;
 
 #[derive(clap::Args)]
@@ -25,7 +26,7 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
         Some(infra_id) => (infra_id, None),
         None => {
             let inventory = app.inputs()?.inventory;
-            (inventory.cluster.infra_id.clone().ok_or_else(|| run::no_metadata(dir))?, Some(inventory.shown))
+            (inventory.cluster.infra_id.clone().ok_or_else(|| run::no_metadata(dir))?, Some(inventory))
         }
     };
     let site = match app.site(&infra_id).await {
@@ -33,8 +34,9 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
         site => site,
     };
     let archive = args.archive.unwrap_or_else(|| gather::default_path(dir, &infra_id));
-    let folder = inventory.as_ref().map(|inventory| (dir, inventory));
-    let sources = Sources { infra_id: &infra_id, site: site.as_ref().map_err(Clone::clone), folder };
+    let folder = inventory.as_ref().map(|inventory| (dir, &inventory.shown));
+    let access = inventory.as_ref().map(|inventory| Access::of(&inventory.cluster, dir));
+    let sources = Sources { infra_id: &infra_id, site: site.as_ref().map_err(Clone::clone), folder, access };
     let Gathered { files, missing } = gather::write(&archive, sources, &app.reporter, &app.stop).await?;
     let archive = archive.display().to_string();
     if app.reporter.is_json() {

@@ -1,14 +1,19 @@
 //! `upi plan`.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::{App, Exit, down, up};
+use crate::desired::plan::Intent;
 use crate::engine::events::{Task, Verb};
 use crate::engine::plan::Note;
 use crate::engine::step::Step;
-use crate::error::{Error, Result};
+use crate::error::{Class, Error, Result};
 use crate::inventory::{Hook, Moment};
+use crate::lifecycle::{Fleet, NodePlan, is_running};
 use crate::nova::Change;
+use crate::resources::World;
 use crate::{preflight, report, run};
 
 #[derive(clap::Args)]
@@ -45,7 +50,13 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
         app.reporter.print(&report::mermaid(&tasks));
     } else {
         let notes: String = notes.iter().map(|note| format!("note: {} {}\n", note.name, note.message)).collect();
-        app.reporter.print(&(notes + &report::plan_text(&tasks)));
+        let plan = match differs && tasks.is_empty() {
+            true => {
+                "`upi up` has nothing to do, but the cluster differs from the inventory; see the notes above.".into()
+            }
+            false => report::plan_text(&tasks),
+        };
+        app.reporter.print(&(notes + &plan));
     }
     Ok(if args.check && differs { Exit::Found } else { Exit::Done })
 }
@@ -68,12 +79,33 @@ async fn plan_up(app: &App, args: &Args, steps: &[Step]) -> Result<(Vec<Task>, V
     let mut survey = run.look(&intent).await?;
     preflight::refuse_unworkable(&survey.plan)?;
     let mut tasks = survey.plan.tasks(0);
+    match Box::pin(plan_nodes(&run, &intent, &survey.world)).await {
+        Ok(nodes) => tasks.extend(nodes.tasks(tasks.len())),
+        Err(error) if error.class == Class::Stopped => return Err(error),
+        Err(error) => {
+            let error =
+                error.context("the Nodes were not compared").hint("`--until compute-nodes` plans the cloud alone");
+            // The cloud's part may show why the API is silent. Without one, "nothing to do" would be a guess.
+            let marked = run.cluster.pools().any(|pool| !pool.labels.is_empty() || !pool.taints.is_empty());
+            if marked && tasks.is_empty() {
+                return Err(error);
+            }
+            error.problems.into_iter().for_each(|problem| app.events.warn(problem));
+        }
+    }
     for step in run::waits_ahead(&run, &intent, &survey.world) {
         add_wait(&mut tasks, step, &run.cluster.hooks);
     }
     Change::append(&mut tasks, &Box::pin(run.plan_nova(&intent, &survey.world)).await?);
-    args.up_options.pruning.show(&run, &survey.world, &mut tasks, &mut survey.plan.notes);
+    args.up_options.pruning.show(&run, &survey.world, &mut tasks, &mut survey.plan.notes).await?;
     Ok((tasks, survey.plan.notes))
+}
+
+async fn plan_nodes(run: &run::Run, intent: &Intent, world: &World) -> Result<NodePlan> {
+    if !is_running(world) || intent.steps.iter().all(|step| *step <= Step::ComputeNodes) {
+        return Ok(NodePlan::default());
+    }
+    Fleet::open(run).await?.plan_nodes(&intent.steps, world, &BTreeSet::new()).await
 }
 
 /// The steps that are loops rather than differences, shown with their hooks.

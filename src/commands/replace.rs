@@ -37,6 +37,9 @@ pub struct Options {
     /// The most that one node may take, from its drain to its test
     #[arg(long, value_name = "TIME", default_value = "30m", value_parser = parse_duration)]
     node_timeout: Duration,
+    /// Drain a node although that destroys local volumes, or pods that nothing would start again
+    #[arg(long)]
+    discard_local_data: bool,
     /// Show what would be replaced, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -57,7 +60,7 @@ pub async fn replace(app: &App, args: ReplaceArgs) -> Result<Exit> {
 }
 
 async fn roll(app: &App, request: Request, options: Options, keep_failed: bool) -> Result<Exit> {
-    let Options { max_unavailable, no_surge, node_timeout, dry_run, checks } = options;
+    let Options { max_unavailable, no_surge, node_timeout, discard_local_data, dry_run, checks } = options;
     if no_surge && max_unavailable == 0 {
         return Err(Error::refused("with --no-surge, no node can be replaced while all stay Ready")
             .hint("add --max-unavailable 1"));
@@ -68,7 +71,7 @@ async fn roll(app: &App, request: Request, options: Options, keep_failed: bool) 
     let _lock = (!dry_run).then(|| app.lock()).transpose()?;
     let mut run = app.run().await?;
     run.checks = checks;
-    let fleet = Fleet::open(&run).await?;
+    let fleet = Fleet::open(&run).await?.discarding_local_data(discard_local_data);
     let settings =
         Settings { limits: Limits { surge: !no_surge, max_unavailable }, node_timeout, keep_failed, dry_run };
     let consent = |preview: &str, question: &str| {

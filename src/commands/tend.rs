@@ -9,10 +9,9 @@ use crate::engine::plan::{Finding, Note};
 use crate::engine::step::Step;
 use crate::error::{Class, Error, Result};
 use crate::files::parse_duration;
-use crate::inventory;
+use crate::inventory::{self, Cluster};
 use crate::lifecycle::watch::{Backoff, Watch};
-use crate::lifecycle::{Fleet, is_operational, is_running, scale};
-use crate::report::plan_text;
+use crate::lifecycle::{Fleet, SCRATCH_SPACE, is_operational, is_running, scale};
 use crate::resources::World;
 use crate::run::Run;
 use crate::stop::Reason;
@@ -27,6 +26,9 @@ pub struct Pruning {
     /// The most that a pruned node's drain may take
     #[arg(long, value_name = "TIME", default_value = "30m", value_parser = parse_duration, requires = "prune")]
     node_timeout: Duration,
+    /// Prune a node although that destroys local volumes, or pods that nothing would start again
+    #[arg(long)]
+    discard_local_data: bool,
 }
 
 #[derive(clap::Args)]
@@ -40,24 +42,51 @@ pub struct Watching {
     interval: Duration,
 }
 
-fn removals(names: &[String], first_id: usize) -> impl Iterator<Item = Task> {
-    names.iter().zip(first_id..).map(|(name, id)| Task {
-        id,
-        count: 1,
-        step: Step::ComputeNodes,
-        verb: Verb::Delete,
-        kind: "worker",
-        name: name.clone(),
-        detail: "drained first; with its server, ports, root volume and Node".into(),
-        needs: Vec::new(),
-    })
+/// What `--prune` removes.
+struct Surplus {
+    workers: Vec<String>,
+    local_data: Vec<String>,
+}
+
+impl Surplus {
+    fn tasks(&self, first_id: usize) -> Vec<Task> {
+        let how = format!("with its server, ports, root volume and Node; drained first, so {SCRATCH_SPACE}");
+        let workers = self.workers.iter().map(|name| ("worker", name, how.as_str()));
+        let data = self.local_data.iter().map(|loss| ("cluster", loss, ""));
+        let task = |((kind, name, detail), id): ((&'static str, &String, &str), usize)| Task {
+            id,
+            count: 1,
+            step: Step::ComputeNodes,
+            verb: Verb::Delete,
+            kind,
+            name: name.clone(),
+            detail: detail.to_owned(),
+            needs: Vec::new(),
+        };
+        workers.chain(data).zip(first_id..).map(task).collect()
+    }
 }
 
 impl Pruning {
+    async fn fleet<'a>(&self, run: &'a Run) -> Result<Fleet<'a>> {
+        Ok(Fleet::open(run).await?.discarding_local_data(self.discard_local_data))
+    }
+
+    /// Refuses what the pruning would refuse.
+    async fn surplus(&self, run: &Run, world: &World) -> Result<Surplus> {
+        // A cluster that is still being built has no API yet, and no Node to ask it about.
+        if !is_running(world) {
+            return Ok(Surplus { workers: scale::surplus(&run.cluster, world, &[]), local_data: Vec::new() });
+        }
+        let fleet = self.fleet(run).await?;
+        let workers = fleet.surplus(world).await?;
+        Ok(Surplus { local_data: fleet.guard_local_data(&workers, world).await?, workers })
+    }
+
     /// Adds the pruning and the phases' hooks to a plan of `up`.
-    pub fn show(&self, run: &Run, world: &World, tasks: &mut Vec<Task>, notes: &mut Vec<Note>) {
+    pub async fn show(&self, run: &Run, world: &World, tasks: &mut Vec<Task>, notes: &mut Vec<Note>) -> Result<()> {
         if self.prune {
-            tasks.extend(removals(&scale::surplus(&run.cluster, world, &[]), tasks.len()));
+            tasks.extend(self.surplus(run, world).await?.tasks(tasks.len()));
             notes.retain(|note| note.finding != Finding::Surplus);
         }
         notes.extend(run.hooks.of_phases().map(|(name, command)| Note {
@@ -66,10 +95,11 @@ impl Pruning {
             name: format!("hook {name}"),
             message: format!("runs in that phase: {command}"),
         }));
+        Ok(())
     }
 
     /// `up`, and then the pruning if it was asked for, so that the pods have the new workers to go to.
-    pub async fn up(&self, app: &App, run: &Run, intent: &Intent) -> Result<()> {
+    pub async fn up(&self, run: &Run, intent: &Intent) -> Result<()> {
         if !self.prune {
             return run.up(intent).await;
         }
@@ -78,15 +108,10 @@ impl Pruning {
                 Error::refused("--prune needs the steps compute-nodes and approve-csrs").hint("run `upi up --prune`")
             );
         }
-        let (fleet, world) = (Fleet::open(run).await?, run.observe(&intent.machines).await?);
-        // A cluster that is still being built has no API yet, and no Node to ask it about.
-        let names =
-            if is_running(&world) { fleet.surplus(&world).await? } else { scale::surplus(&run.cluster, &world, &[]) };
-        if !names.is_empty() {
-            app.confirm(&plan_text(&Vec::from_iter(removals(&names, 0))), "Drain and delete these?")?;
-        }
-        run.up(&Intent { partial: true, ..intent.clone() }).await?;
-        fleet.prune(&names, self.node_timeout).await?;
+        let surplus = self.surplus(run, &run.observe(&intent.machines).await?).await?;
+        run.up_before(&Intent { partial: true, ..intent.clone() }, &surplus.tasks(0)).await?;
+        let names = surplus.workers;
+        self.fleet(run).await?.prune(&names, self.node_timeout).await?;
         // The objects of a pool that is gone were kept for as long as it had hosts.
         if !names.is_empty() && intent.steps.contains(&Step::Nova) {
             Box::pin(run.up_nova()).await.map_err(Error::after_changes)?;
@@ -118,10 +143,14 @@ impl Watching {
             }
         };
         let (global, infra_id) = (&app.global, run.infra_id()?.to_owned());
-        let reload =
-            || Ok(inventory::load(&global.dir, &app.inventory_file(), &global.extra_vars, Some(&infra_id))?.cluster);
+        let reload = || {
+            let inventory = inventory::load(&global.dir, &app.inventory_file(), &global.extra_vars, Some(&infra_id))?;
+            inventory.secrets.iter().for_each(|secret| app.reporter.hide(secret));
+            Ok(Cluster { kubeconfig: global.kubeconfig.clone(), ..inventory.cluster })
+        };
         let prune = options.pruning.prune.then_some(options.pruning.node_timeout);
-        let watch = Watch { interval: self.interval, prune, reload: &reload };
+        let discard_local_data = options.pruning.discard_local_data;
+        let watch = Watch { interval: self.interval, prune, discard_local_data, reload: &reload };
         app.events.note(format!("Watching {infra_id}"));
         loop {
             let (cluster, seen) = watch.until_changed(&run, &world).await?;

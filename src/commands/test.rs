@@ -1,5 +1,7 @@
 //! `upi test`.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::{App, Exit};
@@ -15,7 +17,9 @@ pub async fn run(app: &App) -> Result<Exit> {
     let fleet = Fleet::open(&run).await?;
     let intent = Intent::new(Step::UP, run.cluster.machines());
     let world = run.observe(&intent.machines).await?;
-    let mut checks = vec![health::of_cloud(run.plan(&intent, &world))];
+    // An API that does not answer fails a check of its own.
+    let nodes = fleet.plan_nodes(&[Step::ApproveCsrs].into(), &world, &BTreeSet::new()).await.unwrap_or_default();
+    let mut checks = vec![health::of_cloud(run.plan(&intent, &world), &nodes.tasks(0))];
     checks.extend(fleet.test(&world).await?);
     let passed = checks.iter().all(|check| check.faults.is_empty());
 

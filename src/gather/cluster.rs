@@ -1,14 +1,12 @@
 //! What the Kubernetes API says about the install. No Secret is read.
 
-use std::path::Path;
-
 use futures::future::join_all;
 use serde_json::Value;
 
 use super::{Content, Piece};
 use crate::engine::events::Events;
 use crate::error::Result;
-use crate::kubernetes::{Kube, NODES};
+use crate::kubernetes::{Access, Kube, NODES};
 use crate::stop::Stop;
 
 const LISTS: [(&str, &str); 5] = [
@@ -19,8 +17,8 @@ const LISTS: [(&str, &str); 5] = [
     ("warning-events", "/api/v1/events?fieldSelector=type%3DWarning"),
 ];
 
-pub async fn evidence(dir: &Path, events: &Events, stop: &Stop) -> Vec<Piece> {
-    let kube = match reach(dir, events, stop).await {
+pub async fn evidence(access: &Access, events: &Events, stop: &Stop) -> Vec<Piece> {
+    let kube = match reach(access, events, stop).await {
         Ok(kube) => kube,
         Err(error) => return vec![("kubernetes/".to_owned(), Err(error))],
     };
@@ -32,8 +30,8 @@ pub async fn evidence(dir: &Path, events: &Events, stop: &Stop) -> Vec<Piece> {
 }
 
 /// After a failed install there is often no API, and that is worth one short wait and one message.
-async fn reach(dir: &Path, events: &Events, stop: &Stop) -> Result<Kube> {
-    let kube = Kube::connect(dir, events.clone(), stop.clone()).await?;
+async fn reach(access: &Access, events: &Events, stop: &Stop) -> Result<Kube> {
+    let kube = Kube::open(access, events.clone(), stop.clone()).await?;
     kube.briefly(kube.get("/version")).await?;
     Ok(kube)
 }

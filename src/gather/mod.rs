@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use crate::error::{Error, Problem, Result};
 use crate::files::{self, yaml};
 use crate::install::{INSTALL_CONFIG, INSTALL_CONFIG_BACKUP, INSTALL_CONFIG_ORIGINAL};
+use crate::kubernetes::Access;
 use crate::report::{self, Reporter};
 use crate::run::Site;
 use crate::stop::Stop;
@@ -32,6 +33,8 @@ pub struct Sources<'a> {
     pub site: Result<&'a Site>,
     /// The installer's folder and its resolved inventory, unless the cluster is known only by its ID.
     pub folder: Option<(&'a Path, &'a Value)>,
+    /// The way to its API, on the same condition.
+    pub access: Option<Access>,
 }
 
 pub struct Gathered {
@@ -44,7 +47,7 @@ pub fn default_path(dir: &Path, infra_id: &str) -> PathBuf {
 }
 
 pub async fn write(path: &Path, sources: Sources<'_>, reporter: &Reporter, stop: &Stop) -> Result<Gathered> {
-    let Sources { infra_id, site, folder } = sources;
+    let Sources { infra_id, site, folder, access } = sources;
     let from_cloud = async {
         match site {
             Ok(site) => Box::pin(cloud::evidence(site)).await,
@@ -52,8 +55,8 @@ pub async fn write(path: &Path, sources: Sources<'_>, reporter: &Reporter, stop:
         }
     };
     let from_cluster = async {
-        let Some((dir, _)) = folder else { return Vec::new() };
-        Box::pin(cluster::evidence(dir, &reporter.events(), stop)).await
+        let Some(access) = &access else { return Vec::new() };
+        Box::pin(cluster::evidence(access, &reporter.events(), stop)).await
     };
     let (mut pieces, more) = tokio::join!(from_cloud, from_cluster);
     pieces.extend(more);

@@ -35,21 +35,33 @@ pub trait Roster: Send + Sync {
     fn domains(&self) -> Vec<String>;
     /// Nova's clock.
     fn now(&self) -> Timestamp;
-    /// The hold that each node gets as it joins.
-    fn hold(&self) -> Option<Hold> {
-        None
-    }
+}
+
+/// The nodes that are not in service yet. They get their pool's labels and taints at once, since no pod can suffer.
+#[derive(Default)]
+pub struct Joining {
+    /// A machine that is seen without a Node is added.
+    pub names: BTreeSet<String>,
+    /// For the workers. A held master would get no guard pods, and would hold up its pool's updates.
+    pub hold: Option<Hold>,
 }
 
 impl Kube {
     /// Approves both rounds until every expected node is Ready, is marked, and has its serving certificate.
-    pub async fn approve_nodes(&self, roster: &dyn Roster, progress: &Progress, limit: Duration) -> Result<()> {
-        let mut approver = Approver::new(self.clone(), Window::Open);
+    pub async fn approve_nodes(
+        &self,
+        roster: &dyn Roster,
+        joining: Joining,
+        progress: &Progress,
+        limit: Duration,
+    ) -> Result<()> {
+        let mut approver = Approver { joining, ..Approver::new(self.clone(), Window::Open) };
         let began = Instant::now();
         loop {
             let Some(obstacle) = approver.round(roster).await? else { return Ok(()) };
             if began.elapsed() >= limit {
-                let hint = "a node that never asks has usually failed in Ignition: see its console log or `upi gather`";
+                let hint = "a node that never asks has usually failed in Ignition: see its console log or `upi gather`. \
+                            For one that is not initialized, see the pods in openshift-cloud-controller-manager";
                 return Err(timed_out("not every node joined", limit, &obstacle).hint(hint));
             }
             progress.say(obstacle);
@@ -73,6 +85,7 @@ pub struct Approver {
     cases: BTreeMap<String, Case>,
     /// Seen without a Node or a serving certificate, so only an issued one proves that they have it.
     newcomers: BTreeSet<String>,
+    joining: Joining,
     /// The resource versions of the requests and the nodes, as last listed.
     versions: Option<(String, String)>,
     /// How long the last round spent listing.
@@ -99,6 +112,7 @@ impl Approver {
             window,
             cases: BTreeMap::new(),
             newcomers: BTreeSet::new(),
+            joining: Joining::default(),
             versions: None,
             effort: Duration::ZERO,
             failed_rounds: 0,
@@ -111,12 +125,13 @@ impl Approver {
         Self { quiet: true, ..self }
     }
 
-    /// Does what can be done now, and says what is left. Fails only when it is stopped.
+    /// Does what can be done now, and says what is left. A service's fails only when it is stopped.
     pub async fn round(&mut self, roster: &dyn Roster) -> Result<Obstacle> {
         let expected = roster.expected();
         self.failed_rounds = self.failed_rounds.saturating_add(1);
         let (csrs, nodes) = match self.kube.stop.clone().or_abandon(self.look()).await? {
             Ok(both) => both,
+            Err(trouble) if trouble.is_final() && self.window == Window::Open => return Err(trouble.into()),
             Err(trouble) => return Ok(Some(trouble.message)),
         };
         let claims = self.claims(&csrs);
@@ -129,12 +144,9 @@ impl Approver {
             let outcomes = join_all(batch.iter().map(|(csr, claim)| self.approve(csr, claim))).await;
             failures.extend(outcomes.into_iter().filter_map(|outcome| Some(outcome.err()?.message)));
         }
-        for (machine, node) in expected.iter().filter_map(|machine| Some((machine, ledger.node(&machine.name)?))) {
-            let held = roster.hold().and_then(|hold| node.holding(Some(hold)));
-            for patch in [node.missing_marks(&machine.pool), held].iter().flatten() {
-                if let Err(trouble) = self.kube.patch_node(&machine.name, patch).await {
-                    failures.push(format!("{} is not marked yet: {trouble}", machine.name));
-                }
+        for machine in &expected {
+            if let Err(trouble) = self.mark(machine, ledger.node(&machine.name)).await {
+                failures.push(format!("{} is not marked yet: {trouble}", machine.name));
             }
         }
         let signing: BTreeSet<&str> = rulings.approve.iter().map(|(_, claim)| claim.node.as_str()).collect();
@@ -144,6 +156,28 @@ impl Approver {
         }
         let obstacles: Vec<String> = awaited.into_iter().chain(failures.into_iter().take(1)).collect();
         Ok((!obstacles.is_empty()).then(|| obstacles.join("; ")))
+    }
+
+    async fn mark(&mut self, machine: &Machine, node: Option<&Node>) -> Attempt<()> {
+        let Joining { names, hold } = &mut self.joining;
+        let Some(node) = node else {
+            names.insert(machine.name.clone());
+            return Ok(());
+        };
+        if !names.contains(&machine.name) {
+            return Ok(());
+        }
+        let patch = node.patch_for(|node| {
+            node.mark(&machine.pool);
+            if hold.is_some() && machine.pool.role == Role::Worker {
+                node.set_hold(*hold);
+            }
+        });
+        if let Some(patch) = patch {
+            self.kube.patch_node(&machine.name, &patch).await?;
+        }
+        names.remove(&machine.name);
+        Ok(())
     }
 
     /// The pending requests that the policy would approve. Changes nothing.
@@ -180,7 +214,8 @@ impl Approver {
     async fn look(&mut self) -> Attempt<(Vec<Csr>, Vec<Node>)> {
         let began = Instant::now();
         // In this order, or a node that has just joined would be missed and its name given away again.
-        let csrs: Listing<Csr> = self.kube.list(CSRS).await?;
+        let mut csrs: Listing<Csr> = self.kube.list(CSRS).await?;
+        csrs.items.retain(Csr::is_a_kubelets);
         let nodes: Listing<Node> = self.kube.list(NODES).await?;
         self.effort = began.elapsed();
         self.versions = Some((csrs.version, nodes.version));
@@ -294,6 +329,7 @@ impl Approver {
                 _ if signing.contains(name) => "being approved".to_owned(),
                 None if ledger.requests(name, Kind::Client).any(Csr::approved) => "approved but not registered".into(),
                 None => refusal(Kind::Client).map_or("not asked to join".into(), |why| format!("not let in{why}")),
+                Some(node) if !node.initialized() => "not initialized by the cloud controller".into(),
                 Some(node) if !node.ready() => "not Ready".into(),
                 Some(_) if !served => format!("no serving certificate{}", refusal(Kind::Serving).unwrap_or_default()),
                 Some(_) => continue,

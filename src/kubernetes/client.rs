@@ -3,19 +3,20 @@
 use std::fmt;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures::AsyncBufReadExt;
 use http::{Method, Request, header};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use jiff::Timestamp;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::kubeconfig;
+use super::{Access, kubeconfig};
 use crate::engine::events::Events;
 use crate::error::{Error, Result};
 use crate::stop::Stop;
@@ -24,6 +25,17 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
 const RESTART: Duration = Duration::from_secs(90);
 const PAGE: usize = 500;
+/// A page of large Nodes has about 12 MiB.
+const MAX_REPLY_MIB: usize = 32;
+/// Kubernetes is made for 150,000 pods, and `upi` lists them by node or by namespace.
+const MAX_PAGES: usize = 1000;
+const MAX_LIST_MIB: usize = 256;
+/// The status of a [`Trouble`] that is past a limit.
+const TOO_LARGE: u16 = 413;
+/// Of one whose API is another cluster's.
+pub(super) const MISDIRECTED: u16 = 421;
+/// Of one whose API does not say whose it is, as in the first moments of an install.
+pub(super) const UNIDENTIFIED: u16 = 424;
 
 #[derive(Clone)]
 pub struct Kube {
@@ -32,6 +44,8 @@ pub struct Kube {
     address: Arc<str>,
     /// The API's last `Date` header, and when it came.
     clock: Arc<Mutex<Option<(Timestamp, Instant)>>>,
+    pub(super) access: Arc<Access>,
+    pub(super) identified: Arc<AtomicBool>,
     pub(super) events: Events,
     pub(super) stop: Stop,
 }
@@ -67,10 +81,14 @@ struct PageMetadata {
 }
 
 impl Kube {
-    /// Reads `DIR/auth/kubeconfig`. Makes no request.
     pub async fn connect(dir: &Path, events: Events, stop: Stop) -> Result<Kube> {
-        let path = dir.join("auth/kubeconfig");
-        let mut config = kubeconfig::load(&path).await?;
+        Self::open(&Access::installers(dir), events, stop).await
+    }
+
+    /// Reads the kubeconfig. Makes no request.
+    pub async fn open(access: &Access, events: Events, stop: Stop) -> Result<Kube> {
+        let path = &access.kubeconfig;
+        let mut config = kubeconfig::load(path).await?;
         config.connect_timeout = Some(CONNECT_DEADLINE);
         config.read_timeout = Some(REQUEST_DEADLINE);
         config.write_timeout = Some(REQUEST_DEADLINE);
@@ -81,8 +99,9 @@ impl Kube {
         let url = &config.cluster_url;
         let address = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443)).into();
         let client = kube::Client::try_from(config)
-            .map_err(|_| kubeconfig::unusable(&path, "its certificates, key or proxy are not valid"))?;
-        Ok(Kube { client, address, clock: Arc::default(), events, stop })
+            .map_err(|_| kubeconfig::unusable(path, "its certificates, key or proxy are not valid"))?;
+        let access = Arc::new(access.clone());
+        Ok(Kube { client, address, clock: Arc::default(), access, identified: Arc::default(), events, stop })
     }
 
     /// The API server's time, to the second. Its timestamps are compared with this, never with our clock.
@@ -107,18 +126,21 @@ impl Kube {
     /// `path` may carry selectors.
     pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Attempt<Listing<T>> {
         let first = format!("{path}{}limit={PAGE}", if path.contains('?') { '&' } else { '?' });
-        let (mut items, mut next) = (Vec::new(), first.clone());
-        loop {
-            let page: Page<T> = self.parse(&self.send(Method::GET, &next, None).await?)?;
+        let (mut items, mut next, mut bytes) = (Vec::new(), first.clone(), 0);
+        for _ in 0..MAX_PAGES {
+            let body = self.send(Method::GET, &next, None).await?;
+            bytes += body.len();
+            if bytes > MAX_LIST_MIB << 20 {
+                return Err(self.too_large(&format!("a list of over {MAX_LIST_MIB} MiB")));
+            }
+            let page: Page<T> = self.parse(&body)?;
             items.extend(page.items.into_iter().flatten());
-            let after = format!("{first}&continue={}", escape(&page.metadata.r#continue));
             if page.metadata.r#continue.is_empty() {
                 return Ok(Listing { items, version: page.metadata.resource_version });
-            } else if after == next {
-                return Err(self.no_answer("repeats one page of a list"));
             }
-            next = after;
+            next = format!("{first}&continue={}", escape(&page.metadata.r#continue));
         }
+        Err(self.too_large(&format!("a list of over {MAX_PAGES} pages")))
     }
 
     /// A JSON merge patch. With `metadata.resourceVersion` in it, a changed object answers 409.
@@ -153,12 +175,12 @@ impl Kube {
 
     /// Returns once the list at `path` changes after `version`, or cannot be watched.
     pub(super) async fn changed(&self, path: &str, version: &str) {
-        let request = Request::get(format!("{path}?watch=true&resourceVersion={}", escape(version))).body(Vec::new());
-        if let Ok(request) = request
-            && let Ok(stream) = self.client.request_stream(request).await
+        let request = Request::get(format!("{path}?watch=true&resourceVersion={}", escape(version)));
+        if let Ok(request) = request.body(kube::client::Body::empty())
+            && let Ok(reply) = self.client.send(request).await
         {
             // What arrives is not used: the caller lists again, so a lost event costs only time.
-            std::pin::pin!(stream).fill_buf().await.ok();
+            reply.into_body().frame().await;
         }
     }
 
@@ -174,6 +196,17 @@ impl Kube {
         media: &str,
         body: Option<&Value>,
     ) -> Attempt<Bytes> {
+        self.identify().await?;
+        self.exchange(method, path, media, body).await
+    }
+
+    pub(super) async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        media: &str,
+        body: Option<&Value>,
+    ) -> Attempt<Bytes> {
         let request = Request::builder()
             .method(method)
             .uri(path)
@@ -181,13 +214,18 @@ impl Kube {
             .body(body.map(Value::to_string).unwrap_or_default().into_bytes().into())
             .map_err(|error| self.no_answer(&format!("cannot be asked for {path}: {error}")))?;
         let exchange = async {
-            let (head, body) = self.client.send(request).await?.into_parts();
-            Ok::<_, kube::Error>((head, body.collect_bytes().await?))
+            let reply = self.client.send(request).await.map_err(|error| self.no_answer(&diagnose(&error)))?;
+            let (head, body) = reply.into_parts();
+            match Limited::new(body, MAX_REPLY_MIB << 20).collect().await {
+                Ok(body) => Ok((head, body.to_bytes())),
+                Err(error) if error.is::<LengthLimitError>() => {
+                    Err(self.too_large(&format!("a reply of over {MAX_REPLY_MIB} MiB")))
+                }
+                Err(error) => Err(self.no_answer(&diagnose(&*error))),
+            }
         };
-        let (head, body) = tokio::time::timeout(REQUEST_DEADLINE, exchange)
-            .await
-            .map_err(|_| self.too_slow(REQUEST_DEADLINE))?
-            .map_err(|error| self.no_answer(&diagnose(&error)))?;
+        let (head, body) =
+            tokio::time::timeout(REQUEST_DEADLINE, exchange).await.map_err(|_| self.too_slow(REQUEST_DEADLINE))??;
         let date = head.headers.get(header::DATE).and_then(|date| date.to_str().ok());
         if let Some(date) = date.and_then(|date| jiff::fmt::rfc2822::parse(date).ok()) {
             *self.clock.lock().unwrap_or_else(PoisonError::into_inner) = Some((date.timestamp(), Instant::now()));
@@ -210,6 +248,10 @@ impl Kube {
 
     fn too_slow(&self, deadline: Duration) -> Trouble {
         self.no_answer(&format!("did not answer within {} s", deadline.as_secs()))
+    }
+
+    fn too_large(&self, what: &str) -> Trouble {
+        Trouble { status: Some(TOO_LARGE), ..self.no_answer(&format!("sent {what}, which is upi's limit")) }
     }
 
     fn no_answer(&self, why: &str) -> Trouble {
@@ -235,7 +277,10 @@ fn diagnose(error: &(dyn std::error::Error + 'static)) -> String {
     match kind {
         _ if mentions("dns error") => "has a name that does not resolve; it needs a DNS record".into(),
         _ if mentions("invalid peer certificate") => {
-            format!("is not trusted by auth/kubeconfig, so the name may lead to another cluster ({cause})")
+            format!(
+                "is not trusted by the kubeconfig ({cause}): the name leads to another cluster, or the API has a \
+                 certificate of your own, which needs --kubeconfig"
+            )
         }
         Some(ErrorKind::ConnectionRefused) => "refused the connection: nothing listens there yet".into(),
         Some(ErrorKind::TimedOut) => "does not answer; check its floating IP, DNS record and firewall".into(),
@@ -262,9 +307,16 @@ fn refusal(status: http::StatusCode, body: &[u8]) -> Trouble {
         }
     }
     if status == http::StatusCode::UNAUTHORIZED {
-        message.push_str(" (auth/kubeconfig may belong to another install)");
+        message.push_str(" (the kubeconfig may have expired, or belong to another install)");
     }
     Trouble { status: Some(status.as_u16()), message }
+}
+
+impl Trouble {
+    /// Whether waiting cannot help.
+    pub(super) fn is_final(&self) -> bool {
+        matches!(self.status, Some(TOO_LARGE | MISDIRECTED))
+    }
 }
 
 impl fmt::Display for Trouble {
@@ -275,6 +327,10 @@ impl fmt::Display for Trouble {
 
 impl From<Trouble> for Error {
     fn from(trouble: Trouble) -> Error {
-        Error::failed(trouble.message)
+        match trouble.status {
+            Some(MISDIRECTED | UNIDENTIFIED) => Error::refused(trouble.message)
+                .hint("name this cluster's with --kubeconfig, and see its current-context"),
+            _ => Error::failed(trouble.message),
+        }
     }
 }

@@ -1,18 +1,23 @@
 //! The cluster's own API: the installer's waits, certificate requests, nodes and their draining.
 
+mod access;
 mod apply;
 mod approve;
 mod client;
 mod csr;
 mod drain;
 mod kubeconfig;
+mod local_data;
+mod marks;
 mod nodes;
 mod objects;
 mod operators;
+mod pods;
 mod waits;
 
+pub use access::Access;
 pub use apply::{Effect, Object};
-pub use approve::{Approver, Roster};
+pub use approve::{Approver, Joining, Roster};
 pub use client::{Kube, Trouble};
 pub use csr::{Member, Window};
 pub use nodes::{Hold, NODES, Node, NodeState};

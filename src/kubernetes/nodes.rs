@@ -1,17 +1,22 @@
-//! Nodes: how they stand, and the labels and taints that their pool gives them.
+//! Nodes: how they stand, and how `upi` keeps pods off them.
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::client::{Attempt, Kube};
+use super::client::{Attempt, Kube, Trouble, escape};
 use super::objects::{Conditions, Metadata};
 use crate::error::Result;
-use crate::inventory::Pool;
 
 pub const NODES: &str = "/api/v1/nodes";
+/// Both an annotation and a taint.
 const HOLD: &str = "upi/hold";
 /// Present when the cordon is ours, and so ours to lift.
 const CORDONED: &str = "upi/cordoned";
+/// A kubelet registers with this taint, and only the cloud controller lifts it.
+const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+const MOST_CONFLICTS: usize = 20;
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
@@ -71,6 +76,15 @@ impl Node {
         self.status.conditions.is_true("Ready")
     }
 
+    pub fn initialized(&self) -> bool {
+        !self.spec.taints.iter().flatten().any(|taint| field(taint, "key") == UNINITIALIZED)
+    }
+
+    /// Ready alone does not say that it can take pods.
+    pub fn usable(&self) -> bool {
+        self.ready() && self.initialized()
+    }
+
     /// Its kubelet has stopped reporting.
     pub fn silent(&self) -> bool {
         !self.ready() && !self.status.conditions.is_false("Ready")
@@ -80,13 +94,25 @@ impl Node {
         self.metadata.annotations.get(HOLD).map(|hold| if hold == "test" { Hold::Test } else { Hold::Drain })
     }
 
-    /// The patch that sets or lifts our hold, if one is needed. Someone else's cordon stays.
-    pub fn holding(&self, hold: Option<Hold>) -> Option<Value> {
-        let ours = self.metadata.annotations.contains_key(CORDONED) || !self.spec.unschedulable;
-        let cordoned = hold.is_some() || !ours;
-        let annotations = json!({HOLD: hold, CORDONED: (ours && cordoned).then_some("true")});
-        (hold != self.hold() || cordoned != self.spec.unschedulable)
-            .then(|| json!({"metadata": {"annotations": annotations}, "spec": {"unschedulable": cordoned}}))
+    /// Sets or lifts our hold. Someone else's cordon stays.
+    ///
+    /// The hold is a taint, because the machine-config operator lifts any cordon at a node's first start and after
+    /// each update, and updates no node that is cordoned. A drain also cordons, as operators expect of one.
+    pub fn set_hold(&mut self, hold: Option<Hold>) {
+        let word = hold.map(|hold| if hold == Hold::Test { "test" } else { "drain" });
+        self.annotate(HOLD, word);
+        self.set_taint(HOLD, "NoSchedule", word);
+        if self.metadata.annotations.contains_key(CORDONED) || !self.spec.unschedulable {
+            self.spec.unschedulable = hold == Some(Hold::Drain);
+            self.annotate(CORDONED, self.spec.unschedulable.then_some("true"));
+        }
+    }
+
+    pub(super) fn annotate(&mut self, key: &str, value: Option<&str>) {
+        match value {
+            Some(value) => self.metadata.annotations.insert(key.to_owned(), value.to_owned()),
+            None => self.metadata.annotations.remove(key),
+        };
     }
 
     /// Also true before the cloud provider has said whose it is.
@@ -106,34 +132,40 @@ impl Node {
         }
     }
 
-    /// The patch that adds what `pool` asks for and the node lacks. It removes nothing of anyone else's.
-    pub fn missing_marks(&self, pool: &Pool) -> Option<Value> {
-        let labels: Map<String, Value> = (pool.labels.iter())
-            .filter(|(key, value)| self.metadata.labels.get(*key) != Some(value))
-            .map(|(key, value)| (key.clone(), json!(value)))
-            .collect();
-        let present = self.spec.taints.clone().unwrap_or_default();
-        let mut taints = present.clone();
-        for wanted in &pool.taints {
-            let value = wanted.value.as_deref().unwrap_or_default();
-            let same_slot =
-                |taint: &Value| field(taint, "key") == wanted.key && field(taint, "effect") == wanted.effect;
-            if !taints.iter().any(|taint| same_slot(taint) && field(taint, "value") == value) {
-                taints.retain(|taint| !same_slot(taint));
-                taints.push(json!({"key": wanted.key, "value": value, "effect": wanted.effect}));
-            }
+    /// The patch that does what `edit` does, unless that is nothing. It applies only to this version of the Node,
+    /// because it replaces the taints whole.
+    pub(super) fn patch_for(&self, edit: impl FnOnce(&mut Node)) -> Option<Value> {
+        let mut after = self.clone();
+        edit(&mut after);
+        let labels = differences(&self.metadata.labels, &after.metadata.labels);
+        let annotations = differences(&self.metadata.annotations, &after.metadata.annotations);
+        let mut spec = Map::new();
+        let taints = after.spec.taints.unwrap_or_default();
+        if taints != self.spec.taints.as_deref().unwrap_or_default() {
+            spec.insert("taints".into(), taints.into());
         }
-        if taints != present {
-            let metadata = json!({"labels": labels, "resourceVersion": self.metadata.resource_version});
-            Some(json!({"metadata": metadata, "spec": {"taints": taints}}))
-        } else {
-            (!labels.is_empty()).then(|| json!({"metadata": {"labels": labels}}))
+        if after.spec.unschedulable != self.spec.unschedulable {
+            spec.insert("unschedulable".into(), after.spec.unschedulable.into());
         }
+        let version = &self.metadata.resource_version;
+        [&labels, &annotations, &spec].iter().any(|part| !part.is_empty()).then(
+            || json!({"metadata": {"resourceVersion": version, "labels": labels, "annotations": annotations}, "spec": spec}),
+        )
     }
 }
 
-fn field<'a>(taint: &'a Value, name: &str) -> &'a str {
+/// As a merge patch, in which null removes a key.
+fn differences(before: &BTreeMap<String, String>, after: &BTreeMap<String, String>) -> Map<String, Value> {
+    let changed = before.keys().chain(after.keys()).filter(|key| before.get(*key) != after.get(*key));
+    changed.map(|key| (key.clone(), json!(after.get(key)))).collect()
+}
+
+pub(super) fn field<'a>(taint: &'a Value, name: &str) -> &'a str {
     taint.get(name).and_then(Value::as_str).unwrap_or_default()
+}
+
+fn path_of(node: &str) -> String {
+    format!("{NODES}/{}", escape(node))
 }
 
 impl Kube {
@@ -147,25 +179,34 @@ impl Kube {
     }
 
     pub async fn node(&self, name: &str) -> Attempt<Option<Node>> {
-        self.get_as(&format!("{NODES}/{name}")).await
+        self.get_as(&path_of(name)).await
     }
 
-    /// Cordons the node, or lifts our cordon. An absent node needs neither.
     pub async fn set_hold(&self, name: &str, hold: Option<Hold>) -> Result<()> {
+        self.edit_node(name, |node| node.set_hold(hold)).await
+    }
+
+    /// Reads the Node again whenever someone else has written first. An absent one needs no edit.
+    pub async fn edit_node(&self, name: &str, edit: impl Fn(&mut Node)) -> Result<()> {
+        let edit = &edit;
         let attempt = || async move {
-            match self.node(name).await?.and_then(|node| node.holding(hold)) {
-                Some(patch) => self.patch_node(name, &patch).await,
-                None => Ok(()),
+            let mut conflicts = 0;
+            loop {
+                let Some(patch) = self.node(name).await?.and_then(|node| node.patch_for(edit)) else { return Ok(()) };
+                match self.patch_node(name, &patch).await {
+                    Err(Trouble { status: Some(404 | 409), .. }) if conflicts < MOST_CONFLICTS => conflicts += 1,
+                    outcome => return outcome,
+                }
             }
         };
         self.insist(attempt).await
     }
 
     pub async fn delete_node(&self, name: &str) -> Result<()> {
-        self.delete(&format!("{NODES}/{name}")).await
+        self.delete(&path_of(name)).await
     }
 
     pub async fn patch_node(&self, name: &str, patch: &Value) -> Attempt<()> {
-        self.patch(&format!("{NODES}/{name}"), patch).await
+        self.patch(&path_of(name), patch).await
     }
 }

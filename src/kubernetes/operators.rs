@@ -1,5 +1,7 @@
 //! What OpenShift's operators publish: their health, the console's address and the workers' Ignition.
 
+use std::path::Path;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
@@ -11,6 +13,9 @@ use super::objects::{Conditions, Metadata, text};
 const OPERATORS: &str = "/apis/config.openshift.io/v1/clusteroperators";
 const CONSOLE: &str = "/apis/route.openshift.io/v1/namespaces/openshift-console/routes/console";
 const MACHINE_SECRETS: &str = "/api/v1/namespaces/openshift-machine-api/secrets";
+const SPEC: &str = "/ignition/version";
+/// Every RHCOS that reads spec 3 reads 3.1.0.
+const OLDEST_SPEC: u32 = 1;
 /// As long as the installer wants each operator to have stopped progressing.
 const STABLE: SignedDuration = SignedDuration::from_secs(30);
 
@@ -66,18 +71,25 @@ impl Kube {
         Some(format!("https://{host}"))
     }
 
-    /// The cluster's current pointer config, which outlives the CA and spec version of the installer's `worker.ign`.
-    pub async fn worker_ignition(&self) -> Option<Vec<u8>> {
+    /// The cluster's current pointer config, which outlives the CA of the installer's `worker.ign` in `dir`.
+    ///
+    /// It keeps that file's spec version. The cluster's follows its release, and the Ignition in the image that it
+    /// was installed from may be too old for it. The config server answers in whichever spec it is asked for.
+    pub async fn worker_ignition(&self, dir: &Path) -> Option<Vec<u8>> {
+        let installed = crate::files::json::load(&dir.join("worker.ign")).ok().as_ref().and_then(spec_of);
         for name in ["worker-user-data-managed", "worker-user-data"] {
             let secret = self.briefly(self.get(&format!("{MACHINE_SECRETS}/{name}"))).await.ok()?;
-            let config = secret.and_then(|secret| BASE64_STANDARD.decode(text(&secret, "/data/userData")?).ok());
-            let is_ignition = |config: &Vec<u8>| {
-                serde_json::from_slice(config).is_ok_and(|config: Value| text(&config, "/ignition/version").is_some())
-            };
-            if let Some(config) = config.filter(is_ignition) {
-                return Some(config);
-            }
+            let bytes = secret.and_then(|secret| BASE64_STANDARD.decode(text(&secret, "/data/userData")?).ok());
+            let Some(mut config) = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()) else { continue };
+            let Some(spec) = spec_of(&config) else { continue };
+            *config.pointer_mut(SPEC)? = format!("3.{}.0", spec.min(installed.unwrap_or(OLDEST_SPEC))).into();
+            return Some(config.to_string().into_bytes());
         }
         None
     }
+}
+
+/// The minor number of an Ignition config's spec, 3.x.0.
+fn spec_of(config: &Value) -> Option<u32> {
+    text(config, SPEC)?.strip_prefix("3.")?.strip_suffix(".0")?.parse().ok()
 }

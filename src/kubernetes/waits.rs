@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
 
 use super::client::{Attempt, Kube, pause_after};
 use super::objects::{Conditions, some_of, text};
@@ -16,9 +15,8 @@ use crate::error::{Error, Result};
 const BOOTSTRAP: &str = "/api/v1/namespaces/kube-system/configmaps/bootstrap";
 const ETCD: &str = "/apis/operator.openshift.io/v1/etcds/cluster";
 const VERSION: &str = "/apis/config.openshift.io/v1/clusterversions/version";
-const MEMBER_REMOVED: &str = "EtcdBootstrapMemberRemoved";
-/// The first release whose etcd operator publishes [`MEMBER_REMOVED`].
-const PUBLISHES_REMOVAL: (u32, u32) = (4, 15);
+/// The etcd operator misspelt it at first.
+const MEMBER_REMOVED: [&str; 2] = ["EtcdBootstrapMemberRemoved", "EtcdBoostrapMemberRemoved"];
 
 /// What a wait is still waiting for; `None` when it is over.
 pub type Obstacle = Option<String>;
@@ -48,7 +46,10 @@ impl Kube {
     ) -> Result<()> {
         let began = Instant::now();
         loop {
-            let obstacle = self.stop.or_abandon(look()).await?.unwrap_or_else(|trouble| Some(trouble.message));
+            let obstacle = match self.stop.or_abandon(look()).await? {
+                Err(trouble) if trouble.is_final() => return Err(trouble.into()),
+                seen => seen.unwrap_or_else(|trouble| Some(trouble.message)),
+            };
             let Some(obstacle) = obstacle else { return Ok(()) };
             if began.elapsed() >= limit {
                 return Err(timed_out(failure, limit, &obstacle));
@@ -63,8 +64,7 @@ impl Kube {
         if map.as_ref().and_then(|map| text(map, "/data/status")) != Some("complete") {
             return Ok(Some("the API is up; the bootstrap machine is still starting the control plane".into()));
         }
-        let (etcd, version) = futures::try_join!(self.get(ETCD), self.get(VERSION))?;
-        Ok(etcd_obstacle(&Conditions::of(etcd.as_ref()), version.as_ref().and_then(release)))
+        Ok(etcd_obstacle(&Conditions::of(self.get(ETCD).await?.as_ref())))
     }
 
     async fn install_obstacle(&self) -> Attempt<Obstacle> {
@@ -78,20 +78,12 @@ pub(super) fn timed_out(failure: &str, limit: Duration, obstacle: &str) -> Error
     Error::failed(format!("{failure} within {limit:#}: {obstacle}"))
 }
 
-fn release(version: &Value) -> Option<(u32, u32)> {
-    let mut numbers = text(version, "/status/desired/version")?.split('.');
-    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
-}
-
-/// The operator adds its condition only once the member is gone, so its absence means "not yet" unless
-/// the release is known to be too old to publish it. Removing bootstrap early can cost etcd its quorum.
-fn etcd_obstacle(etcd: &Conditions, release: Option<(u32, u32)>) -> Obstacle {
-    let released = match etcd.get(MEMBER_REMOVED) {
-        Some(_) => etcd.is_true(MEMBER_REMOVED),
-        None => {
-            etcd.get("EtcdRunningInCluster").is_some_and(|running| running.reason == "BootstrapAlreadyRemoved")
-                || release.is_some_and(|release| release < PUBLISHES_REMOVAL)
-        }
+/// The operator adds its condition only once the member is gone, so its absence means "not yet".
+/// Removing bootstrap early can cost etcd its quorum.
+fn etcd_obstacle(etcd: &Conditions) -> Obstacle {
+    let released = match MEMBER_REMOVED.iter().find_map(|kind| etcd.get(kind)) {
+        Some(removed) => removed.status == "True",
+        None => etcd.get("EtcdRunningInCluster").is_some_and(|running| running.reason == "BootstrapAlreadyRemoved"),
     };
     (!released).then(|| "the control plane is up; etcd has not released the bootstrap member yet".into())
 }
@@ -113,7 +105,7 @@ fn install_obstacle(version: &Conditions, operators: &[Operator], now: Timestamp
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -122,22 +114,20 @@ mod tests {
     }
 
     #[test]
-    fn a_missing_etcd_condition_holds_bootstrap_unless_the_release_is_too_old_for_it() {
-        let removed = |status| json!([{"type": MEMBER_REMOVED, "status": status}]);
+    fn bootstrap_is_held_until_etcd_says_in_any_of_its_ways_that_the_member_is_gone() {
+        let removed = |kind, status| json!([{"type": kind, "status": status}]);
         let running = |reason| json!([{"type": "EtcdRunningInCluster", "status": "True", "reason": reason}]);
-        for (etcd, release, released) in [
-            (removed("True"), None, true),
-            (removed("False"), Some((4, 14)), false),
-            (json!([]), Some((4, 14)), true),
-            (json!([]), Some((4, 15)), false),
-            (json!([]), Some((5, 0)), false),
-            (json!(null), None, false),
-            (running("EnoughEtcdMembers"), Some((4, 21)), false),
-            (running("BootstrapAlreadyRemoved"), None, true),
+        for (etcd, released) in [
+            (removed("EtcdBootstrapMemberRemoved", "True"), true),
+            (removed("EtcdBoostrapMemberRemoved", "True"), true),
+            (removed("EtcdBootstrapMemberRemoved", "False"), false),
+            (json!([]), false),
+            (json!(null), false),
+            (running("EnoughEtcdMembers"), false),
+            (running("BootstrapAlreadyRemoved"), true),
         ] {
-            assert_eq!(etcd_obstacle(&conditions(etcd.clone()), release).is_none(), released, "{etcd} {release:?}");
+            assert_eq!(etcd_obstacle(&conditions(etcd.clone())).is_none(), released, "{etcd}");
         }
-        assert_eq!(release(&json!({"status": {"desired": {"version": "4.9.0-0.okd-2022"}}})), Some((4, 9)));
     }
 
     #[test]

@@ -1,8 +1,8 @@
 //! The two ways that a node goes: into service and out of it. Each is safe to repeat from its start.
 
+use std::cell::Cell;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use futures::future::join_all;
 use tokio::time::Instant;
 
@@ -12,9 +12,9 @@ use crate::desired::plan::{Intent, bootstrap_is_retired, has_masters};
 use crate::desired::step_of;
 use crate::engine::events::{Progress, Verb};
 use crate::engine::step::Step;
-use crate::error::{Class, Error, Result};
+use crate::error::{Class, Error, Problem, Result};
 use crate::inventory::{Machine, Moment, Role};
-use crate::kubernetes::{Hold, Kube, Member, Roster};
+use crate::kubernetes::{Access, Hold, Joining, Kube};
 use crate::nova::Undeclared;
 use crate::resources::record::Phase;
 use crate::resources::{World, server};
@@ -22,24 +22,35 @@ use crate::run::Run;
 use crate::stop::{Reason, Stop};
 use crate::teardown::Removal;
 
+/// For each question before a drain.
+pub const SCRATCH_SPACE: &str = "pods lose what they keep in emptyDir volumes";
+
 /// A running cluster, as both APIs show it.
 pub struct Fleet<'a> {
     pub(super) run: &'a Run,
     pub(super) kube: Kube,
     pub(super) shelf: Shelf,
     pub(super) tenant: Box<dyn Tenant>,
+    discard_local_data: bool,
+    /// A node was kept for its data. That stops a flow where it stands, while other failures undo it.
+    pub(super) kept_data: Cell<bool>,
 }
 
 impl<'a> Fleet<'a> {
     /// Makes no request.
     pub async fn open(run: &'a Run) -> Result<Self> {
-        let kube = Kube::connect(&run.dir, run.site.events.clone(), run.site.stop.clone()).await?;
+        let kube =
+            Kube::open(&Access::of(&run.cluster, &run.dir), run.site.events.clone(), run.site.stop.clone()).await?;
         let shelf = Shelf::new(&kube, run.infra_id()?);
         let tenant: Box<dyn Tenant> = match run.nova().await? {
             Some(nova) => Box::new(nova),
             None => Box::new(Undeclared { kube: kube.clone(), infra_id: run.infra_id()?.to_owned() }),
         };
-        Ok(Self { run, kube, shelf, tenant })
+        Ok(Self { run, kube, shelf, tenant, discard_local_data: false, kept_data: Cell::new(false) })
+    }
+
+    pub fn discarding_local_data(self, discard_local_data: bool) -> Self {
+        Self { discard_local_data, ..self }
     }
 
     /// The inventory's machines that become nodes.
@@ -69,17 +80,33 @@ impl<'a> Fleet<'a> {
         self.run.site.events.begin(Step::ComputeNodes, verb, kind, name)
     }
 
+    /// Refuses if data would go with these machines, unless that was asked for. Returns what would go.
+    pub async fn guard_local_data(&self, names: &[String], world: &World) -> Result<Vec<String>> {
+        let present = |name: &&String| world.server(name).is_some_and(|server| !server.is_being_deleted());
+        let names: Vec<String> = names.iter().filter(present).cloned().collect();
+        let losses =
+            if names.is_empty() { Vec::new() } else { self.kube.insist(|| self.kube.local_data(&names)).await? };
+        if self.discard_local_data || losses.is_empty() {
+            return Ok(losses);
+        }
+        self.kept_data.set(true);
+        let mut problems = Vec::from_iter(losses.iter().map(|loss| Problem::new(format!("this would destroy {loss}"))));
+        if let Some(last) = problems.last_mut() {
+            last.hint = Some("move or delete what is named, or pass --discard-local-data to give it up".into());
+        }
+        Err(Error { class: Class::Refused, problems })
+    }
+
     /// Drains the nodes, then deletes their servers with ports and root volumes, then their Nodes.
     /// One that cannot be drained in time goes back into service.
     pub(super) async fn retire(&self, names: &[String], role: Role, limit: Duration) -> Result<()> {
         if names.is_empty() {
             return Ok(());
         }
-        self.tenant.vacate(names, limit).await?;
         let world = self.servers().await?;
-        // A lost master's pods are static, or guards whose budget would never let them go.
-        let has_pods = |name: &str| role == Role::Worker && world.server(name).is_some_and(|it| !it.is_being_deleted());
-        let outcomes = join_all(names.iter().map(|name| self.drain(name, has_pods(name), limit))).await;
+        self.guard_local_data(names, &world).await?;
+        self.tenant.vacate(names, limit).await?;
+        let outcomes = join_all(names.iter().map(|name| self.drain(name, role, &world, limit))).await;
         let (mut drained, mut errors) = (Vec::new(), Vec::new());
         for (name, outcome) in names.iter().zip(outcomes) {
             match outcome {
@@ -91,20 +118,25 @@ impl<'a> Fleet<'a> {
         Error::all(errors).map_err(Error::after_changes)
     }
 
-    async fn drain(&self, name: &str, has_pods: bool, limit: Duration) -> Result<()> {
-        if self.kube.insist(|| self.kube.node(name)).await?.is_none() {
+    async fn drain(&self, name: &str, role: Role, world: &World, limit: Duration) -> Result<()> {
+        let has_server = world.server(name).is_some_and(|server| !server.is_being_deleted());
+        // Only then has it never joined: the cloud controller deletes the Node of a server that has vanished.
+        if has_server && self.kube.insist(|| self.kube.node(name)).await?.is_none() {
             return Ok(());
         }
         self.hook(Moment::Before, "drain", Some(name)).await?;
-        if has_pods {
+        // A lost master's pods are static, or guards whose budget would never let them go.
+        if has_server && role == Role::Worker {
             self.kube.set_hold(name, Some(Hold::Drain)).await?;
+            // Pods could come until now.
+            self.guard_local_data(&[name.to_owned()], world).await?;
             let progress = self.begin(Verb::Run, "drain-of", name);
             progress.end(self.kube.drain(name, &progress, limit).await)?;
         }
         self.hook(Moment::After, "drain", Some(name)).await
     }
 
-    /// Returns a node whose drain was given up to service. The cordon goes whatever the hooks do.
+    /// Returns a node whose drain was given up to service. The hold goes whatever the hooks do.
     pub(super) async fn spare(&self, name: &str, limit: Duration) -> Result<()> {
         let outcome = self.roll_out(name, limit).await;
         if outcome.is_err() {
@@ -128,14 +160,15 @@ impl<'a> Fleet<'a> {
         self.hook_each(Moment::After, "delete", names).await
     }
 
-    /// Makes the machines and lets them join, cordoned. `world` supplies the network's domain.
+    /// Makes the machines and lets them join, the workers held. `world` supplies the network's domain.
     pub(super) async fn install(&self, machines: &[Machine], world: &World, deadline: Instant) -> Result<()> {
         let names = names_of(machines);
         self.hook_each(Moment::Before, "install", &names).await?;
         Box::pin(self.boot(machines, deadline)).await?;
-        let roster = Untested(self.run.roster(machines.to_vec(), world));
+        let roster = self.run.roster(machines.to_vec(), world);
+        let joining = Joining { names: names.iter().cloned().collect(), hold: Some(Hold::Test) };
         let progress = self.begin(Verb::Wait, "node", &names.join(", "));
-        progress.end(self.kube.approve_nodes(&roster, &progress, left_until(deadline)).await)?;
+        progress.end(self.kube.approve_nodes(&roster, joining, &progress, left_until(deadline)).await)?;
         self.hook_each(Moment::After, "install", &names).await
     }
 
@@ -143,7 +176,7 @@ impl<'a> Fleet<'a> {
     async fn boot(&self, machines: &[Machine], deadline: Instant) -> Result<()> {
         let (stop, outer) = (Stop::default(), &self.run.site.stop);
         let (run, intent) = (self.run.with_stop(&stop), only(machines));
-        let mut building = Box::pin(run.reconcile(&intent, self.kube.worker_ignition().await));
+        let mut building = Box::pin(run.reconcile(&intent, self.kube.worker_ignition(&run.dir).await));
         tokio::select! {
             built = &mut building => return built,
             _ = outer.sleep(left_until(deadline)) => stop.request(Reason::Timeout),
@@ -186,30 +219,4 @@ pub(super) fn names_of(machines: &[Machine]) -> Vec<String> {
 
 pub(super) fn left_until(deadline: Instant) -> Duration {
     deadline.saturating_duration_since(Instant::now())
-}
-
-/// A roster whose nodes get no pods until they have passed their test.
-struct Untested<R>(R);
-
-#[async_trait]
-impl<R: Roster> Roster for Untested<R> {
-    async fn members(&self, names: &[&str]) -> Result<Vec<Member>> {
-        self.0.members(names).await
-    }
-
-    fn expected(&self) -> Vec<Machine> {
-        self.0.expected()
-    }
-
-    fn domains(&self) -> Vec<String> {
-        self.0.domains()
-    }
-
-    fn now(&self) -> jiff::Timestamp {
-        self.0.now()
-    }
-
-    fn hold(&self) -> Option<Hold> {
-        Some(Hold::Test)
-    }
 }

@@ -3,16 +3,20 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use futures::FutureExt;
 use serde::Serialize;
 use tokio::time::Instant;
 
 use super::Fleet;
-use crate::engine::events::Verb;
-use crate::engine::plan::{Finding, Plan};
+use super::fleet::left_until;
+use crate::engine::events::{Task, Verb};
+use crate::engine::plan::Plan;
 use crate::error::{Error, Problem, Result};
 use crate::inventory::{Machine, Moment};
 use crate::kubernetes::{Approver, Hold, Node, Operator, Roster, Window, some_of};
 use crate::resources::World;
+
+pub(super) const OPERATORS: &str = "operators";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Check {
@@ -37,8 +41,8 @@ pub fn problems(checks: &[Check]) -> Vec<Problem> {
     failed.map(|check| Problem::new(format!("the check `{}` fails: {}", check.name, some_of(&check.faults)))).collect()
 }
 
-/// Whether the cloud matches the inventory. What others added, and masters' old flavors, are no fault.
-pub fn of_cloud(plan: Result<Plan>) -> Check {
+/// Whether the cloud and the Nodes match the inventory. What others added, and masters' old flavors, are no fault.
+pub fn of_cloud(plan: Result<Plan>, nodes: &[Task]) -> Check {
     let faults = plan.and_then(|plan| {
         crate::preflight::refuse_unworkable(&plan)?;
         let work = plan.actions.iter().filter(|action| action.verb != Verb::Run).map(|action| {
@@ -46,8 +50,9 @@ pub fn of_cloud(plan: Result<Plan>) -> Check {
             let detail = if action.detail.is_empty() { String::new() } else { format!(" ({})", action.detail) };
             format!("{} {} {state}{detail}", action.kind.noun(), action.name)
         });
-        let notes = plan.notes.iter().filter(|note| matches!(note.finding, Finding::Outdated | Finding::Surplus));
-        Ok(work.chain(notes.map(|note| format!("{} {}", note.name, note.message))).collect())
+        let notes = plan.notes.iter().filter(|note| note.finding.differs());
+        let nodes = nodes.iter().map(|task| format!("node {} needs mending ({})", task.name, task.detail));
+        Ok(work.chain(nodes).chain(notes.map(|note| format!("{} {}", note.name, note.message))).collect())
     });
     Check::new("cloud", faults)
 }
@@ -115,6 +120,17 @@ impl Fleet<'_> {
         Ok(())
     }
 
+    /// Comes after a node has been given traffic, since an operator may need the node to recover.
+    pub(super) async fn await_operators(&self, deadline: Instant) -> Result<()> {
+        let kube = &self.kube;
+        let look = || {
+            let faults = kube.operators().map(|operators| operators.map(|operators| operator_faults(&operators)));
+            faults.map(|faults| faults.map(|faults| (!faults.is_empty()).then(|| some_of(&faults)))).boxed()
+        };
+        let progress = self.begin(Verb::Wait, "cluster", OPERATORS);
+        progress.end(kube.wait("the operators did not recover", &progress, left_until(deadline), &look).await)
+    }
+
     fn approver(&self) -> Approver {
         Approver::new(self.kube.clone(), Window::Open).quiet()
     }
@@ -126,14 +142,16 @@ impl Fleet<'_> {
                 Ok(nodes) => nodes,
                 Err(trouble) => return vec![Check::new("api", Err(trouble.into()))],
             };
-            let operators = self.kube.operators().await.map(|operators| operator_faults(&operators));
             let mut checks = vec![
                 Check::new("api", Ok(Vec::new())),
                 Check::new("nodes", Ok(node_faults(&roster.expected(), &nodes))),
-                Check::new("operators", operators.map_err(Into::into)),
-                Check::new("certificates", approver.overdue(roster).await),
             ];
-            // A tenant cannot be whole while one of its nodes has no traffic.
+            // Neither the operators nor a tenant can be whole while a node that they need has no traffic.
+            if whole {
+                let operators = self.kube.operators().await.map(|operators| operator_faults(&operators));
+                checks.push(Check::new(OPERATORS, operators.map_err(Into::into)));
+            }
+            checks.push(Check::new("certificates", approver.overdue(roster).await));
             if whole {
                 checks.extend(self.tenant.conditions().await);
             }
@@ -163,7 +181,10 @@ fn node_faults(expected: &[Machine], nodes: &[Node]) -> Vec<String> {
     let joined: BTreeSet<&str> = nodes.iter().map(Node::name).collect();
     let absent = expected.iter().filter(|machine| !joined.contains(machine.name.as_str()));
     let leaving = |node: &Node| node.hold() == Some(Hold::Drain) && !expected.iter().any(|it| it.name == node.name());
-    let unready = nodes.iter().filter(|node| !node.ready() && !leaving(node)).map(|node| {
+    let unready = nodes.iter().filter(|node| !node.usable() && !leaving(node)).map(|node| {
+        if !node.initialized() {
+            return format!("{} is not initialized by the cloud controller", node.name());
+        }
         let reason = node.state().reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
         format!("{} is not Ready{reason}", node.name())
     });

@@ -29,7 +29,7 @@ pub struct Journal {
     pub turned_back: Option<String>,
     pub moves: Vec<Move>,
     pub surge: Option<Surge>,
-    /// The machines that last passed their test. They may have traffic, so they are not cordoned again.
+    /// The machines that last passed their test. They may have traffic, so they are not held again.
     pub tested: Vec<String>,
 }
 
@@ -147,6 +147,12 @@ impl Shelf {
     pub async fn read(&self) -> Result<Option<Journal>> {
         let path = self.path();
         self.open(self.kube.insist(|| self.kube.get(&path)).await?)
+    }
+
+    /// Refuses while a replacement is unfinished: its machines are not the inventory's to make or prune.
+    /// One attempt, so that an API that is down is soon known to be.
+    pub async fn refuse_unfinished(&self) -> Result<()> {
+        self.open(self.kube.get(&self.path()).await?)?.map_or(Ok(()), |journal| Err(journal.in_the_way()))
     }
 
     /// One attempt with a short deadline.

@@ -8,7 +8,8 @@ use crate::resources::server::Server;
 
 pub const AFTERWARDS: &str = "\
 Restore the quorum guard, and see that etcd has all its members again:
-  oc patch etcd/cluster --type=merge -p '{\"spec\": {\"unsupportedConfigOverrides\": null}}'
+  oc patch etcd/cluster --type=merge -p \
+'{\"spec\": {\"unsupportedConfigOverrides\": {\"useUnsupportedUnsafeNonHANonProductionUnstableEtcd\": null}}}'
   oc -n openshift-etcd get pods -l k8s-app=etcd";
 
 /// The steps to confirm, if `name` is lost and every other master is Ready.
@@ -31,8 +32,8 @@ pub fn permit(name: &str, machines: &[Machine], world: &World, nodes: &[Node]) -
     Ok(format!(
         "\
 Before {name} is made again, etcd must forget it. Check these steps against your release's documentation.
-1. Back etcd up:
-     oc debug node/{survivor} -- chroot /host /usr/local/bin/cluster-backup.sh /home/core/backup
+1. Back etcd up. While a master is lost its operators are progressing, so the script needs --force:
+     oc debug node/{survivor} -- chroot /host /usr/local/bin/cluster-backup.sh --force /home/core/backup
 2. See that the other members are healthy, and remove the member {name}:
      oc -n openshift-etcd rsh etcd-{survivor} etcdctl member list -w table
      oc -n openshift-etcd rsh etcd-{survivor} etcdctl member remove ID

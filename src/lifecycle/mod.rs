@@ -7,6 +7,7 @@ pub mod hooks;
 mod journal;
 mod master;
 mod moves;
+mod node_plan;
 pub mod phase;
 mod rollout;
 pub mod scale;
@@ -16,6 +17,7 @@ pub mod tenant;
 pub mod watch;
 
 pub use decide::Limits;
-pub use fleet::{Fleet, is_operational, is_running};
+pub use fleet::{Fleet, SCRATCH_SPACE, is_operational, is_running};
 pub use moves::Request;
+pub use node_plan::NodePlan;
 pub use rollout::{Rollout, Settings};

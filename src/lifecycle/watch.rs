@@ -8,6 +8,7 @@ use super::fleet::is_running;
 use crate::desired::plan::Intent;
 use crate::engine::events::Events;
 use crate::engine::graph::Kind;
+use crate::engine::plan::Plan;
 use crate::engine::step::Step;
 use crate::error::{Class, Error, Problem, Result};
 use crate::inventory::Cluster;
@@ -22,6 +23,7 @@ pub struct Watch<'a> {
     pub interval: Duration,
     /// The limit for each drain, if surplus workers are to be removed.
     pub prune: Option<Duration>,
+    pub discard_local_data: bool,
     /// Reads the inventory as it is now.
     pub reload: &'a dyn Fn() -> Result<Cluster>,
 }
@@ -63,7 +65,7 @@ impl Backoff {
 impl Watch<'_> {
     /// Returns the inventory once it has changed. Fails when it is stopped, or the cluster is removed.
     pub async fn until_changed(&self, run: &Run, world: &World) -> Result<(Cluster, World)> {
-        let fleet = Fleet::open(run).await?;
+        let fleet = Fleet::open(run).await?.discarding_local_data(self.discard_local_data);
         let roster = run.roster(fleet.machines(), world);
         let mut repairing = Box::pin(self.repair(&fleet));
         tokio::select! {
@@ -112,28 +114,36 @@ impl Watch<'_> {
         let run = fleet.run;
         // The workers are left alone while another run replaces them, or while that cannot be known.
         // The rest is mended all the same: a lost rule may be why the API is silent.
-        let free = fleet.refuse_unfinished().await;
-        let last = if free.is_ok() { Step::ComputeNodes } else { Step::ControlPlane };
+        let clearing = fleet.plan_nodes(&[Step::ComputeNodes].into(), world, arrivals).await;
+        let clearing = clearing.and_then(|nodes| run.agree(&Plan::default(), &nodes.losses()).map(|()| nodes));
+        let last = if clearing.is_ok() { Step::ComputeNodes } else { Step::ControlPlane };
         let intent = Intent::new(Step::UP.into_iter().filter(|step| *step <= last), run.cluster.machines());
-        let intent = Intent { partial: free.is_err(), ..intent };
+        let intent = Intent { partial: clearing.is_err(), ..intent };
         let plan = run.plan(&intent, world)?;
-        let stale = free.is_ok() && fleet.has_stale_node(world).await;
-        if stale || !plan.actions.is_empty() {
+        if !plan.actions.is_empty() || clearing.as_ref().is_ok_and(|nodes| !nodes.is_empty()) {
             let _lock = FolderLock::take(&run.dir)?;
             crate::preflight::refuse_unworkable(&plan)?;
-            let mut config = None;
-            if stale || plan.actions.iter().any(|it| it.kind == Kind::Server && it.step == Step::ComputeNodes) {
-                let more = fleet.make_way(world, arrivals).await?;
-                arrivals.extend(more.names);
-                config = fleet.kube.worker_ignition().await;
+            run.agree(&plan, &[])?;
+            if let Ok(nodes) = &clearing {
+                fleet.make_way(nodes).await?;
+                arrivals.extend(nodes.arrivals.iter().cloned());
             }
+            let boots = plan.actions.iter().any(|it| it.kind == Kind::Server && it.step == Step::ComputeNodes);
+            let config = if boots { fleet.kube.worker_ignition(&run.dir).await } else { None };
             run.reconcile(&intent, config).await?;
         }
-        free?;
+        clearing?;
         fleet.welcome(arrivals).await?;
-        if let Some(limit) = self.prune {
-            fleet.prune(&fleet.surplus(world).await?, limit).await?;
-        }
-        fleet.tenant.mend().await
+        // Either may wait for a person for long, and neither holds the rest up.
+        let marking = async {
+            let nodes = fleet.plan_nodes(&[Step::ApproveCsrs].into(), world, arrivals).await?;
+            run.agree(&Plan::default(), &nodes.losses())?;
+            fleet.mark(&nodes).await
+        };
+        let pruning = async {
+            let Some(limit) = self.prune else { return Ok(()) };
+            fleet.prune(&fleet.surplus(world).await?, limit).await
+        };
+        Error::all([marking.await, pruning.await, fleet.tenant.mend().await].into_iter().filter_map(Result::err))
     }
 }

@@ -52,6 +52,11 @@ impl Run {
     ///
     /// `more` are losses that are no part of a plan, such as a drain.
     pub fn agree(&self, plan: &Plan, more: &[Task]) -> Result<()> {
+        self.agree_among(plan, more, more)
+    }
+
+    /// The same, where `more` are only some of the `others` that will be done beside the plan.
+    pub fn agree_among(&self, plan: &Plan, others: &[Task], more: &[Task]) -> Result<()> {
         let tasks = plan.tasks(0);
         let destructive = tasks.iter().zip(&plan.actions).filter(|(_, action)| action.destructive);
         let losses = destructive.map(|(task, _)| task).chain(more);
@@ -60,7 +65,7 @@ impl Run {
             return Ok(());
         }
         let notes: String = plan.notes.iter().map(|note| format!("note: {} {}\n", note.name, note.message)).collect();
-        let whole = plan_text(&[tasks.as_slice(), more].concat());
+        let whole = plan_text(&[tasks.as_slice(), others].concat());
         self.consent.ask(&format!("{notes}{whole}\nCannot be undone: {}.", listed(&losses)), &losses)?;
         self.site.stop.check()
     }

@@ -1,22 +1,23 @@
 //! `up` from end to end: the cloud's part, then the waits on the cluster, with CSRs approved all the while.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 
 use super::Run;
 use super::reconcile::Survey;
 use super::roster::NovaRoster;
 use crate::desired::plan::{Intent, has_masters};
-use crate::engine::events::{Progress, Verb};
+use crate::engine::events::{Progress, Task, Verb};
 use crate::engine::graph::Kind;
 use crate::engine::plan::Plan;
 use crate::engine::step::Step;
-use crate::error::{Error, Result};
+use crate::error::{Class, Error, Result};
 use crate::inventory::{Machine, Moment, Role};
-use crate::kubernetes::Kube;
-use crate::lifecycle::Fleet;
+use crate::kubernetes::{Access, Joining, Kube};
+use crate::lifecycle::{Fleet, NodePlan};
 use crate::preflight;
 use crate::resources::record::Phase;
 use crate::resources::{World, floating_ip, ignition, token};
@@ -62,20 +63,36 @@ fn needs_first(step: Step, first: Step) -> Error {
 
 impl Run {
     pub async fn up(&self, intent: &Intent) -> Result<()> {
+        self.up_before(intent, &[]).await
+    }
+
+    /// `later` are the losses that the caller goes on to. They are asked about in the same question.
+    pub async fn up_before(&self, intent: &Intent, later: &[Task]) -> Result<()> {
         let (mut survey, kube, advice) = self.check(intent).await?;
-        self.agree(&survey.plan, &[])?;
         let Some(kube) = kube else {
+            self.agree(&survey.plan, later)?;
             let (report, _) = self.converge(intent, survey, None).await?;
             return Error::all(report.errors);
         };
 
         let fleet = Fleet::open(self).await?;
-        let mut arrivals = Box::pin(fleet.before_up(intent, &survey.world)).await?;
-        if arrivals.cleared {
-            survey = self.look(intent).await.map_err(Error::after_changes)?;
-        }
-        let (phase, roster) = (survey.world.record.phase, self.roster(expected_nodes(intent, &survey), &survey.world));
-        let had_work = !survey.plan.actions.is_empty() || !waits_ahead(self, intent, &survey.world).is_empty();
+        let mut nodes = match self.agree_on_nodes(&fleet, intent, &survey, later).await {
+            Err(error) if error.class == Class::Failed => {
+                let mended = Box::pin(self.regain_api(&kube, intent, &survey, later)).await?;
+                let late = |error: Error| if mended { error.after_changes() } else { error };
+                survey = self.look(intent).await.map_err(late)?;
+                self.agree_on_nodes(&fleet, intent, &survey, later).await.map_err(late)?
+            }
+            agreed => agreed?,
+        };
+        fleet.before_up(intent, &survey.world).await?;
+        Box::pin(fleet.make_way(&nodes)).await.map_err(Error::after_changes)?;
+        let (phase, expected) = (survey.world.record.phase, expected_nodes(intent, &survey));
+        let names = expected.iter().map(|machine| machine.name.clone()).filter(|name| !nodes.in_service.contains(name));
+        let (joining, roster) = (Joining { names: names.collect(), hold: None }, self.roster(expected, &survey.world));
+        let had_work = !nodes.is_empty()
+            || !survey.plan.actions.is_empty()
+            || !waits_ahead(self, intent, &survey.world).is_empty();
         let hopeless = CancellationToken::new();
         let build = async {
             let result = Box::pin(self.build(intent, survey, advice.workers_wait, &kube, &roster)).await;
@@ -85,7 +102,7 @@ impl Run {
             let limit = if phase == Phase::Building { BOOTSTRAP_LIMIT + APPROVAL_LIMIT } else { APPROVAL_LIMIT };
             let work = async |progress: &Progress| {
                 hopeless
-                    .run_until_cancelled(kube.approve_nodes(&roster, progress, limit))
+                    .run_until_cancelled(kube.approve_nodes(&roster, joining, progress, limit))
                     .await
                     .unwrap_or_else(|| Err(Error::stopped()))
             };
@@ -97,7 +114,8 @@ impl Run {
         };
         let (built, approved) = tokio::join!(build, Box::pin(approve));
         Error::all(built?.into_iter().chain(approved.err())).map_err(Error::after_changes)?;
-        fleet.welcome(&mut arrivals.names).await?;
+        fleet.welcome(&mut nodes.arrivals).await?;
+        fleet.mark(&nodes).await?;
         if intent.steps.contains(&Step::InstallComplete) {
             self.finish(&kube, phase).await.map_err(Error::after_changes)?;
         }
@@ -105,6 +123,33 @@ impl Run {
             Box::pin(self.up_nova()).await.map_err(|error| if had_work { error.after_changes() } else { error })?;
         }
         Ok(())
+    }
+
+    async fn agree_on_nodes(
+        &self,
+        fleet: &Fleet<'_>,
+        intent: &Intent,
+        survey: &Survey,
+        later: &[Task],
+    ) -> Result<NodePlan> {
+        let nodes = Box::pin(fleet.plan_nodes(&intent.steps, &survey.world, &BTreeSet::new())).await?;
+        let [others, losses] = [nodes.tasks(0), nodes.losses()].map(|tasks| [tasks.as_slice(), later].concat());
+        self.agree_among(&survey.plan, &others, &losses).map(|()| nodes)
+    }
+
+    /// Waits for a running cluster's silent API, after mending what may be the cause. Returns whether there was any.
+    ///
+    /// The workers are left alone until then, since a replacement may be at work on them.
+    async fn regain_api(&self, kube: &Kube, intent: &Intent, survey: &Survey, later: &[Task]) -> Result<bool> {
+        self.agree(&survey.plan, later)?;
+        let mends = survey.plan.actions.iter().any(|action| action.step <= Step::ControlPlane);
+        if mends {
+            let steps = intent.steps.iter().copied().filter(|step| *step <= Step::ControlPlane).collect();
+            self.reconcile(&Intent { steps, partial: true, ..intent.clone() }, None).await?;
+        }
+        let look = || kube.all_nodes().map(|nodes| nodes.map(|_| None)).boxed();
+        let work = async |progress: &Progress| kube.wait("the API was not back", progress, APPROVAL_LIMIT, &look).await;
+        self.wait(Step::ApproveCsrs, "the Kubernetes API", false, work).await.map(|()| mends)
     }
 
     /// Everything that `up` does before its first change. There is a `Kube` if a step needs one.
@@ -119,7 +164,10 @@ impl Run {
         let survey = Survey { world, plan };
         let talks_to_cluster = intent.steps.iter().any(|step| *step > Step::ComputeNodes);
         let kube = if talks_to_cluster {
-            Some(Kube::connect(&self.dir, self.site.events.clone(), self.site.stop.clone()).await)
+            Some(
+                Kube::open(&Access::of(&self.cluster, &self.dir), self.site.events.clone(), self.site.stop.clone())
+                    .await,
+            )
         } else {
             None
         };
@@ -210,13 +258,13 @@ impl Run {
         let adds_workers =
             survey.plan.actions.iter().any(|action| action.step == Step::ComputeNodes && action.kind == Kind::Server);
         let fresher = if adds_workers && survey.world.record.phase == Phase::Installed {
-            kube.worker_ignition().await
+            kube.worker_ignition(&self.dir).await
         } else {
             None
         };
         let (mut report, _) = self.converge(intent, survey, fresher).await?;
         if report.unfinished_steps.iter().any(|step| !matches!(step, Step::ComputeNodes | Step::Dns))
-            || report.unfinished.iter().any(|key| key.kind == Kind::Hook)
+            || report.failed.iter().any(|key| key.kind == Kind::Hook)
         {
             Error::all(report.errors.drain(..))?;
         }
@@ -241,7 +289,7 @@ impl Run {
             crate::install::domain(&self.dir).map(|domain| format!("https://console-openshift-console.apps.{domain}"))
         };
         console.or_else(by_convention).into_iter().for_each(|url| events.output("console", url));
-        events.output("kubeconfig", self.dir.join("auth/kubeconfig").display().to_string());
+        events.output("kubeconfig", self.cluster.kubeconfig_in(&self.dir).display().to_string());
         events.output("kubeadmin-password-file", self.dir.join("auth/kubeadmin-password").display().to_string());
         Ok(())
     }

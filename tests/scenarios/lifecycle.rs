@@ -190,15 +190,17 @@ fn a_new_worker_gets_the_clusters_own_ignition_and_its_pools_marks(tier: Tier) {
     let env = Env::installed(tier, 1, json!({}));
     let mut config: Value = serde_json::from_str(&env.read("worker.ign")).unwrap();
     config["ignition"]["timeouts"] = json!({"httpTotal": 77});
+    let installed = std::mem::replace(&mut config["ignition"]["version"], "3.5.0".into());
     let data = json!({"userData": BASE64_STANDARD.encode(config.to_string())});
-    let secret = json!({"metadata": {"name": "worker-user-data-managed"}, "data": data});
-    env.kube().call("POST", "/api/v1/namespaces/openshift-machine-api/secrets", secret);
+    let secret = "/api/v1/namespaces/openshift-machine-api/secrets/worker-user-data-managed";
+    env.kube().call("PATCH", secret, json!({"data": data}));
     let taint = json!({"key": "infra", "value": "only", "effect": "NoSchedule"});
     env.set(
         json!({"os_compute_pools": [{"name": "infra", "count": 1, "labels": {"tier": "infra"}, "taints": [taint]}]}),
     );
-    env.upi("up").ok();
-    assert_eq!(env.user_data("infra-0")["ignition"]["timeouts"]["httpTotal"], 77);
+    env.upi("up --timeout 1m").ok();
+    let given = env.user_data("infra-0")["ignition"].take();
+    assert_eq!((&given["timeouts"]["httpTotal"], &given["version"]), (&json!(77), &installed));
     let node = env.kube().get(&format!("{NODES}/{}", env.name("infra-0")));
     assert_eq!((&node["metadata"]["labels"]["tier"], &node["spec"]["taints"]), (&json!("infra"), &json!([taint])));
 }
@@ -218,8 +220,10 @@ fn a_lost_master_is_made_again_only_when_asked_and_while_the_others_are_ready(ti
     lose(&env, "worker-0");
     env.upi("up").ok().says("upi replace");
     assert_eq!(env.kube().ready_nodes().len(), 3, "the worker is back, and the master is not");
-    env.upi("replace master-1").exits(2).says("etcdctl member remove").writes_nothing();
-    env.upi("replace master-1 --yes").ok().says("Restore the quorum guard");
+    env.upi("replace master-1").exits(2).says("etcdctl member remove").says("backup.sh --force").writes_nothing();
+    env.upi("replace master-1 --yes").ok().says("Restore the quorum guard").says(r#"UnstableEtcd": null}"#);
+    let is_held = |(_, it): (&str, &Value)| it["metadata"]["annotations"]["upi/hold"].is_string();
+    assert!(!env.kube().fake().changes().any(is_held), "a held master gets no guard pods");
     env.assert_settled(1, "rhcos");
     lose(&env, "master-1");
     lose(&env, "master-2");

@@ -15,6 +15,7 @@ fn renew(env: &Env, name: &str) -> impl FnMut() -> bool {
         .kube()
         .csrs()
         .into_iter()
+        .filter(|csr| csr["spec"]["signerName"] == "kubernetes.io/kubelet-serving")
         .rfind(|csr| csr["spec"]["username"] == format!("system:node:{}", env.name("worker-0")));
     env.kube().call("POST", CSRS, json!({"metadata": {"name": name}, "spec": serving.unwrap()["spec"]}));
     move || condition(&env.kube().get(&format!("{CSRS}/{name}")), "Approved") == "True"
@@ -49,7 +50,7 @@ fn it_repairs_and_renews_through_outages_and_stops_when_told(tier: Tier) {
 
 /// The cloud needs no repair then, but the old Node keeps the new machine out.
 fn it_lets_in_a_worker_that_was_made_again_unseen(tier: Tier) {
-    let env = Env::installed(tier, 1, json!({}));
+    let env = Env::installed_with(tier, 1, GuestSettings { nodes_deleted: false, ..GuestSettings::default() });
     lose(&env, "worker-0");
     env.upi("up compute-nodes").ok();
     assert_eq!(env.guest_events("serving-csr-issued"), 1);

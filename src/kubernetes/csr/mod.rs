@@ -41,6 +41,11 @@ struct Status {
 }
 
 impl Csr {
+    /// Other signers' requests, such as those that each node files for its network, have approvers of their own.
+    pub fn is_a_kubelets(&self) -> bool {
+        [claim::CLIENT_SIGNER, claim::SERVING_SIGNER].contains(&self.spec.signer_name.as_str())
+    }
+
     pub fn pending(&self) -> bool {
         !["Approved", "Denied", "Failed"].iter().any(|kind| self.status.conditions.get(kind).is_some())
     }

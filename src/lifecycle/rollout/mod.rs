@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::decide::Limits;
-use super::fleet::{Fleet, is_running};
+use super::fleet::{Fleet, SCRATCH_SPACE, is_running};
 use super::health::{Subject, problems};
 use super::journal::{Flow, Journal, Move};
 use super::moves::{Request, named};
@@ -80,7 +80,7 @@ impl<'a> Rollout<'a> {
     }
 
     async fn preview(&mut self) -> Result<(String, &'static str)> {
-        let preview = self.fleet.vet(&self.journal, self.settings.limits).await?;
+        let preview = self.fleet.vet(&self.journal, self.settings.limits).await? + &self.losses(false).await?;
         if self.journal.flow == Flow::Upgrade {
             let faults = problems(&self.fleet.examine(&self.world).await?);
             let hint = "an upgrade needs a healthy cluster; `upi up` or `upi replace NODE` may mend it";
@@ -90,6 +90,19 @@ impl<'a> Rollout<'a> {
         let Some(master) = master else { return Ok((preview, "Replace these?")) };
         let steps = super::master::permit(&master.name, &self.fleet.machines(), &self.world, &self.nodes().await?)?;
         Ok((format!("{preview}\n\n{steps}"), "Have steps 1 to 4 been taken?"))
+    }
+
+    /// The end of a preview: what goes with the machines that are still to be removed, going on or turning back.
+    async fn losses(&self, turning: bool) -> Result<String> {
+        let goes = |it: &&Move| match turning {
+            true => !is_intact(it, &self.world),
+            false => !it.done && !self.is_new(&it.name, &self.world),
+        };
+        let names = self.journal.moves.iter().filter(goes).map(|it| it.name.clone());
+        let names: Vec<String> = names.chain(self.surge()?.map(|machine| machine.name)).collect();
+        let losses = self.fleet.guard_local_data(&names, &self.world).await?;
+        let lines: String = losses.iter().map(|loss| format!("\n  - {loss}")).collect();
+        Ok(format!("{lines}\nIn each drain, {SCRATCH_SPACE}."))
     }
 
     /// `None` means that the interrupted flow was out of date and is undone, so the request starts afresh.
@@ -111,6 +124,7 @@ impl<'a> Rollout<'a> {
             true => format!("`{}` has not ended. Its machines go back to what they were.", journal.command()),
             false => format!("`{}` has not ended. Still to replace: {}", journal.command(), left.join(", ")),
         };
+        let preview = preview + &self.losses(undo && journal.turned_back.is_none()).await?;
         if self.settings.dry_run {
             return Ok(Some(preview));
         }
@@ -152,7 +166,7 @@ impl<'a> Rollout<'a> {
                 self.fleet.servers().await.is_ok_and(|now| self.journal.moves.iter().all(|it| is_intact(it, &now)))
             }
         };
-        if self.fleet.run.hooks.has_failed() || !worth_undoing {
+        if self.fleet.run.hooks.has_failed() || self.fleet.kept_data.get() || !worth_undoing {
             let stands = format!("the {} stands where it stopped", self.journal.flow.name());
             let back = if self.journal.flow == Flow::Rollback { "upi upgrade" } else { "upi rollback" };
             let hint = format!("`{}` goes on with it, and `{back}` undoes it", self.journal.command());

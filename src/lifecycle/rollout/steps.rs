@@ -10,7 +10,7 @@ use crate::inventory::{Machine, Role};
 use crate::kubernetes::{Hold, Node};
 use crate::lifecycle::decide::{Limits, Next, Strength, current_pool, decide};
 use crate::lifecycle::fleet::{left_until, names_of};
-use crate::lifecycle::health::Subject;
+use crate::lifecycle::health::{OPERATORS, Subject};
 use crate::lifecycle::journal::{Surge, SurgeState};
 use crate::lifecycle::spec::made_by;
 use crate::resources::World;
@@ -72,7 +72,7 @@ impl Rollout<'_> {
         Ok(())
     }
 
-    fn surge(&self) -> Result<Option<Machine>> {
+    pub(super) fn surge(&self) -> Result<Option<Machine>> {
         let machine = |it: &Surge| Ok(it.build.apply(&self.fleet.machine(&it.pool, it.index)?, &self.journal.token));
         self.journal.surge.as_ref().map(machine).transpose()
     }
@@ -82,7 +82,7 @@ impl Rollout<'_> {
     }
 
     /// Whether this pass made the server that has the name now.
-    fn is_new(&self, name: &str, now: &World) -> bool {
+    pub(super) fn is_new(&self, name: &str, now: &World) -> bool {
         now.server(name).is_some_and(|it| made_by(&it.metadata) == Some(&self.journal.token) && !it.is_being_deleted())
     }
 
@@ -90,7 +90,7 @@ impl Rollout<'_> {
         let node = |name: &str| nodes.iter().find(|node| node.name() == name);
         let serves = |name: &str| {
             let running = now.server(name).filter(|server| server.is_active());
-            running.zip(node(name)).is_some_and(|(_, node)| node.ready() && node.hold() != Some(Hold::Test))
+            running.zip(node(name)).is_some_and(|(_, node)| node.usable() && node.hold() != Some(Hold::Test))
         };
         let left = || self.journal.moves.iter().filter(|it| it.pool == pool && !it.done).map(|it| it.name.clone());
         let begun = |name: &String| {
@@ -116,7 +116,7 @@ impl Rollout<'_> {
         for name in &names {
             self.fleet.roll_out(name, left_until(deadline)).await?;
         }
-        Ok(())
+        if self.tolerated.contains(OPERATORS) { Ok(()) } else { self.fleet.await_operators(deadline).await }
     }
 
     async fn remake(&mut self, machines: &[Machine], now: &World, nodes: &[Node], deadline: Instant) -> Result<()> {
