@@ -9,7 +9,7 @@ use crate::engine::events::{Task, Verb};
 use crate::engine::plan::{Finding, Plan};
 use crate::engine::step::Step;
 use crate::error::Result;
-use crate::inventory::Role;
+use crate::inventory::{Machine, Role};
 use crate::kubernetes::NodeState;
 use crate::lifecycle::Fleet;
 use crate::lifecycle::phase::{self, Activity};
@@ -74,7 +74,7 @@ pub async fn run(app: &App) -> Result<Exit> {
         .collect();
     problems.extend(silence);
     let unfinished = activity.unfinished.as_ref().map(|(_, command)| command.as_str());
-    let next = unfinished.filter(|_| lifecycle != "delete").or(next(&run, &world, &plan, &waits));
+    let next = unfinished.filter(|_| lifecycle != "delete").map(str::to_owned).or(next(&run, &world, &plan, &waits));
 
     if app.reporter.is_json() {
         let infra_id = &run.cluster.infra_id;
@@ -87,7 +87,9 @@ pub async fn run(app: &App) -> Result<Exit> {
             "Cluster {}: {phase}\nPhase: {lifecycle}",
             run.cluster.infra_id.as_deref().unwrap_or(&run.cluster.network.names.network)
         );
-        let next = format!("Next: {}", next.unwrap_or("nothing to do"));
+        let differs = plan.notes.iter().any(|note| note.finding.differs());
+        let otherwise = if differs { "mend the drift above, which `upi up` leaves" } else { "nothing to do" };
+        let next = format!("Next: {}", next.as_deref().unwrap_or(otherwise));
         let parts = [
             title,
             step_table(&steps),
@@ -163,17 +165,25 @@ fn machines<'a>(intent: &Intent, world: &'a World, nodes: &'a [NodeState]) -> Ve
     wanted.chain(world.servers.iter().filter(is_other).map(|server| state(&server.name, None, Some(server)))).collect()
 }
 
-fn next(run: &Run, world: &World, plan: &Plan, waits: &[Step]) -> Option<&'static str> {
+fn next(run: &Run, world: &World, plan: &Plan, waits: &[Step]) -> Option<String> {
+    let is_lost = |machine: &Machine| {
+        machine.pool.role == Role::Master
+            && bootstrap_is_retired(world)
+            && world.server(&machine.name).is_none_or(|server| server.status == "ERROR" || server.is_being_deleted())
+    };
+    let lost = run.cluster.machines().into_iter().find(is_lost);
+    let replace = lost.map(|machine| format!("upi replace {}", machine.name)).unwrap_or_default();
     let found = |finding: Finding| plan.notes.iter().any(|note| note.finding == finding);
     let choices = [
         (world.record.phase == Phase::Destroying, "upi down"),
         (run.cluster.infra_id.is_none(), "upi prepare"),
         (!plan.problems.is_empty() || !plan.missing.is_empty(), "upi check"),
+        (!replace.is_empty(), replace.as_str()),
         (!plan.actions.is_empty() || !waits.is_empty(), "upi up"),
         (found(Finding::Outdated), "upi upgrade"),
         (found(Finding::Surplus), "upi up --prune"),
     ];
-    choices.into_iter().find(|(applies, _)| *applies).map(|(_, command)| command)
+    choices.into_iter().find(|(applies, _)| *applies).map(|(_, command)| command.to_owned())
 }
 
 fn step_table(steps: &[StepState]) -> String {

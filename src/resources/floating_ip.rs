@@ -19,6 +19,7 @@ use crate::inventory::Floating;
 pub const API: &str = "api";
 pub const INGRESS: &str = "ingress";
 pub const BOOTSTRAP: &str = "bootstrap";
+const BIND_ATTEMPTS: usize = 5;
 
 #[derive(Debug, Clone)]
 pub struct Spec {
@@ -41,11 +42,14 @@ pub struct FloatingIp {
     pub port_id: Option<String>,
     #[serde(default)]
     pub floating_network_id: Option<String>,
+    #[serde(default)]
+    revision_number: Option<u64>,
 }
 
 impl Resource for FloatingIp {
     const KIND: Kind = Kind::FloatingIp;
-    const FIELDS: &'static [&'static str] = &["floating_ip_address", "port_id", "floating_network_id"];
+    const FIELDS: &'static [&'static str] =
+        &["floating_ip_address", "port_id", "floating_network_id", "revision_number"];
 
     fn common(&self) -> &Common {
         &self.common
@@ -83,12 +87,18 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
             (given, allocated.filter(|ip| ip.address != address).collect())
         }
     };
+    let externals = reference::candidates(world, &spec.external);
+    let is_elsewhere = |id: &String| !externals.is_empty() && !externals.contains(&id.as_str());
+    let allocated = found.filter(|_| spec.address == Floating::Auto);
+    if let Some(ip) = allocated.filter(|ip| ip.floating_network_id.as_ref().is_some_and(is_elsewhere)) {
+        let message = format!("{setting}: {} is not from os_external_network `{}`", ip.address, spec.external.name);
+        let hint = format!("Put os_external_network back, or release the address by running once without {setting}");
+        return planner.refuse(step, Problem::new(message).hint(hint));
+    }
     let mut needs: Vec<Key> = [spec.port.clone()].into_iter().chain(spec.routes.iter().cloned()).collect();
     for ip in &unwanted {
-        let released = Kind::FloatingIp.key(ip.address.to_string());
-        let op = Op::Delete { kind: Kind::FloatingIp, id: ip.common.id.clone() };
-        planner.add(Draft::new(step, Verb::Delete, &released, op).detail("not needed").provides([released.clone()]));
-        needs.push(released);
+        let is_duplicate = spec.address == Floating::Auto && ip.port_id.is_none();
+        needs.push(plan_release(planner, step, ip, (!is_duplicate).then_some(&setting)));
     }
     let stays = |ip: &&FloatingIp| !found.iter().chain(&unwanted).any(|other| other.common.id == ip.common.id);
     if let Some(other) =
@@ -120,6 +130,33 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
     neutron::plan_tags(planner, step, key, found.as_ref(), owner.tag().as_slice());
 }
 
+/// A released address cannot be had back, and DNS or a firewall may name it. `setting` is the key that dropped it.
+fn plan_release(planner: &mut Planner, step: Step, ip: &FloatingIp, setting: Option<&String>) -> Key {
+    let key = Kind::FloatingIp.key(ip.address.to_string());
+    let detail = setting.map_or_else(|| "duplicate".to_owned(), |setting| format!("{setting} is no longer `auto`"));
+    let draft = Draft::new(step, Verb::Delete, &key, Op::Delete { kind: Kind::FloatingIp, id: ip.common.id.clone() });
+    planner.add(draft.detail(detail).destructive(setting.is_some()).provides([key.clone()]));
+    key
+}
+
+/// For a port to which the inventory gives no floating IP.
+pub fn plan_none(purpose: &str, port: &str, step: Step, world: &World, planner: &mut Planner) {
+    let (owner, setting) = (&world.owner, format!("os_{purpose}_fip"));
+    let own = world.ports.iter().filter(|it| it.common.name == port && owner.owns(&it.common, true));
+    let own: Vec<&String> = own.map(|port| &port.common.id).collect();
+    for ip in &world.floating_ips {
+        if ip.purpose(owner) == Some(purpose) {
+            plan_release(planner, step, ip, Some(&setting));
+        } else if ip.port_id.as_ref().is_some_and(|id| own.contains(&id)) {
+            // It may have been bound by hand, and then a script's --yes must not cut it off.
+            let (address, message) =
+                (ip.address, format!("{setting} is not set, but port `{port}` has the floating IP"));
+            let hint = format!("Set {setting} to {address}, or run `openstack floating ip unset --port {address}`");
+            planner.refuse(step, Problem::new(format!("{message} {address}")).hint(hint));
+        }
+    }
+}
+
 fn taken(setting: &str, ip: &FloatingIp, holder: &str) -> Problem {
     Problem::new(format!("{setting}: floating IP {} is in use by port {holder}", ip.address))
         .hint(format!("Unbind it, or set {setting} to a free address or to `auto`"))
@@ -136,15 +173,27 @@ pub async fn allocate(context: &Context, spec: &Spec) -> Result<()> {
     Ok(())
 }
 
+/// Neutron moves a bound address without complaint, so the write holds only if nothing came after the look before it.
 pub async fn bind(context: &Context, spec: &Spec) -> Result<()> {
-    let (id, port_id) = (context.id(&spec.key)?, context.id(&spec.port)?);
-    // Neutron moves a bound address without complaint, and the plan is some seconds old by now.
-    if let Some(ip) = neutron::get::<FloatingIp>(&context.cloud, &id).await?
-        && let Some(holder) = ip.port_id.as_ref().filter(|holder| **holder != port_id)
-    {
-        let problem = taken(&format!("os_{}_fip", spec.key.name), &ip, holder);
-        return Error::refuse_any(vec![problem]);
+    let (cloud, id, port_id) = (&context.cloud, context.id(&spec.key)?, context.id(&spec.port)?);
+    for _ in 0..BIND_ATTEMPTS {
+        let ip: FloatingIp = neutron::get(cloud, &id).await?.ok_or_else(|| Error::failed("it has been released"))?;
+        match &ip.port_id {
+            Some(holder) if *holder == port_id => return Ok(()),
+            Some(holder) => return Error::refuse_any(vec![taken(&format!("os_{}_fip", spec.key.name), &ip, holder)]),
+            None => {}
+        }
+        let mut request = neutron::update_request(Kind::FloatingIp, &id, json!({ "port_id": port_id }));
+        if let Some(revision) = ip.revision_number {
+            request = request.header("If-Match", format!("revision_number={revision}"));
+        }
+        match cloud.send(request).await {
+            Err(error) if error.status() == Some(412) => {}
+            Err(error) => return Err(error.into()),
+            Ok(_) if ip.revision_number.is_some() && cloud.has_extension("revision-if-match").await? => return Ok(()),
+            // Where the header means nothing, the next look reads the address back.
+            Ok(_) => {}
+        }
     }
-    context.cloud.send(neutron::update_request(Kind::FloatingIp, &id, json!({ "port_id": port_id }))).await?;
-    Ok(())
+    Err(Error::failed("something else keeps changing the floating IP"))
 }

@@ -10,6 +10,9 @@ use super::owner::Owner;
 use crate::cloud::{ApiError, Cloud, Request, Service};
 use crate::error::Result;
 
+/// The property that keeps the name that `upi` gave an image.
+pub const NAME_KEY: &str = "upi_name";
+
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Image {

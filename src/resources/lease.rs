@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use tokio::sync::Mutex;
 
+use super::identity::holds_record;
 use super::neutron;
+use super::owner::Owner;
 use super::security_group::SecurityGroup;
 use crate::cloud::Cloud;
 use crate::engine::graph::Kind;
@@ -23,7 +25,7 @@ pub struct Lease {
     cloud: Cloud,
     /// Stands for one folder on one machine. The folder's lock is ours, so a lease in this name is a dead run's.
     holder: String,
-    group_name: String,
+    owner: Owner,
     held: Mutex<Option<Held>>,
 }
 
@@ -44,10 +46,10 @@ pub fn is_lease(tag: &str) -> bool {
 }
 
 impl Lease {
-    pub fn new(cloud: &Cloud, holder: &str, group_name: &str) -> Self {
+    pub fn new(cloud: &Cloud, holder: &str, owner: &Owner) -> Self {
         // A run that is being stopped must still be able to let go, and a renewal that queued would come too late.
         let cloud = cloud.with_stop(Stop::default()).urgent();
-        Self { cloud, holder: holder.to_owned(), group_name: group_name.to_owned(), held: Mutex::default() }
+        Self { cloud, holder: holder.to_owned(), owner: owner.clone(), held: Mutex::default() }
     }
 
     pub async fn is_held(&self) -> bool {
@@ -66,8 +68,18 @@ impl Lease {
         format!("{PREFIX}{}-{}", self.holder, self.cloud.now().as_second() + LIFE_SECONDS)
     }
 
+    /// The master group and its duplicates, under their given name.
     pub async fn groups(&self) -> Result<Vec<SecurityGroup>> {
-        Ok(neutron::list(&self.cloud, &[("name", &self.group_name), ("project_id", self.cloud.project_id())]).await?)
+        let (cloud, name) = (&self.cloud, self.owner.named("master").unwrap_or_default());
+        let named: Vec<SecurityGroup> =
+            neutron::list(cloud, &[("name", &name), ("project_id", cloud.project_id())]).await?;
+        if named.iter().any(|group| holds_record(&group.common)) {
+            return Ok(named);
+        }
+        let mut renamed: Vec<SecurityGroup> = neutron::list_in_project(cloud).await?;
+        renamed.retain(|group| self.owner.owns(&group.common, false) && holds_record(&group.common));
+        renamed.iter_mut().for_each(|group| group.common.name.clone_from(&name));
+        Ok(if renamed.is_empty() { named } else { renamed })
     }
 
     /// Tries once. `also` are further tags to add in the same call.

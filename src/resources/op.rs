@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::storage::Stored;
 use super::{
-    Context, container, dns, floating_ip, ignition, image, load_balancer, network, neutron, port, record, rhcos,
-    router, rule, security_group, server, server_group, storage, subnet, subnet_pool, token, trunk,
+    Context, container, dns, floating_ip, ignition, image, load_balancer, network, neutron, port, record, rename,
+    rhcos, root_volume, router, rule, security_group, server, server_group, storage, subnet, subnet_pool, token, trunk,
 };
 use crate::engine::events::Progress;
 use crate::engine::graph::{Key, Kind};
@@ -61,6 +61,16 @@ pub enum Op {
     Update {
         key: Key,
         fields: Value,
+    },
+    Rename {
+        kind: Kind,
+        id: String,
+        name: String,
+    },
+    /// Notes on a root volume which server has booted from it.
+    MarkRootVolume {
+        id: String,
+        server_id: String,
     },
     CreateServerGroup(server_group::Spec),
     /// Brings a server to ACTIVE, starting from the one that a killed run left, if any.
@@ -151,6 +161,8 @@ impl Op {
                 cloud.send(neutron::update_request(key.kind, &context.id(key)?, fields.clone())).await?;
                 Ok(())
             }
+            Op::Rename { kind, id, name } => rename::rename(context, *kind, id, name).await,
+            Op::MarkRootVolume { id, server_id } => root_volume::mark_booted(context, id, server_id).await,
             Op::CreateServerGroup(spec) => server_group::create(context, spec).await,
             Op::Boot { spec, from } => Box::pin(server::boot(context, spec, from.clone(), progress)).await,
             Op::SetMetadata { id, metadata } => server::set_metadata(context, id, metadata).await,

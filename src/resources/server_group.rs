@@ -56,6 +56,10 @@ pub async fn list(cloud: &Cloud) -> Result<Vec<ServerGroup>, ApiError> {
     }
 }
 
+pub async fn get(cloud: &Cloud, id: &str) -> Result<Option<ServerGroup>, ApiError> {
+    cloud.find(Request::get(Service::Compute, &["os-server-groups", id]), "server_group").await
+}
+
 fn choose<'a>(groups: &'a [ServerGroup], name: &str) -> (Option<&'a ServerGroup>, Vec<&'a ServerGroup>) {
     keep(groups.iter().filter(|group| group.name == name), |group| (Reverse(group.members.len()), group.id.clone()))
 }
@@ -73,7 +77,7 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
     planner.found(key, Known::id(&group.id));
     if let Some(policy) = group.policies.first().filter(|policy| **policy != spec.policy) {
         let message = format!("has the policy {policy}, not {}; Nova cannot change a group's policy", spec.policy);
-        planner.note(step, Finding::Foreign, &key.name, message);
+        planner.note(step, Finding::Drift, &key.name, message);
     }
 }
 

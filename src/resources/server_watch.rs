@@ -81,7 +81,9 @@ struct Listed {
 impl ServerWatch {
     pub fn new(cloud: &Cloud, stop: &Stop, world: &World) -> Self {
         let name_pattern = server::name_pattern(world.owner.infra_id.as_deref().unwrap_or_default());
-        let named = world.servers.iter().filter(|server| world.owner.suffix(&server.name).is_some());
+        let renamed: HashSet<&String> = world.renamed.iter().map(|renamed| &renamed.id).collect();
+        let named =
+            world.servers.iter().filter(|it| world.owner.suffix(&it.name).is_some() && !renamed.contains(&it.id));
         let covered = named.map(|server| (server.id.clone(), server.has_run())).collect();
         let (defers_deletion, polls, pending) = Default::default();
         Self { cloud: cloud.clone(), stop: stop.clone(), name_pattern, covered, defers_deletion, polls, pending }

@@ -3,6 +3,7 @@
 use super::container::Container;
 use super::flavor::Flavor;
 use super::floating_ip::FloatingIp;
+use super::identity::Renamed;
 use super::image::Image;
 use super::load_balancer::LoadBalancer;
 use super::network::Network;
@@ -26,6 +27,10 @@ use crate::error::Result;
 pub struct World {
     pub owner: Owner,
     pub record: Record,
+    /// The cluster's own word, where it was asked and has answered.
+    pub bootstrap_complete: Option<bool>,
+    /// The lists below have these under their given names.
+    pub renamed: Vec<Renamed>,
     /// Neutron tags ports in the call that creates them.
     pub ports_take_tags: bool,
     pub groups: Vec<SecurityGroup>,
@@ -57,6 +62,8 @@ impl World {
         Self {
             owner,
             record: Record::default(),
+            bootstrap_complete: None,
+            renamed: Vec::new(),
             ports_take_tags: false,
             groups: Vec::new(),
             networks: Vec::new(),
@@ -91,7 +98,7 @@ impl World {
         .0
     }
 
-    /// The last step of an observation.
+    /// Reads the record from the master group.
     pub fn with_record(mut self) -> Result<Self> {
         self.record = self.master_group().map(|group| Record::read(&group.common)).transpose()?.unwrap_or_default();
         Ok(self)

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::cloud::{Cloud, Request, Service};
 use crate::error::Result;
+use crate::resources::identity::holds_record;
 use crate::resources::network::Network;
 use crate::resources::neutron::{Common, list_in_project};
 use crate::resources::owner::{CLUSTER_KEY, Owner, read_mark, tagged_cluster};
@@ -69,7 +70,10 @@ pub async fn census(cloud: &Cloud) -> Result<Vec<Resident>> {
 }
 
 fn resident(owner: &Owner, groups: &[&Common], traces: &Traces, now: Timestamp) -> Resident {
-    let is_master = |group: &&&Common| owner.suffix(&group.name) == Some("master") && owner.owns(group, true);
+    let is_master = |group: &&&Common| {
+        let named = owner.suffix(&group.name) == Some("master");
+        (named || holds_record(group)) && owner.owns(group, named)
+    };
     // A crash can leave two. The more careful reading of the pair is the one that counts.
     let masters: Vec<&Common> = groups.iter().filter(is_master).copied().collect();
     let records: Result<Vec<Record>> = masters.iter().map(|group| Record::read(group)).collect();

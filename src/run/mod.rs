@@ -1,15 +1,18 @@
 //! Joins the pure planners to the cloud: observe, plan, carry out, and again until nothing is left to do.
 
+mod bootstrap;
 mod census;
 mod consent;
 mod console;
 mod folder_lock;
+mod identify;
 mod install;
 mod nova;
 mod observe;
 mod reconcile;
 mod remove;
 mod roster;
+mod seen;
 mod site;
 mod survey;
 
@@ -42,6 +45,7 @@ pub struct Run {
     pub consent: Consent,
     /// `up bootstrap` by name, for which an observation has to know more.
     pub revives_bootstrap: bool,
+    seen: seen::Seen,
     rhcos: rhcos::Inspector,
 }
 
@@ -58,8 +62,8 @@ impl Run {
         let guest = Guest { dir: Some(dir.clone()), ca_certificates, worker_config: None, prove_shim: true };
         let owner = Owner::of(&cluster, cloud.project_id());
         let site = Site::new(cloud, owner, events, stop, guest, Some(hooks.clone()));
-        let (checks, consent, revives_bootstrap, rhcos) = Default::default();
-        Self { site, cluster, dir, hooks, checks, consent, revives_bootstrap, rhcos }
+        let (checks, consent, revives_bootstrap, seen, rhcos) = Default::default();
+        Self { site, cluster, dir, hooks, checks, consent, revives_bootstrap, seen, rhcos }
     }
 
     /// The same session and settings, for an inventory that has changed.
@@ -75,8 +79,8 @@ impl Run {
         let (cloud, hooks) = (cloud.with_stop(stop.clone()), self.hooks.clone());
         let site = Site::new(cloud, owner.clone(), events.clone(), stop.clone(), guest.clone(), Some(hooks.clone()));
         let (cluster, dir, checks) = (self.cluster.clone(), self.dir.clone(), self.checks.clone());
-        let (consent, revives_bootstrap) = (self.consent.clone(), self.revives_bootstrap);
-        Self { site, cluster, dir, hooks, checks, consent, revives_bootstrap, rhcos: rhcos::Inspector::default() }
+        let (consent, revives_bootstrap, seen) = (self.consent.clone(), self.revives_bootstrap, self.seen.clone());
+        Self { site, cluster, dir, hooks, checks, consent, revives_bootstrap, seen, rhcos: rhcos::Inspector::default() }
     }
 
     fn cluster_name(&self) -> Option<String> {

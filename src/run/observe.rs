@@ -5,17 +5,21 @@ use std::collections::HashSet;
 use super::Run;
 use crate::cloud::{ApiError, Cloud};
 use crate::desired::extra_port_prefix;
+use crate::desired::plan::bootstrap_is_retired;
 use crate::engine::graph::Kind;
 use crate::error::{Class, Result};
 use crate::install;
-use crate::inventory::{Floating, IgnitionHost, Machine};
+use crate::inventory::{Floating, Generation, IgnitionHost, Machine};
 use crate::resources::floating_ip::{self, FloatingIp};
 use crate::resources::network::Network;
-use crate::resources::neutron::{self, list_by, list_named, merged};
+use crate::resources::neutron::{self, Resource, list_by, list_in_project, list_named, merged};
 use crate::resources::port::{self, Port};
+use crate::resources::record::Phase;
+use crate::resources::server::Server;
 use crate::resources::subnet::Subnet;
 use crate::resources::{
-    World, container, dns, flavor, ignition, image, reference, rhcos, root_volume, server, server_group, token,
+    World, container, dns, flavor, identity, ignition, image, reference, rhcos, root_volume, server, server_group,
+    token,
 };
 
 /// `listing` if `wanted`; otherwise nothing, and no request.
@@ -49,8 +53,13 @@ impl Run {
         };
         let (world, rest, (dns, record_sets)) =
             tokio::try_join!(Box::pin(self.observe_neutron(machines)), Box::pin(rest), Box::pin(self.observe_dns()))?;
-        let (servers, flavors, server_groups, images, credentials, stored, containers) = rest;
-        let world = World {
+        let (servers, flavors, server_groups, found, credentials, stored, containers) = rest;
+        let (servers, server_groups, images) = tokio::try_join!(
+            self.seen.servers(cloud, servers, |_| true),
+            self.seen.server_groups(cloud, server_groups, |name| owner.suffix(name).is_some()),
+            self.seen.images(cloud, found, |name| images.iter().any(|wanted| wanted == name)),
+        )?;
+        let mut world = World {
             servers,
             flavors,
             server_groups,
@@ -62,8 +71,33 @@ impl Run {
             record_sets,
             ..world
         };
+        let renamed = self.renamed_images(&world).await?;
+        world.images.extend(renamed);
+        let with_config = cluster.ignition.host == IgnitionHost::Glance;
+        let world = Box::pin(self.site.identify(world, Some(cluster), with_config)).await?;
+        self.seen.remember(&world);
         let rhcos = Box::pin(self.observe_rhcos(&world)).await?;
-        World { rhcos, ..world }.with_record()
+        let bootstrap_complete = Box::pin(self.bootstrap_is_complete(&world)).await;
+        Ok(World { rhcos, bootstrap_complete, ..world })
+    }
+
+    /// The cluster's servers as they are now, under their given names.
+    pub async fn servers(&self) -> Result<Vec<Server>> {
+        Ok(self.seen.list_servers(&self.site.cloud, &server::name_pattern(self.infra_id()?), |_| true).await?)
+    }
+
+    /// The other images with the cluster's tag, if one that `up` would upload is not there by name.
+    async fn renamed_images(&self, world: &World) -> Result<Vec<image::Image>, ApiError> {
+        let (cluster, Some(tag)) = (&self.cluster, world.owner.tag()) else { return Ok(Vec::new()) };
+        let lacks_config = cluster.ignition.host == IgnitionHost::Glance
+            && world.record.phase < Phase::Installed
+            && (world.record.phase > Phase::Building || !bootstrap_is_retired(world))
+            && ignition::images(&world.images, &world.owner).is_empty();
+        let lacks_rhcos = cluster.image.iter().any(|source| world.images.iter().all(|it| it.name != source.name));
+        let wanted = lacks_rhcos || (lacks_config && world.master_group().is_some());
+        let mut tagged = when(wanted, image::list(&self.site.cloud, "tag", &tag)).await?;
+        tagged.retain(|image| world.images.iter().all(|known| known.id != image.id));
+        Ok(tagged)
     }
 
     async fn observe_rhcos(&self, world: &World) -> Result<Option<Result<rhcos::Verdict>>> {
@@ -99,53 +133,102 @@ impl Run {
             .iter()
             .flat_map(|m| &m.pool.security_groups)
             .chain(extras().flat_map(|extra| &extra.security_groups));
-        let groups: Vec<String> =
-            ["master", "worker"].iter().filter_map(|role| owner.named(role)).chain(users_groups.cloned()).collect();
-        let own_network = own.then(|| names.network.clone()).into_iter().chain(kuryr("kuryr-service-network"));
-        let networks: Vec<String> =
-            own_network.chain(settings.external.clone()).chain(extras().map(|extra| extra.network.clone())).collect();
-        let own_subnets = [names.subnet.clone(), names.subnet6.clone()].into_iter().filter(|_| own);
+        let own_groups: Vec<String> = ["master", "worker"].iter().filter_map(|role| owner.named(role)).collect();
+        let groups: Vec<String> = own_groups.iter().chain(users_groups).cloned().collect();
+        let own_networks = own.then(|| names.network.clone()).into_iter().chain(kuryr("kuryr-service-network"));
+        let own_networks: Vec<String> = own_networks.collect();
+        let users_networks = settings.external.iter().chain(extras().map(|extra| &extra.network));
+        let networks: Vec<String> = own_networks.iter().chain(users_networks).cloned().collect();
+        let families = [(&names.subnet, settings.ipv4.is_some()), (&names.subnet6, settings.ipv6.is_some())];
+        let own_subnets = families.into_iter().filter(|(_, used)| own && *used).map(|(name, _)| name.clone());
+        let own_subnets: Vec<String> = own_subnets.chain(kuryr("kuryr-service-subnet")).collect();
+        let subnets = [names.subnet.clone(), names.subnet6.clone()].into_iter().filter(|_| own);
         let subnets: Vec<String> =
-            own_subnets.chain(kuryr("kuryr-service-subnet")).chain(settings.existing_subnets.clone()).collect();
-        let routers = Vec::from_iter(settings.router.then(|| names.router.clone()));
-        let subnet_pools = Vec::from_iter(kuryr("kuryr-pod-subnetpool"));
+            subnets.chain(kuryr("kuryr-service-subnet")).chain(settings.existing_subnets.clone()).collect();
+        let own_routers = Vec::from_iter(settings.router.then(|| names.router.clone()));
+        let own_pools = Vec::from_iter(kuryr("kuryr-pod-subnetpool"));
 
         let (ports_take_tags, groups, networks, subnets, routers, subnet_pools) = tokio::try_join!(
             cloud.has_extension(port::TAGS_ON_CREATE),
-            list_named(cloud, &groups),
-            list_named::<Network>(cloud, &networks),
-            list_named::<Subnet>(cloud, &subnets),
-            list_by(cloud, "name", &routers),
-            list_by(cloud, "name", &subnet_pools),
+            self.with_candidates(list_named(cloud, &groups), &own_groups),
+            self.with_candidates(list_named::<Network>(cloud, &networks), &own_networks),
+            self.with_candidates(list_named::<Subnet>(cloud, &subnets), &own_subnets),
+            self.with_candidates(list_by(cloud, "name", &own_routers), &own_routers),
+            self.with_candidates(list_by(cloud, "name", &own_pools), &own_pools),
         )?;
-        let brought: Vec<String> = subnets.iter().filter(|_| !own).map(|subnet| subnet.network_id.clone()).collect();
-        let networks = merged([networks, list_by(cloud, "id", &brought).await?]);
+        let mut strangers: HashSet<String> =
+            [groups.1, networks.1, subnets.1, routers.1, subnet_pools.1].into_iter().flatten().collect();
+        let (groups, subnets, routers, subnet_pools) = (groups.0, subnets.0, routers.0, subnet_pools.0);
+        let named = subnets.iter().filter(|subnet| !own && !strangers.contains(&subnet.common.id));
+        let brought: Vec<String> = named.map(|subnet| subnet.network_id.clone()).collect();
+        strangers.retain(|id| !brought.contains(id));
+        let networks = merged([networks.0, list_by(cloud, "id", &brought).await?]);
         let mut world =
             World { ports_take_tags, groups, networks, subnets, routers, subnet_pools, ..World::empty(owner.clone()) };
 
-        let has_network = !own || world.networks.iter().any(|network| network.common.name == names.network);
-        if has_network || extras().next().is_some() {
+        // With that generation, the network may be the user's, and only our ports may show which it is.
+        let may_be_ours = |network: &Network| {
+            network.common.name == names.network
+                || owner.owns(&network.common, false)
+                || self.cluster.generation == Generation::Named
+        };
+        if !own || world.networks.iter().any(may_be_ours) || extras().next().is_some() {
             world.ports = self.observe_ports(machines, &world).await?;
         }
+        let mut world = identity::restore_network(world, Some(&self.cluster))?;
+        strangers.retain(|id| world.renamed.iter().all(|renamed| renamed.id != *id));
+        world.groups.retain(|it| !strangers.contains(&it.common.id));
+        world.networks.retain(|it| !strangers.contains(&it.common.id));
+        world.subnets.retain(|it| !strangers.contains(&it.common.id));
+        world.subnet_pools.retain(|it| !strangers.contains(&it.common.id));
+        world.routers.retain(|it| !strangers.contains(&it.common.id));
+        world.ports.retain(|port| !strangers.contains(&port.device_id));
+
         let parents: Vec<String> = world
             .ports
             .iter()
-            .filter(|port| port.common.name.contains("-port-"))
+            .filter(|port| owner.owns(&port.common, true) && !port.is_router_interface())
             .map(|port| port.common.id.clone())
             .collect();
-        (world.trunks, world.floating_ips) = tokio::try_join!(
+        let (trunks, floating_ips) = tokio::try_join!(
             when(settings.kuryr.is_some(), list_by(cloud, "port_id", &parents)),
             self.observe_floating_ips(&world),
         )?;
+        (world.trunks, world.floating_ips) = tokio::try_join!(
+            self.seen.neutron(cloud, trunks, |_| true),
+            self.seen.neutron(cloud, floating_ips, |_| true),
+        )?;
         Ok(world)
+    }
+
+    /// `listing`; and unless something of ours has each of `given`, the project's others too, with their IDs.
+    async fn with_candidates<T: Resource>(
+        &self,
+        listing: impl Future<Output = Result<Vec<T>, ApiError>>,
+        given: &[String],
+    ) -> Result<(Vec<T>, Vec<String>), ApiError> {
+        let (cloud, owner) = (&self.site.cloud, &self.site.owner);
+        let mut items = self.seen.neutron(cloud, listing.await?, |_| true).await?;
+        let has = |name: &String| items.iter().any(|it| it.common().name == *name && owner.owns(it.common(), true));
+        let mut others: Vec<T> = when(!given.iter().all(has), list_in_project(cloud)).await?;
+        others.retain(|other| items.iter().all(|item| item.common().id != other.common().id));
+        // One with a given name was wrongly left out of the first listing.
+        let strangers = others.iter().map(|it| it.common()).filter(|it| !given.contains(&it.name));
+        let strangers = strangers.map(|it| it.id.clone()).collect();
+        items.extend(others);
+        Ok((items, strangers))
     }
 
     async fn observe_ports(&self, machines: &[Machine], world: &World) -> Result<Vec<Port>, ApiError> {
         let (cloud, owner, settings) = (&self.site.cloud, &self.site.owner, &self.cluster.network);
         let routers: Vec<String> = world.routers.iter().map(|router| router.common.id.clone()).collect();
         let marks = owner.marks();
-        let (marked, interfaces) =
+        let (marked, mut interfaces) =
             tokio::try_join!(list_by::<Port>(cloud, "description", &marks), list_by(cloud, "device_id", &routers))?;
+        // No ID is known of an interface that this run has just added.
+        if interfaces.is_empty() && self.seen.has_any(Kind::Router) {
+            interfaces = list_by(cloud, "device_id", &routers).await?;
+        }
 
         // The rest were made by the playbooks or by the user, or are still to be made.
         let found: HashSet<&str> = marked.iter().map(|port| port.common.name.as_str()).collect();
@@ -165,7 +248,28 @@ impl Run {
         }
         names.retain(|name| !found.contains(name.as_str()));
         let unmarked = list_by(cloud, "name", &names).await?;
-        Ok(merged([marked, interfaces, unmarked]))
+        let wanted: HashSet<&str> = names.iter().map(String::as_str).chain([""]).collect();
+        let ports =
+            self.seen.neutron(cloud, merged([marked, interfaces, unmarked]), |name| wanted.contains(name)).await?;
+
+        // One without our mark that was renamed has only its tag left. Bootstrap's port is gone in any older cluster.
+        let found: HashSet<&String> = ports.iter().map(|port| &port.common.name).collect();
+        let is_adopted =
+            world.groups.iter().any(|it| owner.owns(&it.common, false) && !owner.marked(&it.common.description));
+        let vips = [&settings.names.api_port, &settings.names.ingress_port];
+        let is_hidden = |name: &String| {
+            let is_vip = vips.contains(&name);
+            !found.contains(name)
+                && if is_vip {
+                    !settings.user_managed_balancer
+                } else {
+                    is_adopted && !name.ends_with("-bootstrap-port")
+                }
+        };
+        let tags = Vec::from_iter(owner.tag().into_iter().chain(owner.borrowed_port_tag())).join(",");
+        let by_tag = [("tags-any", tags.as_str())];
+        let tagged = when(!tags.is_empty() && names.iter().any(is_hidden), neutron::list(cloud, &by_tag)).await?;
+        Ok(merged([ports, tagged]))
     }
 
     async fn observe_floating_ips(&self, world: &World) -> Result<Vec<FloatingIp>, ApiError> {
@@ -178,7 +282,7 @@ impl Run {
         let given: Vec<String> = given.collect();
         let marks =
             [floating_ip::API, floating_ip::INGRESS, floating_ip::BOOTSTRAP].map(|purpose| owner.mark_with(purpose));
-        let founded = world.master_group().is_some() && settings.external.is_some();
+        let founded = world.master_group().is_some();
         let (given, allocated) = tokio::try_join!(
             list_by(cloud, "floating_ip_address", &given),
             when(founded, list_by(cloud, "description", &marks))
@@ -188,16 +292,18 @@ impl Run {
     }
 }
 
-/// Addresses on the VIP ports that the inventory does not know of, which would be in the way of its own.
+/// Addresses on the VIP ports that the inventory does not know of.
 async fn bound_to_others(
     cloud: &Cloud,
     world: &World,
     known: &[FloatingIp],
     settings: &crate::inventory::Network,
 ) -> Result<Vec<FloatingIp>, ApiError> {
-    let vips = [(&settings.names.api_port, settings.api), (&settings.names.ingress_port, settings.ingress)];
-    let wants_one = |port: &&Port| vips.iter().any(|(name, vip)| port.common.name == **name && vip.floating.is_some());
-    let ids = world.ports.iter().filter(wants_one).map(|port| port.common.id.clone());
+    let names = [&settings.names.api_port, &settings.names.ingress_port];
+    // Otherwise the inventory has no way to name an address.
+    let routed = settings.external.is_some() && (settings.router || !settings.existing_subnets.is_empty());
+    let may_have_one = |port: &&Port| routed && names.contains(&&port.common.name);
+    let ids = world.ports.iter().filter(may_have_one).map(|port| port.common.id.clone());
     let bare: Vec<String> = ids.filter(|id| !known.iter().any(|ip| ip.port_id.as_ref() == Some(id))).collect();
     neutron::list_by(cloud, "port_id", &bare).await
 }

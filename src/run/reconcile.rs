@@ -135,6 +135,7 @@ impl Run {
                 }
                 let doubted = site.cloud.doubted();
                 let mut report = site.carry_out(&plan, &world, guest.clone()).await;
+                self.seen.remember_made(&report.knowledge);
                 if site.stop.reason().is_some() {
                     Error::all(report.errors.drain(..).chain([Error::stopped()]))?;
                 }
@@ -189,7 +190,10 @@ impl Run {
         let Some(group) = world.master_group().filter(|_| world.record.phase != Phase::Destroying) else {
             return Err(Error::failed("the cluster was removed while this run waited for it"));
         };
-        let record = Record { phase: phase.max(world.record.phase), ..world.record.clone() };
+        let mut record = Record { phase: phase.max(world.record.phase), ..world.record.clone() };
+        if record.phase == Phase::Installed {
+            record.offer_hosts(&self.cluster);
+        }
         record.change_from(&group.common.tags).write(&self.site.cloud, &group.common.id).await
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use super::Run;
+use super::seen::Seen;
 use crate::cloud::Cloud;
 use crate::error::Result;
 use crate::inventory::Machine;
@@ -13,6 +14,7 @@ use crate::resources::{World, server};
 pub struct NovaRoster {
     cloud: Cloud,
     owner: Owner,
+    seen: Seen,
     domains: Vec<String>,
     expected: Mutex<Vec<Machine>>,
 }
@@ -28,6 +30,7 @@ impl Run {
         NovaRoster {
             cloud: self.site.cloud.urgent(),
             owner: self.site.owner.clone(),
+            seen: self.seen.clone(),
             domains,
             expected: Mutex::new(expected),
         }
@@ -44,7 +47,10 @@ impl NovaRoster {
 #[async_trait::async_trait]
 impl Roster for NovaRoster {
     async fn members(&self, names: &[&str]) -> Result<Vec<Member>> {
-        let servers = server::list(&self.cloud, &server::narrowest_pattern(names)).await?;
+        let servers = self
+            .seen
+            .list_servers(&self.cloud, &server::narrowest_pattern(names), |name| names.contains(&name))
+            .await?;
         let member = |server: server::Server| {
             let created = server.created.parse().ok()?;
             Some(Member {

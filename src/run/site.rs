@@ -45,7 +45,7 @@ pub struct Report {
 impl Site {
     pub fn new(cloud: Cloud, owner: Owner, events: Events, stop: Stop, guest: Guest, hooks: Option<Hooks>) -> Self {
         let holder = guest.dir.as_deref().map(holder_name).unwrap_or_default();
-        let lease = Arc::new(Lease::new(&cloud, &holder, &owner.named("master").unwrap_or_default()));
+        let lease = Arc::new(Lease::new(&cloud, &holder, &owner));
         Self { cloud, owner, events, stop, guest, lease, hooks, told: Mutex::default() }
     }
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value, json};
 
-use super::{POOL_KEY, Server, Spec, Start};
+use super::{MACHINE_KEY, POOL_KEY, Server, Spec, Start};
 use crate::engine::events::Verb;
 use crate::engine::graph::{Kind, Known};
 use crate::engine::plan::{Draft, Finding, Planner};
@@ -20,6 +20,9 @@ pub fn plan(specs: &[Spec], world: &World, planner: &mut Planner, may_create: im
     let mut by_name: HashMap<&str, Vec<&Server>> = HashMap::new();
     world.servers.iter().for_each(|server| by_name.entry(&server.name).or_default().push(server));
     let ports: HashMap<&str, &Port> = world.ports.iter().map(|port| (port.common.id.as_str(), port)).collect();
+    let alive = || world.servers.iter().filter(|server| !server.is_being_deleted());
+    let by_id: HashMap<&str, &Server> = alive().map(|server| (server.id.as_str(), server)).collect();
+    let unplaced = unplaced(world);
     for spec in specs {
         let (step, key) = (spec.step, &spec.key);
         let named = by_name.get(key.name.as_str()).into_iter().flatten().copied();
@@ -46,7 +49,10 @@ pub fn plan(specs: &[Spec], world: &World, planner: &mut Planner, may_create: im
         for twin in &twins {
             if twin.metadata.contains_key(POOL_KEY) && (holder != Some(&twin.id) || !twin.has_run()) {
                 let op = Op::Delete { kind: Kind::Server, id: twin.id.clone() };
-                planner.add(Draft::new(step, Verb::Delete, key, op).detail(format!("duplicate {}", twin.id)));
+                // One that has run may have joined before it lost the port.
+                let draft =
+                    Draft::new(step, Verb::Delete, key, op).destructive(twin.has_run() && !twin.is_being_deleted());
+                planner.add(draft.detail(format!("duplicate {}", twin.id)));
             } else {
                 planner.note(step, Finding::Foreign, &key.name, format!("a second server has this name ({})", twin.id));
             }
@@ -56,14 +62,60 @@ pub fn plan(specs: &[Spec], world: &World, planner: &mut Planner, may_create: im
                 planner.found(key, Known::id(&server.id));
                 plan_running(spec, server, &own_ports, world, planner);
             }
+            None if holder.is_some_and(|id| by_id.contains_key(id)) => {
+                let other = holder.and_then(|id| by_id.get(id)).map(|it| format!("`{}` ({})", it.name, it.id));
+                let message = format!("the port of {} is in use by server {}", key.name, other.unwrap_or_default());
+                planner.refuse(step, Problem::new(message).hint("Detach the port from that server"));
+            }
+            None if unplaced.contains_key(spec.machine.pool.name.as_str()) => {
+                let (pool, others) = (&spec.machine.pool.name, &unplaced[spec.machine.pool.name.as_str()]);
+                let message =
+                    format!("cannot tell which machine of the pool `{pool}` these are: {}", others.join(", "));
+                planner.refuse(step, Problem::new(message).hint("Give each server its name back, or delete it"));
+            }
             _ if found.is_some_and(|server| server.status == "BUILD") || may_create(&spec.machine) => {
                 plan_boot(spec, found, world, planner)
             }
             _ => {
                 let message = format!("is missing, and is not made again unasked; see `upi replace {}`", key.name);
-                planner.note(step, Finding::Foreign, &key.name, message);
+                planner.note(step, Finding::Drift, &key.name, message);
             }
         }
+    }
+}
+
+/// By pool, the servers that an older `upi` made and that were renamed together with their ports.
+fn unplaced(world: &World) -> HashMap<&str, Vec<String>> {
+    let (owner, mut by_pool) = (&world.owner, HashMap::<&str, Vec<String>>::new());
+    for server in world.servers.iter().filter(|server| server.is_ours(owner, false) && !server.is_being_deleted()) {
+        let Some(pool) = server.metadata.get(POOL_KEY) else { continue };
+        let placed =
+            server.place(owner).is_some_and(|(own, _)| own == pool) || owner.suffix(&server.name) == Some(pool);
+        if !placed && !server.metadata.contains_key(MACHINE_KEY) {
+            by_pool.entry(pool).or_default().push(format!("`{}` ({})", server.name, server.id));
+        }
+    }
+    by_pool
+}
+
+/// Once bootstrap is over, etcd's members are not the inventory's to add or remove.
+pub fn refuse_resize(count: usize, world: &World, planner: &mut Planner) {
+    let owner = &world.owner;
+    let masters = world.servers.iter().filter(|server| server.is_master(owner));
+    let servers: HashSet<usize> = masters.filter_map(|server| Some(server.place(owner)?.1)).collect();
+    // A lost master leaves its port.
+    let ports = world.ports.iter().filter(|port| owner.owns(&port.common, true));
+    let ports =
+        ports.filter_map(|port| owner.suffix(&port.common.name)?.strip_prefix("master-port-")?.parse::<usize>().ok());
+    let Some(built) = servers.iter().copied().chain(ports).max().map(|last| last.saturating_add(1)) else { return };
+    // With an even number, the last one is rather lost together with its port.
+    let grows = count > built && built % 2 == 1;
+    if !servers.is_empty() && (grows || servers.len() > count) {
+        let has = if grows { built } else { servers.len() };
+        let problem =
+            Problem::new(format!("os_cp_nodes_number is {count}, but this running cluster has {has} masters"));
+        planner
+            .refuse(Step::ControlPlane, problem.hint(format!("`up` does not change etcd's members: set it to {has}")));
     }
 }
 
@@ -81,9 +133,10 @@ fn plan_boot(spec: &Spec, found: Option<&Server>, world: &World, planner: &mut P
             (Verb::Create, format!("in place of one that {why}"), Some(Start::Replace(server.id.clone())))
         }
     };
+    let spares = if found.is_none() { root_volume::plan_spares(spec, world, planner) } else { Vec::new() };
     let needs = spec.needs.iter().chain(&spec.ports).chain(&spec.group).cloned().chain([spec.image()]);
     let draft = Draft::new(step, verb, key, Op::Boot { spec: Box::new(spec.clone()), from });
-    planner.add(draft.detail(detail).needs(needs).provides([key.clone()]));
+    planner.add(draft.detail(detail).needs(needs).after(spares).provides([key.clone()]));
 }
 
 fn plan_running(spec: &Spec, server: &Server, ports: &[Option<&Port>], world: &World, planner: &mut Planner) {
@@ -96,9 +149,11 @@ fn plan_running(spec: &Spec, server: &Server, ports: &[Option<&Port>], world: &W
         .collect();
     if !server.is_active() {
         let why = if server.status == "ERROR" { format!(" ({})", server.fault()) } else { String::new() };
+        let passing = ["MIGRATING", "REBOOT", "HARD_REBOOT", "RESIZE", "VERIFY_RESIZE", "REVERT_RESIZE", "PASSWORD"];
+        let finding = if passing.contains(&server.status.as_str()) { Finding::Foreign } else { Finding::Drift };
         planner.note(
             step,
-            Finding::Foreign,
+            finding,
             &key.name,
             format!("is {}{why}; it has run, so it is left as it is", server.status),
         );
@@ -119,8 +174,9 @@ fn plan_running(spec: &Spec, server: &Server, ports: &[Option<&Port>], world: &W
                 draft.detail(format!("attach {}", port.name)).needs([port.clone()]).provides([attached.clone()]);
             planner.add(draft.after(previous.replace(attached)));
         }
-        root_volume::plan_duplicates(spec, server, world, planner);
+        root_volume::plan_spares(spec, world, planner);
     }
+    root_volume::plan_mark(spec, server, world, planner);
     if pool.role == Role::Bootstrap {
         return token::plan_unused(server, world, planner);
     }

@@ -6,7 +6,7 @@ mod requests;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-pub use compare::{differences, plan, plan_surplus};
+pub use compare::{differences, plan, plan_surplus, refuse_resize};
 pub use requests::{
     Start, attach, boot, console_log, delete, get, list, list_booted_from, list_tagged, name_pattern,
     narrowest_pattern, set_metadata,
@@ -23,6 +23,8 @@ use crate::inventory::Machine;
 
 /// Metadata that marks a server as made by `upi`, and names its pool.
 pub const POOL_KEY: &str = "upi-pool";
+/// Metadata that keeps the name that `upi` gave a server.
+pub const MACHINE_KEY: &str = "upi-machine";
 /// Metadata of the bootstrap server: where its config is, and which credential its token came from.
 pub const IGNITION_KEY: &str = "upi-ignition";
 pub const CREDENTIAL_KEY: &str = "upi-credential";
@@ -112,6 +114,10 @@ impl Server {
     pub fn place<'a>(&'a self, owner: &Owner) -> Option<(&'a str, usize)> {
         let (pool, digits) = owner.suffix(&self.name)?.rsplit_once('-')?;
         digits.parse::<usize>().ok().filter(|index| index.to_string() == digits).map(|index| (pool, index))
+    }
+
+    pub fn is_master(&self, owner: &Owner) -> bool {
+        matches!(self.place(owner), Some(("master", _))) && self.is_ours(owner, true)
     }
 
     pub fn is_being_deleted(&self) -> bool {

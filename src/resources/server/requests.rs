@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{POOL_KEY, Server, Spec};
+use super::{MACHINE_KEY, POOL_KEY, Server, Spec};
 use crate::cloud::{ApiError, Cloud, Request, Service};
 use crate::engine::events::Progress;
 use crate::engine::graph::{Key, Known};
@@ -94,6 +94,9 @@ pub async fn boot(context: &Context, spec: &Spec, mut from: Option<Start>, progr
         let id = match from.take() {
             Some(Start::Await(id)) => id,
             Some(Start::Replace(id)) => {
+                if spec.machine.pool.root_volume.is_some() {
+                    root_volume::settle(context, name, &id).await?;
+                }
                 delete(context, &id).await?;
                 if spec.hosted.is_some() {
                     token::revoke(context, None, &[]).await?;
@@ -134,12 +137,14 @@ async fn create(context: &Context, spec: &Spec, progress: &Progress) -> Result<S
     let mut server = json!({"name": machine.name, "flavorRef": context.id(&spec.flavor())?, "networks": ports, "metadata": pool.metadata});
     server["metadata"][CLUSTER_KEY] = json!(context.owner.infra_id);
     server["metadata"][POOL_KEY] = json!(pool.name);
-    let image_id = context.id(&spec.image())?;
+    server["metadata"][MACHINE_KEY] = json!(machine.name);
+    let (image_id, mut root) = (context.id(&spec.image())?, None);
     if let Some(volume) = &pool.root_volume {
         let volume_id = Box::pin(root_volume::provide(context, machine, volume, &image_id, progress)).await?;
         server["block_device_mapping_v2"] = json!([{
             "boot_index": 0, "uuid": volume_id, "source_type": "volume", "destination_type": "volume", "delete_on_termination": true,
         }]);
+        root = Some(volume_id);
     } else {
         server["imageRef"] = json!(image_id);
     }
@@ -174,6 +179,9 @@ async fn create(context: &Context, spec: &Spec, progress: &Progress) -> Result<S
     let request =
         if cloud.compute_supports(PORT_RESOURCES).await? { request.microversion(PORT_RESOURCES) } else { request };
     let made: Server = cloud.create(request, "server", look).await?;
+    if let Some(volume_id) = root {
+        root_volume::mark_booted(context, &volume_id, &made.id).await?;
+    }
     Ok(made.id)
 }
 

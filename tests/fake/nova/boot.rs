@@ -92,6 +92,7 @@ impl Cloud {
         let server = Server {
             fields: merged(defaults, &only(asked, &["name", "metadata", "key_name", "description", "tags"])),
             number: self.next_number(),
+            hostname: asked["name"].text().into(),
             flavor,
             image,
             group: group.map(String::from),

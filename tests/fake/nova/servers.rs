@@ -17,6 +17,8 @@ pub struct Server {
     /// What every microversion shows alike.
     pub fields: Value,
     pub number: u64,
+    /// Its first name. A guest never learns of a rename.
+    pub hostname: String,
     pub flavor: Value,
     pub image: String,
     pub group: Option<String>,
@@ -40,7 +42,7 @@ pub struct Machine {
 }
 
 impl Cloud {
-    /// The servers whose names start with `prefix`, oldest first.
+    /// The servers whose first names start with `prefix`, oldest first.
     pub fn machines(&mut self, prefix: &str) -> Vec<Machine> {
         self.catch_up();
         let servers = self.nova.order.values().map(|id| &self.nova.servers[id]);
@@ -51,7 +53,7 @@ impl Cloud {
             };
             Machine {
                 id: server.fields["id"].text().into(),
-                name: server.fields["name"].text().into(),
+                name: server.hostname.clone(),
                 active: server.fields["status"] == "ACTIVE",
                 image_name: self
                     .glance
@@ -64,7 +66,7 @@ impl Cloud {
                 floating_ips: of_type("floating").collect(),
             }
         };
-        servers.filter(|server| server.fields["name"].text().starts_with(prefix)).map(machine).collect()
+        servers.filter(|server| server.hostname.starts_with(prefix)).map(machine).collect()
     }
 
     /// Sets what the console of the servers called `name` shows.

@@ -1,0 +1,42 @@
+//! Names back what someone has renamed. The playbooks, and OpenShift's own components, find things by name.
+
+use serde_json::json;
+
+use super::{Context, Op, World, neutron, rhcos};
+use crate::cloud::{Request, Service};
+use crate::engine::events::Verb;
+use crate::engine::graph::Kind;
+use crate::engine::plan::{Draft, Finding, Planner};
+use crate::engine::step::Step;
+use crate::error::Result;
+
+pub fn plan(world: &World, planner: &mut Planner) {
+    for renamed in &world.renamed {
+        let (kind, given, listed) = (renamed.kind, &renamed.given, &renamed.listed);
+        let Some(step) = renamed.step else {
+            let message = format!("is now called `{listed}`; it is still used. Name it back, or correct the inventory");
+            planner.note(Step::Network, Finding::Drift, given, message);
+            continue;
+        };
+        let op = Op::Rename { kind, id: renamed.id.clone(), name: given.clone() };
+        planner
+            .add(Draft::new(step, Verb::Update, &kind.key(given), op).detail(format!("name it back from `{listed}`")));
+    }
+}
+
+pub async fn rename(context: &Context, kind: Kind, id: &str, name: &str) -> Result<()> {
+    let fields = json!({ "name": name });
+    let request = match kind {
+        Kind::Image | Kind::Ignition => {
+            return rhcos::set_properties(context, id, &[("name".to_owned(), name.to_owned())].into()).await;
+        }
+        Kind::Server => Request::put(Service::Compute, &["servers", id]).json(json!({ "server": fields })),
+        Kind::Volume => Request::put(Service::Volume, &["volumes", id]).json(json!({ "volume": fields })),
+        _ => neutron::update_request(kind, id, fields),
+    };
+    match context.cloud.send(request).await {
+        // The same plan may replace it.
+        Err(error) if error.status() == Some(404) => Ok(()),
+        result => Ok(result.map(drop)?),
+    }
+}
