@@ -16,8 +16,8 @@ use crate::error::{Class, Error, Problem, Result};
 use crate::inventory::{Machine, Moment, Role};
 use crate::kubernetes::{Access, Hold, Joining, Kube};
 use crate::nova::Undeclared;
+use crate::resources::World;
 use crate::resources::record::Phase;
-use crate::resources::{World, server};
 use crate::run::Run;
 use crate::stop::{Reason, Stop};
 use crate::teardown::Removal;
@@ -60,9 +60,7 @@ impl<'a> Fleet<'a> {
 
     /// A world that holds only the servers.
     pub(super) async fn servers(&self) -> Result<World> {
-        let site = &self.run.site;
-        let servers = server::list(&site.cloud, &server::name_pattern(self.run.infra_id()?)).await?;
-        Ok(World { servers, ..World::empty(site.owner.clone()) })
+        Ok(World { servers: self.run.servers().await?, ..World::empty(self.run.site.owner.clone()) })
     }
 
     pub(super) async fn hook(&self, moment: Moment, phase: &str, node: Option<&str>) -> Result<()> {

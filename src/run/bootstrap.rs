@@ -2,7 +2,7 @@
 
 use super::Run;
 use crate::desired::plan::bootstrap_is_retired;
-use crate::kubernetes::Kube;
+use crate::kubernetes::{Access, Kube};
 use crate::resources::World;
 use crate::resources::record::Phase;
 
@@ -20,7 +20,9 @@ impl Run {
         if stays || !masters_ran || !may_boot {
             return None;
         }
-        let kube = Kube::connect(&self.dir, self.site.events.clone(), self.site.stop.clone()).await.ok()?;
+        let kube = Kube::open(&Access::of(&self.cluster, &self.dir), self.site.events.clone(), self.site.stop.clone())
+            .await
+            .ok()?;
         let map = kube.briefly(kube.get(STATUS)).await.ok()?;
         Some(map.is_some_and(|map| map["data"]["status"] == "complete"))
     }
