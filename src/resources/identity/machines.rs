@@ -58,7 +58,8 @@ impl Names {
 pub fn unlisted_servers(world: &World, cluster: Option<&Cluster>) -> BTreeSet<String> {
     let (owner, names) = (&world.owner, Names::new(world, cluster));
     let ports = world.ports.iter().filter(|port| !port.device_owner.starts_with("network:"));
-    let ports = ports.filter(|port| is_built(&port.common, owner) || names.machine(&port.common.name).is_some());
+    let is_machines = |port: &Port| names.machine(&port.common.name).is_some() && owner.owns(&port.common, true);
+    let ports = ports.filter(|port| is_built(&port.common, owner) || is_machines(port));
     let groups =
         world.server_groups.iter().filter(|it| owner.suffix(&it.name).is_some_and(|it| names.pools.contains(it)));
     let listed: HashSet<&String> = world.servers.iter().map(|server| &server.id).collect();
