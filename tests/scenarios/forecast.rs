@@ -1,0 +1,1 @@
+//! `check` and `plan` right after `init`, before the installer has run.
