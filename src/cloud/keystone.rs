@@ -136,8 +136,7 @@ impl Keystone {
 
     /// Another token for the same user and project.
     pub async fn issue(&self, stop: &Stop) -> Result<Token, ApiError> {
-        let scope = self.credentials.takes_scope().then(|| json!({"project": {"id": self.project.id}}));
-        self.token_for(self.credentials.identity(), scope, stop).await
+        self.token_for(self.credentials.identity(), self.credentials.scope_again(&self.project.id), stop).await
     }
 
     pub async fn token_for(&self, identity: Value, scope: Option<Value>, stop: &Stop) -> Result<Token, ApiError> {

@@ -10,6 +10,7 @@ scenarios! {
         each_sample_logs_in_as_its_header_says, a_missing_password_or_profile_is_named, a_list_of_regions_limits_the_choice,
         an_override_moves_only_its_service, verify_false_wins_over_cacert, the_variables_alone_are_enough,
         the_cloud_is_chosen_in_order, every_fault_in_the_file_is_told_at_once, any_way_of_saving_reads_the_same,
+        a_misspelt_project_or_region_does_not_mean_the_default,
     ],
 }
 
@@ -49,6 +50,8 @@ fn each_sample_logs_in_as_its_header_says(tier: Tier) {
     };
     let demo = password("demo", "fake-password", json!({"name": "demo", "domain": domain}));
     let credential = json!({"id": "f".repeat(32), "secret": "fake-secret"});
+    let mut deputy = password("deputy", "fake-password", Value::Null);
+    deputy["scope"] = json!({"OS-TRUST:trust": {"id": "0123456789abcdef".repeat(2)}});
     place(&env, "profile.clouds-public.yaml", "clouds-public.yaml");
     for (name, auth) in [
         (
@@ -59,6 +62,7 @@ fn each_sample_logs_in_as_its_header_says(tier: Tier) {
         ("numeric-values.yaml", password("1001", "123456", json!({"name": "7000123412341234", "domain": domain}))),
         ("regions-list.yaml", demo.clone()),
         ("profile.yaml", demo),
+        ("trust.yaml", deputy),
         ("horizon-download.yaml", password("demo", "fake-password", json!({"id": "0a1b2c3d".repeat(4)}))),
     ] {
         if name.starts_with("horizon") {
@@ -178,6 +182,18 @@ fn every_fault_in_the_file_is_told_at_once(tier: Tier) {
     ]
     .into_iter()
     .fold(run, Run::says);
+}
+
+fn a_misspelt_project_or_region_does_not_mean_the_default(tier: Tier) {
+    let env = plain(tier);
+    for (key, typed, cause) in [
+        ("project_name:", "project-nmae:", "did you mean `project_name`?"),
+        ("region_name:", "Region_Name:", "did you mean `region_name`?"),
+        ("project_name:", "system_scope:", "system_scope gives no project"),
+    ] {
+        env.write("clouds.yaml", sample("numeric-values.yaml").replace(key, typed));
+        upi(&env, "config", &[]).exits(2).says("clouds.yaml:").says(cause);
+    }
 }
 
 fn any_way_of_saving_reads_the_same(tier: Tier) {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::values::Values;
 
 /// The keys that say who and where, none of which is secret.
-pub const NAMING_KEYS: [&str; 10] = [
+pub const NAMING_KEYS: [&str; 11] = [
     "username",
     "user_id",
     "user_domain_name",
@@ -15,9 +15,12 @@ pub const NAMING_KEYS: [&str; 10] = [
     "project_id",
     "project_domain_name",
     "project_domain_id",
+    "trust_id",
     "application_credential_id",
     "application_credential_name",
 ];
+
+const TRUST: &str = "OS-TRUST:trust";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Method {
@@ -76,6 +79,12 @@ impl Credentials {
         self.scope.clone()
     }
 
+    /// The scope that leads to `project_id` again, whatever has been renamed since the first login.
+    pub fn scope_again(&self, project_id: &str) -> Option<Value> {
+        let trust = self.scope.clone().filter(|scope| scope.get(TRUST).is_some());
+        trust.or_else(|| self.takes_scope().then(|| json!({"project": {"id": project_id}})))
+    }
+
     pub fn takes_scope(&self) -> bool {
         self.method != Method::ApplicationCredential
     }
@@ -123,6 +132,19 @@ fn application_credential(values: &mut Values) -> Option<Value> {
 
 /// `None` leaves it to the user's default project.
 fn project(values: &mut Values) -> Option<Value> {
+    if let Some(id) = values.text("trust_id") {
+        return Some(json!({TRUST: {"id": id}}));
+    }
+    if !values.has("project_id") && !values.has("project_name") {
+        ["project_name", "project_id", "trust_id"].into_iter().for_each(|key| values.reject_misspelling_of(key));
+        if values.has("system_scope") {
+            values.reject(
+                "system_scope",
+                "gives no project to build in",
+                "set project_name or project_id in its place",
+            );
+        }
+    }
     let project = match values.text("project_id") {
         Some(id) => json!({"id": id}),
         None => json!({"name": values.text("project_name")?, "domain": domain(values, "project")}),

@@ -63,6 +63,7 @@ impl Settings {
     }
 
     fn resolve(mut values: Values) -> Result<Settings> {
+        values.reject_misspelling_of("region_name");
         let region = values.text("region_name");
         let auth_url = auth_url(&mut values, region.as_deref());
         let credentials = Credentials::read(&mut values);

@@ -103,10 +103,7 @@ impl Values {
             return self.text(key);
         }
         let variable = format!("OS_{}", key.to_uppercase());
-        let misspelt = self.entries.iter().find(|(other, _)| {
-            strsim::damerau_levenshtein(&other.to_lowercase(), key) <= 2 && other.as_str() != "user_id"
-        });
-        let hint = match misspelt {
+        let hint = match self.misspelling_of(key) {
             Some((other, entry)) => format!("{} has `{other}`; did you mean `{key}`?", entry.origin),
             None if self.sources.is_empty() => format!("export {variable}"),
             None if key == "password" => format!("put it under `auth` there or in secure.yaml, or export {variable}"),
@@ -118,6 +115,19 @@ impl Values {
         };
         self.problems.push(Problem::new(message).hint(hint));
         None
+    }
+
+    fn misspelling_of(&self, key: &str) -> Option<(&String, &Entry)> {
+        self.entries.iter().find(|(other, _)| {
+            strsim::damerau_levenshtein(&other.to_lowercase(), key) <= 2 && other.as_str() != "user_id"
+        })
+    }
+
+    /// For a key whose default would quietly lead to another project or region.
+    pub fn reject_misspelling_of(&mut self, key: &str) {
+        if let Some(other) = self.misspelling_of(key).filter(|_| !self.has(key)).map(|(other, _)| other.clone()) {
+            self.reject(&other, "is not a key", &format!("did you mean `{key}`?"));
+        }
     }
 
     pub fn reject(&mut self, key: &str, fault: &str, hint: &str) {
