@@ -20,7 +20,6 @@ mod trust;
 
 pub use client::Cloud;
 pub use error::ApiError;
-pub use guest::Download;
 pub use keystone::{Named, Token};
 pub use request::Request;
 pub use service::Service;

@@ -6,6 +6,8 @@ use super::{Case, Findings};
 use crate::error::Error;
 use crate::install::ignition::{earliest_expiry, node_config};
 use crate::inventory::Role;
+use crate::resources::server::Start;
+use crate::resources::{Op, ignition};
 
 /// They last a day, and the cluster starts to rotate them some hours before its end.
 const LITTLE_TIME: SignedDuration = SignedDuration::from_hours(12);
@@ -14,7 +16,14 @@ const REGENERATE: &str = "Run `upi down` if anything was built, then make the fi
 
 pub fn unusable_configs(case: &Case) -> Vec<Error> {
     let nodes = case.booting.iter().filter(|machine| machine.pool.role != Role::Bootstrap);
-    nodes.filter_map(|machine| node_config(&case.run.dir, machine, None).err()).collect()
+    let site = &case.run.site;
+    let shims = case.ops().filter_map(|op| match op {
+        Op::Boot { spec, from: None | Some(Start::Replace(_)) } => {
+            ignition::check(&site.cloud, &site.guest, spec.hosted.as_ref()?, &spec.machine).err()
+        }
+        _ => None,
+    });
+    nodes.filter_map(|machine| node_config(&case.run.dir, machine, None).err()).chain(shims).collect()
 }
 
 pub fn check_certificates(case: &Case, findings: &mut Findings) {

@@ -1,15 +1,17 @@
 //! The token in the bootstrap shim. It lies in Nova's user data, so it is the narrowest that the cloud allows.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::server::{CREDENTIAL_KEY, Server};
-use super::{Context, Op, World};
-use crate::cloud::{ApiError, Cloud, Request, Service, Token};
+use super::server::{CREDENTIAL_KEY, POOL_KEY, Server};
+use super::{Context, Op, World, ignition};
+use crate::cloud::{ApiError, Cloud, Named, Request, Service, Token};
 use crate::engine::events::Verb;
 use crate::engine::graph::Kind;
 use crate::engine::plan::{Draft, Planner};
@@ -19,25 +21,15 @@ use crate::files;
 
 const CREDENTIAL_LIFE: SignedDuration = SignedDuration::from_hours(3);
 const MOST_MIX_UPS: u32 = 3;
+const MIX_UP_PAUSE: Duration = Duration::from_millis(100);
+/// The microversion from which Nova shows a server's user data, by default to administrators.
+const SHOWS_USER_DATA: u16 = 3;
 
-/// From the narrowest to the widest.
+/// What a credential may do with its roles.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
     OneDownload,
-    Credential,
-    Plain,
-}
-
-impl Scope {
-    pub const ALL: [Scope; 3] = [Scope::OneDownload, Scope::Credential, Scope::Plain];
-
-    pub fn describe(self) -> &'static str {
-        match self {
-            Scope::OneDownload => "an application credential that can only download the config",
-            Scope::Credential => "an application credential without access rules",
-            Scope::Plain => "a plain token of its own",
-        }
-    }
+    Project,
 }
 
 /// One of ours.
@@ -61,11 +53,22 @@ pub struct Grant {
     pub credential: Option<Credential>,
 }
 
-/// Why a scope could not be used.
+/// Why a way to the config could not be used.
 pub enum Failure {
     /// The cloud does not allow it, so a wider one may do.
     Denied(Error),
+    /// The download got 401.
+    Unauthorized(Error),
+    /// These roles will not do, and others may.
+    Forbidden(Error),
     Final(Error),
+}
+
+impl Failure {
+    pub fn into_error(self) -> Error {
+        let (Self::Denied(error) | Self::Unauthorized(error) | Self::Forbidden(error) | Self::Final(error)) = self;
+        error
+    }
 }
 
 impl From<ApiError> for Failure {
@@ -113,32 +116,62 @@ fn plain_tokens(context: &Context) -> Option<PathBuf> {
     Some(plain_file(context.guest.dir.as_deref()?, context.owner.infra_id.as_deref()?))
 }
 
-/// `service` and `path` are those of the one download.
-pub async fn grant(context: &Context, scope: Scope, service: &str, path: &str) -> Result<Grant, Failure> {
+/// `admin`, Swift's `ResellerAdmin`, a vendor's `cloud_admin` and the like, and the role of OpenStack's own services.
+fn is_privileged(role: &Named) -> bool {
+    let name = role.name.to_lowercase();
+    name.contains("admin") || name == "service"
+}
+
+/// Any process on the bootstrap server can read its user data.
+pub fn refuse_privileged(roles: &[Named]) -> Result<()> {
+    let Some(role) = roles.iter().find(|role| is_privileged(role)) else { return Ok(()) };
+    Err(Error::refused(format!(
+        "the only token to be had gives the role `{}`, and any process on the bootstrap server could read it",
+        role.name
+    ))
+    .hint(
+        "Log in without an administrator's role; or by password, as a member of the project who may make application \
+         credentials; or serve bootstrap.ign yourself and set `os_ignition_url`",
+    ))
+}
+
+/// Whether this login may be able to make a credential with fewer rights than an administrator's.
+pub fn can_narrow(cloud: &Cloud) -> bool {
+    !cloud.is_restricted() && !cloud.roles().iter().all(is_privileged)
+}
+
+/// The sets of roles to try for a credential, from the least: each ordinary role alone, then all of them.
+pub fn role_choices(cloud: &Cloud, scope: Scope, proven: bool, in_glance: bool) -> Vec<Vec<&Named>> {
+    let rank = |role: &Named| match role.name.to_lowercase().as_str() {
+        // Glance's default policy refuses a reader, so it is worth a try only where no access rule confines the role.
+        "reader" if proven && scope == Scope::Project => 0,
+        "member" => 1,
+        "_member_" => 2,
+        _ => 3,
+    };
+    let mut ordinary: Vec<&Named> = cloud.roles().iter().filter(|role| !is_privileged(role)).collect();
+    ordinary.sort_by_key(|role| (rank(role), &role.name));
+    // Unproven, the first choice is final. Glance takes a member, but each cloud has its own role for Swift.
+    let alone = ordinary.iter().filter(|role| ordinary.len() > 1 && (proven || in_glance && rank(role) < 3));
+    alone.map(|role| vec![*role]).chain((!ordinary.is_empty()).then(|| ordinary.clone())).collect()
+}
+
+/// `path` is that of the one download from Glance.
+pub async fn credential(context: &Context, scope: Scope, roles: &[&Named], path: &str) -> Result<Grant, Failure> {
     let cloud = &context.cloud;
-    if scope == Scope::Plain {
-        let token = cloud.issue_token().await?;
-        if let Some(file) = plain_tokens(context) {
-            let lines =
-                format!("{}{}\n", std::fs::read_to_string(&file).unwrap_or_default(), token.value.expose_secret());
-            // If this fails, so does the write.
-            _ = std::fs::create_dir_all(files::folder_of(&file));
-            if let Err(error) = files::write_private(&file, lines.as_bytes()) {
-                context.events.note(format!(
-                    "The shim's token cannot be kept for revoking, so it lasts until it expires: {error}"
-                ));
-            }
-        }
-        return Ok(Grant { token, credential: None });
+    if cloud.is_restricted() {
+        return Err(Failure::Denied(Error::failed("the login is a restricted one, which may not make another")));
     }
     // With a secret of our own making, a credential whose reply was lost can still be used.
     let (secret, infra_id) = (random_hex(32)?, context.owner.infra_id.as_deref().unwrap_or_default());
     let name = format!("{}{}", name_prefix(infra_id), random_hex(4)?);
     let expires = Timestamp::from_second((cloud.now() + CREDENTIAL_LIFE).as_second()).unwrap_or(Timestamp::MAX);
-    let mut fields =
-        json!({"name": name, "description": context.owner.mark(), "secret": secret, "expires_at": expires});
+    let roles: Vec<Value> = roles.iter().map(|role| json!({"id": role.id})).collect();
+    let mut fields = json!({
+        "name": name, "description": context.owner.mark(), "secret": secret, "expires_at": expires, "roles": roles,
+    });
     if scope == Scope::OneDownload {
-        fields["access_rules"] = json!([{"service": service, "method": "GET", "path": path}]);
+        fields["access_rules"] = json!([{"service": "image", "method": "GET", "path": path}]);
     }
     let request = Request::post(Service::Identity, &["users", cloud.user_id(), "application_credentials"]);
     let request = request.json(json!({ "application_credential": fields }));
@@ -146,23 +179,41 @@ pub async fn grant(context: &Context, scope: Scope, service: &str, path: &str) -
     let mut mix_ups = 0;
     let credential: Credential = loop {
         match cloud.create(request.clone(), "application_credential", &look).await {
-            Err(error) if has_anothers_roles(&error) && mix_ups < MOST_MIX_UPS => mix_ups += 1,
+            // A threaded Keystone keeps one token for all its open requests, so now and then it judges ours by
+            // someone else's. That says nothing about what the cloud allows.
+            Err(error) if matches!(error.status(), Some(400 | 403)) && mix_ups < MOST_MIX_UPS => mix_ups += 1,
             outcome => break outcome?,
         }
+        context.stop.sleep(MIX_UP_PAUSE * mix_ups).await?;
     };
-    match cloud.token_for_credential(&credential.id, &secret).await {
-        Ok(token) => Ok(Grant { token, credential: Some(credential) }),
-        Err(error) => {
-            delete_credential(cloud, &credential.id).await?;
-            Err(error.into())
-        }
-    }
+    let failure = match cloud.token_for_credential(&credential.id, &secret).await {
+        // Keystone adds the roles that ours imply.
+        Ok(token) => match refuse_privileged(&token.roles) {
+            Ok(()) => return Ok(Grant { token, credential: Some(credential) }),
+            Err(error) => Failure::Forbidden(error),
+        },
+        Err(error) => error.into(),
+    };
+    delete_credential(cloud, &credential.id).await.map_err(Error::from)?;
+    Err(failure)
 }
 
-/// A threaded Keystone keeps one token for all its open requests, so now and then it gives the credential the roles
-/// of someone else's token, and refuses those. That says nothing about what the cloud allows.
-fn has_anothers_roles(error: &ApiError) -> bool {
-    error.status() == Some(400) && error.to_string().contains("Could not find role assignment")
+/// A token with all of the login's roles. Its holder can exchange it for the user's roles elsewhere, so those count.
+pub async fn plain(context: &Context) -> Result<Grant, Failure> {
+    let cloud = &context.cloud;
+    let token = cloud.issue_token().await?;
+    refuse_privileged(&token.roles).map_err(Failure::Denied)?;
+    refuse_privileged(&cloud.roles_within_reach(&token.value).await?).map_err(Failure::Denied)?;
+    if let Some(file) = plain_tokens(context) {
+        let lines = format!("{}{}\n", std::fs::read_to_string(&file).unwrap_or_default(), token.value.expose_secret());
+        // If this fails, so does the write.
+        _ = std::fs::create_dir_all(files::folder_of(&file));
+        if let Err(error) = files::write_private(&file, lines.as_bytes()) {
+            let lasts = format!("the shim's token cannot be kept for revoking, so it lasts until it expires: {error}");
+            context.events.warn(Problem::new(lasts));
+        }
+    }
+    Ok(Grant { token, credential: None })
 }
 
 pub fn random_hex(bytes: usize) -> Result<String> {
@@ -204,7 +255,15 @@ pub async fn revoke(context: &Context, keep: Option<&str>, image_ids: &[String])
     let cloud = &context.cloud;
     // A credential that landed late names an image that has gone already.
     let mut paths = image_ids.to_vec();
-    for credential in list_all(cloud, context.owner.infra_id.as_deref().unwrap_or_default()).await? {
+    let infra_id = context.owner.infra_id.as_deref().unwrap_or_default();
+    let credentials = list_all(cloud, infra_id).await?;
+    if keep.is_none() && (credentials.is_empty() || cloud.is_restricted()) {
+        revoke_embedded(context).await?;
+        for id in image_ids {
+            ignition::remove_copy(cloud, infra_id, id).await?;
+        }
+    }
+    for credential in credentials {
         if cloud.is_restricted() {
             // Failing here would keep the config, and all that is removed after it, for a token that ends by itself.
             let (name, hours) = (&credential.name, CREDENTIAL_LIFE.as_hours());
@@ -222,12 +281,28 @@ pub async fn revoke(context: &Context, keep: Option<&str>, image_ids: &[String])
     if let Some(file) = plain_tokens(context).filter(|file| keep.is_none() && file.exists()) {
         let fault = |error: std::io::Error| Error::failed(format!("{}: {error}", file.display()));
         for token in std::fs::read_to_string(&file).map_err(fault)?.lines() {
-            match cloud.revoke(&SecretString::from(token)).await {
-                Err(error) if error.status() == Some(404) => {}
-                result => result?,
-            }
+            cloud.revoke(&SecretString::from(token)).await?;
         }
         std::fs::remove_file(&file).map_err(fault)?;
+    }
+    Ok(())
+}
+
+/// An administrator, such as one who reaps others' clusters, can read the token in a shim of ours and revoke it.
+async fn revoke_embedded(context: &Context) -> Result<()> {
+    let cloud = &context.cloud;
+    let Some(name) = context.owner.named("bootstrap").filter(|_| cloud.is_admin()) else { return Ok(()) };
+    let request = Request::get(Service::Compute, &["servers", "detail"]).query("name", format!("^{name}$"));
+    let token_of = |server: &Value| {
+        let shim = BASE64_STANDARD.decode(server["OS-EXT-SRV-ATTR:user_data"].as_str()?).ok()?;
+        let shim: Value = serde_json::from_slice(&shim).ok()?;
+        Some(SecretString::from(shim.pointer("/ignition/config/merge/0/httpHeaders/0/value")?.as_str()?))
+    };
+    let servers: Vec<Value> = cloud.list(request.microversion(SHOWS_USER_DATA), "servers").await?;
+    // A shim that the user wrote may hold the token that they work with.
+    let ours = servers.iter().filter(|server| server["name"] == name && server["metadata"][POOL_KEY].is_string());
+    for token in ours.filter_map(token_of).collect::<Vec<_>>() {
+        cloud.revoke(&token).await?;
     }
     Ok(())
 }

@@ -48,6 +48,8 @@ pub struct World {
     pub credentials: Vec<Credential>,
     pub balancers: Vec<LoadBalancer>,
     pub containers: Vec<Container>,
+    /// The bootstrap config that Swift holds, while a server is still to read it.
+    pub config_in_swift: Option<std::sync::Arc<[u8]>>,
     /// Volumes, shares and their snapshots.
     pub stored: Vec<Stored>,
     /// Present when the inventory names the image's source. A fault in it stops only the `image` step.
@@ -80,6 +82,7 @@ impl World {
             credentials: Vec::new(),
             balancers: Vec::new(),
             containers: Vec::new(),
+            config_in_swift: None,
             stored: Vec::new(),
             rhcos: None,
             dns: None,

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use crate::cloud::{Cloud, Request, Service};
+use crate::cloud::{Cloud, Request, Service, timestamp};
 use crate::error::Result;
 use crate::resources::identity::holds_record;
 use crate::resources::network::Network;
@@ -93,11 +92,6 @@ fn resident(owner: &Owner, groups: &[&Common], traces: &Traces, now: Timestamp) 
         disposable: !known.is_empty() && known.iter().all(|record| record.disposable),
         protected: known.iter().any(|record| record.protected),
     }
-}
-
-/// Older services leave the zone off, and mean UTC.
-fn timestamp(text: &str) -> Option<Timestamp> {
-    text.parse().ok().or_else(|| TimeZone::UTC.to_timestamp(text.parse().ok()?).ok())
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ mod identify;
 mod install;
 mod nova;
 mod observe;
+mod project_note;
 mod reconcile;
 mod remove;
 mod roster;

@@ -32,6 +32,7 @@ pub async fn when<T>(
 
 impl Run {
     pub async fn observe(&self, machines: &[Machine]) -> Result<World> {
+        self.site.refuse_another_project()?;
         let (cloud, owner, cluster) = (&self.site.cloud, &self.site.owner, &self.cluster);
         let (infra_id, named) = (owner.infra_id.as_deref().unwrap_or_default(), owner.infra_id.is_some());
         let pools = || machines.iter().map(|machine| &*machine.pool).chain(cluster.pools());
@@ -76,9 +77,13 @@ impl Run {
         let with_config = cluster.ignition.host == IgnitionHost::Glance;
         let world = Box::pin(self.site.identify(world, Some(cluster), with_config)).await?;
         self.seen.remember(&world);
+        if world.master_group().is_some() {
+            self.site.note_project();
+        }
+        let config_in_swift = ignition::observe_in_swift(cloud, &world).await?;
         let rhcos = Box::pin(self.observe_rhcos(&world)).await?;
         let bootstrap_complete = Box::pin(self.bootstrap_is_complete(&world)).await;
-        Ok(World { rhcos, bootstrap_complete, ..world })
+        Ok(World { rhcos, bootstrap_complete, config_in_swift, ..world })
     }
 
     /// The cluster's servers as they are now, under their given names.

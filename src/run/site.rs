@@ -80,6 +80,9 @@ impl Site {
         guest: Guest,
         starting: &(dyn Fn(&Action) + Sync),
     ) -> Report {
+        if plan.actions.iter().any(|action| action.verb == Verb::Create) {
+            self.note_project();
+        }
         let context = Context {
             cloud: self.cloud.clone(),
             owner: self.owner.clone(),

@@ -1,12 +1,15 @@
 //! Keystone: logins, tokens, application credentials and access rules. Each project has one user of its name.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::http::{Answer, Json, Reply, Request, Service, merged, only};
 use super::{Caller, Cloud, PASSWORD, REGION, Table, new_hex_id};
+
+/// Each implies those before it.
+const ROLES: [&str; 3] = ["reader", "member", "admin"];
 
 #[derive(Default)]
 pub struct Keystone {
@@ -20,12 +23,16 @@ struct Account {
     project: String,
     user: String,
     password: String,
+    /// The projects in which the user has the role `admin`.
+    admin_in: BTreeSet<String>,
 }
 
 #[derive(Clone)]
 struct Token {
     account: String,
     scoped: bool,
+    /// Its project, if that is not the account's own.
+    elsewhere: Option<String>,
     method: String,
     credential: Option<String>,
     expires: Timestamp,
@@ -42,6 +49,10 @@ fn unauthorized() -> Box<Reply> {
 
 fn forbidden(action: &str) -> Box<Reply> {
     error(403, &format!("You are not authorized to perform the requested action: identity:{action}."))
+}
+
+fn role(name: &&str) -> Value {
+    json!({"id": format!("{name}-role"), "name": name})
 }
 
 fn expiry(credential: &Value) -> Option<Timestamp> {
@@ -64,7 +75,9 @@ fn permits(rule: &Value, request: &Request) -> bool {
 impl Cloud {
     /// Adds a project and a plain member of it, both called `name`. The one called `admin` is the administrator.
     pub fn add_project(&mut self, name: &str) {
-        let account = Account { project: new_hex_id(), user: new_hex_id(), password: PASSWORD.into() };
+        let project = new_hex_id();
+        let admin_in = (name == "admin").then(|| project.clone()).into_iter().collect();
+        let account = Account { project, user: new_hex_id(), password: PASSWORD.into(), admin_in };
         self.keystone.accounts.insert(name.into(), account);
     }
 
@@ -78,8 +91,13 @@ impl Cloud {
     }
 
     pub(super) fn caller(&self, account: &str) -> Caller {
-        let Account { project, user, .. } = &self.keystone.accounts[account];
-        Caller { project: project.clone(), user: user.clone(), admin: account == "admin" }
+        let Account { project, user, admin_in, .. } = &self.keystone.accounts[account];
+        Caller { project: project.clone(), user: user.clone(), admin: admin_in.contains(project) }
+    }
+
+    fn roles_of(&self, token: &Token) -> &'static [&'static str] {
+        let by_login = if token.elsewhere.is_some() || self.caller(&token.account).admin { 3 } else { 2 };
+        &ROLES[..self.credential_of(token).map_or(by_login, |credential| credential["roles"].items().len())]
     }
 
     fn live_token(&self, id: &str) -> Option<&Token> {
@@ -99,10 +117,16 @@ impl Cloud {
         let token = self.live_token(request.header("x-auth-token")).ok_or_else(unauthorized)?;
         let rules = self.rules_of(token);
         let allowed = rules.is_empty() || self.options.access_rules && rules.iter().any(|rule| permits(rule, request));
-        match allowed && (token.scoped || request.service == Service::Identity) {
-            true => Ok(self.caller(&token.account)),
-            false => Err(unauthorized()),
+        if !allowed || !token.scoped && request.service != Service::Identity {
+            return Err(unauthorized());
         }
+        let roles = self.roles_of(token);
+        let needs_member =
+            request.method != "GET" || request.service == Service::ObjectStore || request.path().ends_with("/file");
+        if needs_member && request.service != Service::Identity && !roles.contains(&"member") {
+            return Err(Reply::page(403, "Access was denied to this resource."));
+        }
+        Ok(Caller { admin: roles.contains(&"admin"), ..self.caller(&token.account) })
     }
 
     pub(super) fn keystone(&mut self, request: &Request) -> Answer {
@@ -114,6 +138,21 @@ impl Cloud {
         match (method, parts.as_slice()) {
             (_, ["v3", "auth", "tokens"]) => self.subject_token(&caller, request),
             ("GET", ["v3", "auth", "catalog"]) => Ok(Reply::wrap(200, "catalog", self.catalog(&caller.project))),
+            ("GET", ["v3", "auth", "projects"]) => {
+                let account = self.keystone.accounts.values().find(|account| account.user == caller.user).unwrap();
+                let projects: BTreeSet<_> = account.admin_in.iter().chain([&account.project]).collect();
+                Ok(Reply::wrap(200, "projects", Value::from_iter(projects.iter().map(|id| json!({"id": id})))))
+            }
+            ("GET", ["v3", "auth", list @ ("domains" | "system")]) => Ok(Reply::wrap(200, list, json!([]))),
+            ("GET", ["v3", "roles"]) if caller.admin => {
+                let found = ROLES.iter().map(role).filter(|it| request.query.selects(it, &["name"]));
+                Ok(Reply::wrap(200, "roles", Value::from_iter(found)))
+            }
+            ("PUT", ["v3", "projects", project, "users", user, "roles", "admin-role"]) if caller.admin => {
+                let account = self.keystone.accounts.values_mut().find(|account| account.user == *user);
+                account.ok_or_else(|| error(404, "Could not find user."))?.admin_in.insert(project.to_string());
+                Ok(Reply::empty(204))
+            }
             (_, ["v3", "users", user, ..]) if *user != caller.user && !caller.admin => Err(forbidden("get_user")),
             ("PATCH", ["v3", "users", user]) if caller.admin => {
                 let account = self.keystone.accounts.values_mut().find(|account| account.user == *user);
@@ -131,8 +170,14 @@ impl Cloud {
         let method = auth["identity"]["methods"][0].text();
         let proof = &auth["identity"][method];
         let expires = Timestamp::now() + self.options.token_lifetime;
-        let mut token =
-            Token { account: String::new(), scoped: false, method: method.into(), credential: None, expires };
+        let mut token = Token {
+            account: String::new(),
+            scoped: false,
+            elsewhere: None,
+            method: method.into(),
+            credential: None,
+            expires,
+        };
         let account = |user: &Value| self.keystone.accounts.iter().find(|(name, it)| refers_to(user, name, &it.user));
         match method {
             "password" => {
@@ -164,7 +209,10 @@ impl Cloud {
             _ => return Err(error(400, "Invalid input for field identity/methods.")),
         }
         if let Some(project) = auth["scope"].get("project") {
-            token.scoped = refers_to(project, &token.account, &self.caller(&token.account).project);
+            let account = &self.keystone.accounts[&token.account];
+            token.elsewhere =
+                account.admin_in.iter().find(|id| project["id"] == **id && **id != account.project).cloned();
+            token.scoped = token.elsewhere.is_some() || refers_to(project, &token.account, &account.project);
             if !token.scoped {
                 return Err(unauthorized());
             }
@@ -184,9 +232,8 @@ impl Cloud {
             "issued_at": time(Timestamp::now()), "expires_at": time(token.expires),
         });
         if token.scoped {
-            let roles = ["reader", "member"].into_iter().chain(caller.admin.then_some("admin"));
-            body["roles"] = roles.map(|name| json!({"id": format!("{name}-role"), "name": name})).collect();
-            body["project"] = named(&caller.project);
+            body["roles"] = self.roles_of(token).iter().map(role).collect();
+            body["project"] = named(token.elsewhere.as_ref().unwrap_or(&caller.project));
             body["catalog"] = self.catalog(&caller.project);
         }
         if let Some(credential) = self.credential_of(token) {
@@ -269,13 +316,18 @@ impl Cloud {
         if !asked["expires_at"].is_null() && expiry(asked).is_none_or(|end| end < Timestamp::now()) {
             return Err(error(400, "The 'expires_at' must not be before now."));
         }
+        let own = self.roles_of(self.live_token(request.header("x-auth-token")).ok_or_else(unauthorized)?);
+        let rank = |asked: &Value| own.iter().position(|name| role(name)["id"] == asked["id"]);
+        let ranks: Option<Vec<usize>> = asked["roles"].items().iter().map(rank).collect();
+        let ranks = ranks.ok_or_else(|| error(400, "Cannot create an application credential with unassigned role"))?;
+        let roles = ranks.into_iter().max().map_or(own, |highest| &own[..=highest]);
         let id = new_hex_id();
         let defaults = json!({
             "id": id, "user_id": user, "project_id": self.authenticate(request)?.project, "description": null,
             "secret": format!("secret{}", new_hex_id()), "unrestricted": false,
-            "roles": [{"id": "member-role", "name": "member"}],
         });
         let mut credential = merged(defaults, asked);
+        credential["roles"] = roles.iter().map(role).collect();
         credential["expires_at"] = json!(expiry(asked).map(|end| end.strftime("%Y-%m-%dT%H:%M:%S.000000").to_string()));
         for rule in credential.get_mut("access_rules").and_then(Value::as_array_mut).into_iter().flatten() {
             let same = |it: &&Value| {

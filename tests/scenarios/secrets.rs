@@ -84,7 +84,7 @@ fn without_access_rules_the_shim_gets_a_credential(tier: Tier) {
 }
 
 fn without_credentials_the_shim_gets_a_token_of_its_own(tier: Tier) {
-    let cloud = Options { denied: ["create_application_credential"].into(), ..Options::default() };
+    let cloud = Options { denied: ["create_application_credential", "temp_url"].into(), ..Options::default() };
     check_fall_back(&Env::with(tier, Setup::small_on(cloud)), "a plain token of its own", 0);
 }
 
@@ -101,12 +101,13 @@ fn an_outage_never_widens_the_shims_token(tier: Tier) {
 
 fn a_mix_up_in_keystone_never_widens_the_shims_token(tier: Tier) {
     let env = without_nodes(Env::small(tier));
-    let message = "Invalid application credential: Could not find role assignment with role: 317, user or group: 5ea";
-    let mix_up = json!({
-        "method": "POST", "path": "/application_credentials", "times": 2,
-        "action": "refuse", "status": 400, "reply": {"error": {"code": 400, "message": message}},
-    });
-    env.faults(json!({"rules": [mix_up]}));
+    let mix_up = |status: u16| {
+        json!({
+            "method": "POST", "path": "/application_credentials", "times": 1, "action": "refuse", "status": status,
+            "reply": {"error": {"code": status, "message": "Rollenzuweisung nicht gefunden"}},
+        })
+    };
+    env.faults(json!({"rules": [mix_up(400), mix_up(403)]}));
     env.upi(BUILD).ok().says("an application credential that can only download the config, valid until");
 }
 
@@ -119,7 +120,7 @@ fn an_application_credential_runs_every_step(tier: Tier) {
         "auth_url": env.auth()["auth_url"], "application_credential_id": credential["id"],
         "application_credential_secret": credential["secret"],
     });
-    env.set_cloud(json!({"auth_type": "v3applicationcredential", "auth": auth}));
+    env.set_cloud(json!({"auth_type": "v3applicationcredential", "auth": auth, "has_object_store": false}));
     check_fall_back(&env, "a plain token of its own", 1);
 }
 
@@ -132,7 +133,7 @@ fn log_in(env: &Env) -> String {
 }
 
 fn a_users_token_is_never_the_shims(tier: Tier) {
-    let cloud = Options { denied: ["create_application_credential"].into(), ..Options::default() };
+    let cloud = Options { denied: ["create_application_credential", "swift"].into(), ..Options::default() };
     let env = without_nodes(Env::with(tier, Setup::small_on(cloud)));
     let token = log_in(&env);
     env.set_cloud(json!({"auth_type": "v3token", "auth": {"auth_url": env.auth()["auth_url"], "token": token}}));

@@ -16,7 +16,9 @@ pub struct Shim<'a> {
     pub token: Option<&'a str>,
     /// What `source` serves, for Ignition to verify it by. Empty means no verification.
     pub content: &'a [u8],
-    /// In PEM.
+    /// What Ignition is to trust, in PEM.
+    pub roots: &'a [String],
+    /// The cloud's CA, which only `extra` needs.
     pub ca_certificates: &'a [String],
     pub proxy: Option<&'a Proxy>,
     /// Set when `source` serves the installer's file untouched, so that the shim has to carry the
@@ -29,7 +31,7 @@ impl Shim<'_> {
         let mut config = Config::parse("the shim's template".to_owned(), TEMPLATE.to_vec())?;
         config.merge(json!({"ignition": {"config": {"merge": [self.resource()]}}}));
         // Older Ignition trusts only the first certificate of an entry.
-        for certificate in single_certificates(self.ca_certificates) {
+        for certificate in single_certificates(self.roots) {
             let authority = json!({"source": data_url(certificate.as_bytes())});
             config.merge(json!({"ignition": {"security": {"tls": {"certificateAuthorities": [authority]}}}}));
         }

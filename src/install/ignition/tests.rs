@@ -147,7 +147,8 @@ fn the_shim_has_the_token_the_hash_the_proxy_and_one_entry_per_certificate() {
         source: "https://glance/v2/images/1/file",
         token: Some("t"),
         content: b"abc",
-        ca_certificates: &[format!("{first}{second}"), first.clone()],
+        roots: &[format!("{first}{second}"), first.clone()],
+        ca_certificates: &[first.clone(), second.clone()],
         proxy: Some(&proxy),
         extra: Some(&machine(Role::Bootstrap, vec![])),
     };
