@@ -1,5 +1,7 @@
 //! `upi status`.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 use serde_json::json;
 
@@ -47,10 +49,17 @@ pub async fn run(app: &App) -> Result<Exit> {
     let plan = run.plan(&intent, &world).unwrap_or_else(|error| Plan { problems: error.problems, ..Plan::default() });
     let asking = async { Fleet::open(&run).await?.activity().await };
     let activity = if has_masters(&world) { asking.await } else { Ok(Activity::default()) };
-    let (silence, activity) = (activity.as_ref().err().map(ToString::to_string), activity.unwrap_or_default());
+    let (mut silence, activity) = (activity.as_ref().err().map(ToString::to_string), activity.unwrap_or_default());
     let (known_nodes, lifecycle) = (&activity.nodes, phase::of_cluster(&world, &activity));
 
-    let (tasks, mut waits) = (plan.tasks(0), waits_ahead(&run, &intent, &world));
+    let (mut tasks, mut waits) = (plan.tasks(0), waits_ahead(&run, &intent, &world));
+    if !known_nodes.is_empty() && activity.unfinished.is_none() {
+        let nodes = async { Fleet::open(&run).await?.plan_nodes(&intent.steps, &world, &BTreeSet::new()).await };
+        match Box::pin(nodes).await {
+            Ok(nodes) => tasks.extend(nodes.tasks(tasks.len())),
+            Err(error) => silence = Some(error.to_string()),
+        }
+    }
     let nova = if known_nodes.is_empty() { Vec::new() } else { Box::pin(run.nova_conditions(&world)).await };
     if run.cluster.nova.is_some() && (nova.is_empty() || nova.iter().any(|condition| !condition.ready)) {
         waits.push(Step::Nova);
@@ -74,7 +83,8 @@ pub async fn run(app: &App) -> Result<Exit> {
         .collect();
     problems.extend(silence);
     let unfinished = activity.unfinished.as_ref().map(|(_, command)| command.as_str());
-    let next = unfinished.filter(|_| lifecycle != "delete").map(str::to_owned).or(next(&run, &world, &plan, &waits));
+    let has_work = !tasks.is_empty() || !waits.is_empty();
+    let next = unfinished.filter(|_| lifecycle != "delete").map(str::to_owned).or(next(&run, &world, &plan, has_work));
 
     if app.reporter.is_json() {
         let infra_id = &run.cluster.infra_id;
@@ -145,12 +155,13 @@ fn steps(run: &Run, world: &World, tasks: &[Task], waits: &[Step]) -> Vec<StepSt
 }
 
 fn machines<'a>(intent: &Intent, world: &'a World, nodes: &'a [NodeState]) -> Vec<MachineState<'a>> {
+    let had_run = |name: &str| intent.machines.iter().any(|it| it.name == name && phase::has_left_its_port(it, world));
     let state = |name: &str, pool: Option<&String>, server: Option<&'a Server>| MachineState {
         name: name.to_owned(),
         pool: pool.cloned(),
         id: server.map(|server| server.id.as_str()),
         status: server.map_or("absent", |server| &server.status),
-        phase: phase::of_node(server, nodes.iter().find(|node| node.name == name)),
+        phase: phase::of_node(server, nodes.iter().find(|node| node.name == name), server.is_none() && had_run(name)),
         addresses: server.into_iter().flat_map(Server::addresses).map(|address| address.to_string()).collect(),
         node: nodes.iter().find(|node| node.name == name),
     };
@@ -165,7 +176,7 @@ fn machines<'a>(intent: &Intent, world: &'a World, nodes: &'a [NodeState]) -> Ve
     wanted.chain(world.servers.iter().filter(is_other).map(|server| state(&server.name, None, Some(server)))).collect()
 }
 
-fn next(run: &Run, world: &World, plan: &Plan, waits: &[Step]) -> Option<String> {
+fn next(run: &Run, world: &World, plan: &Plan, has_work: bool) -> Option<String> {
     let is_lost = |machine: &Machine| {
         machine.pool.role == Role::Master
             && bootstrap_is_retired(world)
@@ -179,7 +190,7 @@ fn next(run: &Run, world: &World, plan: &Plan, waits: &[Step]) -> Option<String>
         (run.cluster.infra_id.is_none(), "upi prepare"),
         (!plan.problems.is_empty() || !plan.missing.is_empty(), "upi check"),
         (!replace.is_empty(), replace.as_str()),
-        (!plan.actions.is_empty() || !waits.is_empty(), "upi up"),
+        (has_work, "upi up"),
         (found(Finding::Outdated), "upi upgrade"),
         (found(Finding::Surplus), "upi up --prune"),
     ];

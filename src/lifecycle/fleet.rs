@@ -17,6 +17,7 @@ use crate::inventory::{Machine, Moment, Role};
 use crate::kubernetes::{Access, Hold, Joining, Kube};
 use crate::nova::Undeclared;
 use crate::resources::World;
+use crate::resources::port::Port;
 use crate::resources::record::Phase;
 use crate::run::Run;
 use crate::stop::{Reason, Stop};
@@ -209,6 +210,10 @@ pub fn is_running(world: &World) -> bool {
 pub(super) fn only(machines: &[Machine]) -> Intent {
     let intent = Intent::new(machines.iter().map(|machine| step_of(machine.pool.role)), machines.to_vec());
     Intent { partial: true, lost_masters: names_of(machines).into_iter().collect(), ..intent }
+}
+
+pub(super) fn port_of<'a>(machine: &Machine, world: &'a World) -> Option<&'a Port> {
+    world.ports.iter().find(|port| port.common.name == machine.port_name && world.owner.owns(&port.common, true))
 }
 
 pub(super) fn names_of(machines: &[Machine]) -> Vec<String> {

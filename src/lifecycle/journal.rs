@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::kubernetes::{Kube, Trouble};
 
 const FORMAT: u64 = 1;
-const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
+pub(super) const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

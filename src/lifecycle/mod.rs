@@ -1,5 +1,6 @@
 //! The cluster's life after the install: health, scaling, replacement and repair.
 
+mod arrivals;
 mod decide;
 mod fleet;
 pub mod health;

@@ -1,8 +1,9 @@
 //! The life-cycle phase of the cluster and of each node, as `upi status` shows them.
 
 use super::Fleet;
-use super::fleet::is_operational;
+use super::fleet::{is_operational, port_of};
 use crate::error::Result;
+use crate::inventory::Machine;
 use crate::kubernetes::{Hold, NodeState};
 use crate::resources::World;
 use crate::resources::record::Phase;
@@ -36,8 +37,14 @@ pub fn of_cluster(world: &World, activity: &Activity) -> &'static str {
     }
 }
 
-pub fn of_node(server: Option<&Server>, node: Option<&NodeState>) -> &'static str {
+/// The cloud controller deletes the Node of a server that has vanished, so the port may be all that tells of one.
+pub fn has_left_its_port(machine: &Machine, world: &World) -> bool {
+    is_operational(world) && port_of(machine, world).is_some()
+}
+
+pub fn of_node(server: Option<&Server>, node: Option<&NodeState>, left_its_port: bool) -> &'static str {
     match (server, node) {
+        (None, None) if left_its_port => "lost",
         (None, None) => "planning",
         (Some(server), _) if server.is_being_deleted() => "delete",
         (None, Some(node)) => {

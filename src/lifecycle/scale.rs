@@ -1,4 +1,4 @@
-//! What `up` does for a running cluster beyond making machines: welcoming them, and pruning.
+//! What `up` does for a running cluster beyond making machines: pruning them.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -16,22 +16,6 @@ impl Fleet<'_> {
     pub async fn before_up(&self, intent: &Intent, world: &World) -> Result<()> {
         if !has_masters(world) && intent.steps.contains(&Step::InstallComplete) {
             self.hook(Moment::Before, "install", None).await?;
-        }
-        Ok(())
-    }
-
-    /// Runs the hooks of those that can take pods, and takes them off the list.
-    pub async fn welcome(&self, arrivals: &mut BTreeSet<String>) -> Result<()> {
-        if arrivals.is_empty() {
-            return Ok(());
-        }
-        for node in self.kube.insist(|| self.kube.all_nodes()).await?.iter().filter(|node| node.usable()) {
-            if arrivals.contains(node.name()) {
-                self.hook(Moment::After, "install", Some(node.name())).await?;
-                self.hook(Moment::Before, "rollout", Some(node.name())).await?;
-                self.hook(Moment::After, "rollout", Some(node.name())).await?;
-                arrivals.remove(node.name());
-            }
         }
         Ok(())
     }

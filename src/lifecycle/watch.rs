@@ -126,7 +126,7 @@ impl Watch<'_> {
             run.agree(&plan, &[])?;
             if let Ok(nodes) = &clearing {
                 fleet.make_way(nodes).await?;
-                arrivals.extend(nodes.arrivals.iter().cloned());
+                arrivals.extend(nodes.to_welcome());
             }
             let boots = plan.actions.iter().any(|it| it.kind == Kind::Server && it.step == Step::ComputeNodes);
             let config = if boots { fleet.kube.worker_ignition(&run.dir).await } else { None };

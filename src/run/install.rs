@@ -76,7 +76,7 @@ impl Run {
         };
 
         let fleet = Fleet::open(self).await?;
-        let mut nodes = match self.agree_on_nodes(&fleet, intent, &survey, later).await {
+        let nodes = match self.agree_on_nodes(&fleet, intent, &survey, later).await {
             Err(error) if error.class == Class::Failed => {
                 let mended = Box::pin(self.regain_api(&kube, intent, &survey, later)).await?;
                 let late = |error: Error| if mended { error.after_changes() } else { error };
@@ -114,7 +114,7 @@ impl Run {
         };
         let (built, approved) = tokio::join!(build, Box::pin(approve));
         Error::all(built?.into_iter().chain(approved.err())).map_err(Error::after_changes)?;
-        fleet.welcome(&mut nodes.arrivals).await?;
+        fleet.welcome(&mut nodes.to_welcome()).await?;
         fleet.mark(&nodes).await?;
         if intent.steps.contains(&Step::InstallComplete) {
             self.finish(&kube, phase).await.map_err(Error::after_changes)?;

@@ -13,6 +13,7 @@ scenarios! {
         a_nodes_test_does_not_wait_for_operators_that_need_the_node,
         a_cordon_of_an_earlier_release_is_lifted,
         a_vanished_worker_is_known_without_its_node,
+        a_worker_that_was_left_half_made_gets_its_hooks_and_no_others,
         the_plan_shows_each_node_that_up_deletes,
         a_node_is_not_done_until_the_cloud_controller_knows_it,
         up_leaves_a_replacements_workers_alone_while_the_api_is_silent,
@@ -99,6 +100,7 @@ fn is_made_again_with_its_hooks(env: &Env) {
     eventually("the cloud controller to delete the Node", || {
         env.kube().attempt("GET", &worker(env), Value::Null).is_err()
     });
+    assert_eq!(env.upi("status -o json").ok().json()["machines"][3]["phase"], "lost");
     env.upi("plan").ok().says("its server has vanished").says(&env.name("worker-port-0"));
     let run = env.upi("up").ok();
     assert_eq!(env.read("hooks.log"), "drain worker-0\ndelete worker-0\ninstall worker-0\n");
@@ -114,6 +116,21 @@ fn a_vanished_worker_is_known_without_its_node(tier: Tier) {
     lose(&env, "worker-0");
     env.upi("up --prune --yes -e os_compute_nodes_number=0").ok();
     assert_eq!(env.read("hooks.log"), "drain worker-0\ndelete worker-0\n");
+}
+
+fn a_worker_that_was_left_half_made_gets_its_hooks_and_no_others(tier: Tier) {
+    let env = Env::installed(tier, 1, json!({}));
+    let hook = |phase| json!({"before": phase, "run": r#"test -e mended && echo "$UPI_HOOK" >> hooks.log"#});
+    env.set(json!({"os_compute_nodes_number": 2, "os_hooks": [hook("drain"), hook("rollout")]}));
+    env.faults(json!({"rules": [{"service": "compute", "method": "POST", "action": "refuse", "status": 403}]}));
+    env.upi("up").exits(1);
+    env.faults(json!({}));
+    env.upi("up").exits(1).says("the hook before rollout");
+    env.write("mended", "");
+    env.forget();
+    env.upi("plan --check").exits(3).says("left undone");
+    env.upi("up").ok();
+    assert_eq!(env.read("hooks.log"), "rollout\n");
 }
 
 fn the_plan_shows_each_node_that_up_deletes(tier: Tier) {
