@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use crate::cli::Global;
 use crate::cloud::{Cloud, Settings};
 use crate::engine::events::{Event, Events};
-use crate::engine::plan::Plan;
 use crate::error::{Error, Result};
 use crate::install::Metadata;
 use crate::inventory::{self, Generation, Inventory};
@@ -132,13 +131,9 @@ impl App {
             Some(false) => Err(Error::refused("declined; nothing was changed")),
             None => {
                 self.reporter.print(plan_text);
-                Err(Error::refused("this deletes machines that have run, or data, and there is no terminal to ask on")
+                Err(Error::refused("this deletes data, machines that have run or what they depend on, and there is no terminal to ask on")
                     .hint("Pass --yes to go ahead"))
             }
         }
-    }
-
-    pub fn confirm_plan(&self, plan: &Plan) -> Result<()> {
-        self.confirm(&report::plan_text(&plan.tasks(0)), "Delete these?")
     }
 }

@@ -1,12 +1,16 @@
 //! `upi down`.
 
 use super::{App, Exit};
+use crate::engine::events::Task;
+use crate::engine::plan::Note;
 use crate::engine::step::Step;
-use crate::error::Result;
+use crate::error::{Error, Problem, Result};
 use crate::inventory::Cluster;
-use crate::report;
-use crate::run::{self, NovaRemoval, Site};
+use crate::kubernetes::some_of;
+use crate::run::{self, NovaRemoval, Site, census};
 use crate::teardown::Removal;
+
+const QUESTION: &str = "Delete these?";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,8 +45,8 @@ pub fn infra_id(text: &str) -> Result<String, &'static str> {
 }
 
 impl Options {
-    pub async fn prepare(&self, app: &App, steps: &[Step]) -> Result<(Site, Option<Cluster>, Removal)> {
-        let removal = Removal::of(steps, self.delete_volumes);
+    async fn prepare(&self, app: &App, steps: &[Step]) -> Result<(Site, Option<Cluster>, Removal)> {
+        let removal = Removal::of(steps, self.delete_volumes).abandoning(self.abandon_guests);
         if let Some(infra_id) = &self.infra_id {
             return Ok((app.site(infra_id).await?, None, removal));
         }
@@ -64,7 +68,7 @@ impl Options {
         Ok((run.site, Some(run.cluster), removal))
     }
 
-    pub async fn nova(
+    async fn nova(
         &self,
         app: &App,
         site: &Site,
@@ -72,23 +76,59 @@ impl Options {
         removal: &Removal,
     ) -> Result<Option<NovaRemoval>> {
         let Some(cluster) = cluster else { return Ok(None) };
-        Box::pin(NovaRemoval::plan(site, cluster, &app.global.dir, removal, self.abandon_guests)).await
+        Box::pin(NovaRemoval::plan(site, cluster, &app.global.dir, removal)).await
+    }
+
+    /// What `down` would do.
+    pub async fn plan(&self, app: &App, steps: &[Step]) -> Result<(Vec<Task>, Vec<Note>)> {
+        let (site, cluster, removal) = self.prepare(app, steps).await?;
+        let (tasks, demolition) = match self.nova(app, &site, cluster.as_ref(), &removal).await? {
+            Some(nova) => (nova.tasks(), nova.demolition),
+            None => {
+                let (_, demolition) = site.demolition(cluster.as_ref(), &removal).await?;
+                (demolition.plan.tasks(0), demolition)
+            }
+        };
+        Error::all(demolition.unread)?;
+        Error::refuse_any(demolition.plan.problems)?;
+        demolition.held.into_iter().for_each(|held| app.events.warn(held));
+        if tasks.is_empty() {
+            self.tell_if_absent(app, &site).await?;
+        }
+        Ok((tasks, demolition.plan.notes))
+    }
+
+    /// For a removal by ID that found no work. It is no failure, since a `down` may be run twice.
+    async fn tell_if_absent(&self, app: &App, site: &Site) -> Result<()> {
+        let Some(id) = &self.infra_id else { return Ok(()) };
+        let ids: Vec<String> = census(&site.cloud).await?.into_iter().map(|cluster| cluster.infra_id).collect();
+        if !ids.contains(id) {
+            let project = site.cloud.project_name();
+            let others = if ids.is_empty() { "no other either".to_owned() } else { some_of(&ids) };
+            let absent = Problem::new(format!("no such cluster exists: the project {project} has no `{id}`"));
+            app.events.warn(absent.hint(format!("It was removed already, or the ID is mistyped. There is {others}")));
+        }
+        Ok(())
     }
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Exit> {
     let _lock = args.options.infra_id.is_none().then(|| app.lock()).transpose()?;
     let (site, cluster, removal) = args.options.prepare(app, &args.steps).await?;
+    let ask = |preview: &str| app.confirm(preview, QUESTION);
     let Some(nova) = args.options.nova(app, &site, cluster.as_ref(), &removal).await? else {
-        site.remove(cluster.as_ref(), &removal, &|plan| app.confirm_plan(plan)).await?;
+        if !site.remove(cluster.as_ref(), &removal, &ask).await? {
+            args.options.tell_if_absent(app, &site).await?;
+        }
         return Ok(Exit::Done);
     };
-    // Nova goes first, so the one question must come before it.
-    let plan = site.demolition(cluster.as_ref(), &removal).await?.1.plan;
-    if args.options.abandon_guests || plan.actions.iter().any(|action| action.destructive) {
-        app.confirm(&report::plan_text(&nova.before(&plan)), "Delete these?")?;
+    // Nova goes first, so the question must come before it.
+    if nova.needs_consent() {
+        ask(&nova.demolition.preview(&nova.tasks()))?;
     }
     Box::pin(nova.carry_out()).await?;
-    site.remove(cluster.as_ref(), &removal, &|_| Ok(())).await?;
+    let saw_all = nova.demolition.unread.is_empty();
+    let ask_again = |preview: &str| if saw_all { Ok(()) } else { ask(preview) };
+    site.remove(cluster.as_ref(), &nova.rest, &ask_again).await.map_err(Error::after_changes)?;
     Ok(Exit::Done)
 }

@@ -41,7 +41,7 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
     let steps = args.steps.iter().map(|text| parse(text).map_err(|why| Error::refused(format!("`{text}`: {why}"))));
     let steps: Vec<Step> = steps.collect::<Result<_>>()?;
     let (tasks, notes) =
-        if args.down { plan_down(app, &args, &steps).await? } else { plan_up(app, &args, &steps).await? };
+        if args.down { args.down_options.plan(app, &steps).await? } else { plan_up(app, &args, &steps).await? };
     // With nothing left to prune or replace the cloud still differs from the inventory, and a check must say so.
     let differs = !tasks.is_empty() || notes.iter().any(|note| note.finding.differs());
     if app.reporter.is_json() {
@@ -59,16 +59,6 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
         app.reporter.print(&(notes + &plan));
     }
     Ok(if args.check && differs { Exit::Found } else { Exit::Done })
-}
-
-async fn plan_down(app: &App, args: &Args, steps: &[Step]) -> Result<(Vec<Task>, Vec<Note>)> {
-    let (site, cluster, removal) = args.down_options.prepare(app, steps).await?;
-    let (_, demolition, unread) = site.demolition(cluster.as_ref(), &removal).await?;
-    Error::all(unread)?;
-    Error::refuse_any(demolition.plan.problems.clone())?;
-    demolition.held.into_iter().for_each(|held| app.events.warn(held));
-    let nova = args.down_options.nova(app, &site, cluster.as_ref(), &removal).await?;
-    Ok((nova.map_or_else(|| demolition.plan.tasks(0), |nova| nova.before(&demolition.plan)), demolition.plan.notes))
 }
 
 async fn plan_up(app: &App, args: &Args, steps: &[Step]) -> Result<(Vec<Task>, Vec<Note>)> {

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::files::parse_duration;
 use crate::report;
 use crate::run::{Resident, Site, census};
-use crate::teardown::Removal;
+use crate::teardown::{Demolition, Removal};
 
 /// Each polls Nova for itself, so more would only queue behind `--concurrency`.
 const CLUSTERS_AT_ONCE: usize = 10;
@@ -29,11 +29,14 @@ pub struct Args {
     /// Also delete their persistent volumes, snapshots and shares
     #[arg(long)]
     delete_volumes: bool,
+    /// Also remove those that have Nova's compute hosts, whatever guests are on them
+    #[arg(long)]
+    abandon_guests: bool,
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Exit> {
     let cloud = app.cloud(None).await?;
-    let removal = Removal::of(&[], args.delete_volumes);
+    let removal = Removal::of(&[], args.delete_volumes).abandoning(args.abandon_guests);
     let site =
         |cluster: &Resident| Site::by_infra_id(cloud.clone(), &cluster.infra_id, app.events.clone(), app.stop.clone());
     let mut clusters = abandoned(&cloud, args.older_than).await?;
@@ -41,9 +44,16 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
         app.events.note(format!("No disposable cluster is older than {}", report::duration(args.older_than)));
     }
     if args.dry_run || !app.global.yes {
-        let plans = try_join_all(clusters.iter().map(|cluster| plan(site(cluster), &removal))).await?;
+        let look = Removal { hurried: !args.dry_run, ..removal.clone() };
+        let plans = try_join_all(clusters.iter().map(|cluster| plan(site(cluster), &look))).await?;
+        if args.dry_run {
+            Error::all(plans.iter().flat_map(|(demolition, _)| demolition.unread.clone()))?;
+        }
         if args.dry_run && app.reporter.is_json() {
-            app.reporter.document(&json!({"clusters": clusters, "actions": plans.concat()}));
+            let actions: Vec<&Task> = plans.iter().flat_map(|(_, tasks)| tasks).collect();
+            let obstacles = plans.iter().flat_map(|(it, _)| it.plan.problems.iter().chain(&it.held));
+            obstacles.for_each(|problem| app.events.warn(problem.clone()));
+            app.reporter.document(&json!({"clusters": clusters, "actions": actions}));
         } else if !clusters.is_empty() && args.dry_run {
             app.reporter.print(&preview(&clusters, &plans));
         } else if !clusters.is_empty() {
@@ -59,28 +69,31 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
     app.events.note(format!("Reaping:\n{}", list::table(&clusters)));
     let reap = async |cluster: &Resident| {
         let removed = site(cluster).remove(None, &removal, &|_| Ok(())).await;
-        removed.map_err(|error| error.after_changes().context(&cluster.infra_id))?;
+        removed.map_err(|error| error.context(&cluster.infra_id))?;
         app.events.output("reaped", &cluster.infra_id);
         Ok(())
     };
     let outcomes: Vec<Result<()>> =
         stream::iter(&clusters).map(reap).buffer_unordered(CLUSTERS_AT_ONCE).collect().await;
-    Error::all(outcomes.into_iter().filter_map(Result::err)).map(|()| Exit::Done)
+    let changed = outcomes.iter().any(Result::is_ok);
+    let errors = outcomes.into_iter().filter_map(Result::err);
+    Error::all(errors.map(|error| if changed { error.after_changes() } else { error })).map(|()| Exit::Done)
 }
 
 async fn abandoned(cloud: &Cloud, older_than: Duration) -> Result<Vec<Resident>> {
     Ok(census(cloud).await?.into_iter().filter(|cluster| cluster.is_abandoned(older_than)).collect())
 }
 
-async fn plan(site: Site, removal: &Removal) -> Result<Vec<Task>> {
-    let (_, demolition, unread) = site.demolition(None, removal).await?;
-    Error::all(unread)?;
-    Ok(demolition.plan.tasks(site.events.reserve(demolition.plan.actions.len())))
+/// A cluster that would be refused has no tasks.
+async fn plan(site: Site, removal: &Removal) -> Result<(Demolition, Vec<Task>)> {
+    let (_, demolition) = site.demolition(None, removal).await?;
+    let plan = &demolition.plan;
+    let tasks = if plan.problems.is_empty() { plan.tasks(site.events.reserve(plan.actions.len())) } else { Vec::new() };
+    Ok((demolition, tasks))
 }
 
-fn preview(clusters: &[Resident], plans: &[Vec<Task>]) -> String {
+fn preview(clusters: &[Resident], plans: &[(Demolition, Vec<Task>)]) -> String {
     let titled = clusters.iter().zip(plans);
-    let plans =
-        titled.map(|(cluster, tasks)| format!("Cluster {}\n{}\n\n", cluster.infra_id, report::plan_text(tasks)));
+    let plans = titled.map(|(cluster, (it, tasks))| format!("Cluster {}\n{}\n\n", cluster.infra_id, it.preview(tasks)));
     plans.collect::<String>() + &list::table(clusters)
 }

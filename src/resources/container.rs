@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::header::HeaderMap;
 use serde::Deserialize;
 
 use super::Context;
@@ -13,6 +14,7 @@ use crate::engine::events::Progress;
 use crate::error::Result;
 
 pub const CLUSTER_HEADER: &str = "X-Container-Meta-Openshiftclusterid";
+const COUNT_HEADER: &str = "X-Container-Object-Count";
 const OBJECTS_PER_ROUND: usize = 1000;
 const BULK_FROM: usize = 20;
 const DELETES_AT_ONCE: usize = 32;
@@ -36,17 +38,28 @@ struct Object {
 struct BulkResult {
     #[serde(rename = "Number Deleted")]
     deleted: usize,
+    /// Deleted by an earlier try, or only still listed.
+    #[serde(default, rename = "Number Not Found")]
+    gone: usize,
+}
+
+/// None for a container that is absent.
+async fn headers(cloud: &Cloud, container: &str) -> Result<HeaderMap, ApiError> {
+    // Not HEAD: some Swift servers end that reply with a stray chunk, which strict proxies turn into a 500.
+    let request = Request::get(Service::ObjectStore, &[container]).query("format", "json").query("limit", 1);
+    match cloud.send(request).await {
+        Err(error) if error.status() == Some(404) => Ok(HeaderMap::new()),
+        reply => Ok(reply?.headers),
+    }
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
 }
 
 /// A header of the container's; `None` if either is absent.
 pub async fn header(cloud: &Cloud, container: &str, name: &str) -> Result<Option<String>, ApiError> {
-    // Not HEAD: some Swift servers end that reply with a stray chunk, which strict proxies turn into a 500.
-    let request = Request::get(Service::ObjectStore, &[container]).query("format", "json").query("limit", 1);
-    match cloud.send(request).await {
-        Ok(reply) => Ok(reply.headers.get(name).and_then(|value| value.to_str().ok()).map(str::to_owned)),
-        Err(error) if error.status() == Some(404) => Ok(None),
-        Err(error) => Err(error),
-    }
+    Ok(text(&headers(cloud, container).await?, name).map(str::to_owned))
 }
 
 /// The name only narrows the search. The proof is the metadata.
@@ -60,9 +73,14 @@ pub async fn list(cloud: &Cloud, infra_id: &str) -> Result<Vec<Container>, ApiEr
         Err(error) if error.status() == Some(404) => Vec::new(),
         result => result?,
     };
-    let owners = try_join_all(named.iter().map(|container| header(cloud, &container.name, CLUSTER_HEADER))).await?;
-    let ours = named.into_iter().zip(owners).filter(|(_, owner)| owner.as_deref() == Some(infra_id));
-    Ok(ours.map(|(container, _)| container).collect())
+    let details = try_join_all(named.iter().map(|container| headers(cloud, &container.name))).await?;
+    let ours = named.into_iter().zip(details).filter(|(_, headers)| text(headers, CLUSTER_HEADER) == Some(infra_id));
+    // The account learns of a container's objects only minutes later.
+    let counted = |(container, headers): (Container, HeaderMap)| {
+        let count = text(&headers, COUNT_HEADER).and_then(|count| count.parse().ok());
+        Container { count: count.unwrap_or(container.count), ..container }
+    };
+    Ok(ours.map(counted).collect())
 }
 
 pub async fn delete(context: &Context, name: &str, progress: &Progress) -> Result<()> {
@@ -106,5 +124,7 @@ async fn delete_in_bulk(cloud: &Cloud, container: &str, objects: &[Object]) -> b
     let request =
         Request::post(Service::ObjectStore, &[]).query("bulk-delete", "true").repeatable().bytes(lines.into_bytes());
     let reply = cloud.send(request.header("Content-Type", "text/plain").header("Accept", "application/json")).await;
-    reply.and_then(|reply| reply.json::<BulkResult>()).is_ok_and(|result| result.deleted == objects.len())
+    reply
+        .and_then(|reply| reply.json::<BulkResult>())
+        .is_ok_and(|result| result.deleted.saturating_add(result.gone) == objects.len())
 }

@@ -39,6 +39,12 @@ pub struct Stored {
     /// What a snapshot was taken of.
     #[serde(default, rename = "volume_id", alias = "share_id")]
     pub source_id: Option<String>,
+    /// What a volume or a share was restored from.
+    #[serde(default)]
+    snapshot_id: Option<String>,
+    /// What a volume was cloned from.
+    #[serde(default)]
+    source_volid: Option<String>,
     #[serde(default)]
     pub volume_type: Option<String>,
     #[serde(default)]
@@ -66,6 +72,14 @@ impl Stored {
 
     pub fn image_id(&self) -> Option<&String> {
         self.volume_image_metadata.get("image_id")
+    }
+
+    pub fn is_made_from(&self, other: &Stored) -> bool {
+        [&self.source_id, &self.snapshot_id, &self.source_volid].iter().any(|id| id.as_ref() == Some(&other.id))
+    }
+
+    pub fn describe(&self) -> String {
+        format!("{} `{}` ({})", self.kind.noun(), self.name, self.id)
     }
 
     pub fn has(&self, key: &str, value: &str) -> bool {
@@ -114,6 +128,8 @@ pub async fn delete(context: &Context, stored: &Stored, progress: &Progress) -> 
         let state = format!("it is still {}", now.status);
         match now.status.as_str() {
             "error_deleting" if asked => return Err(Error::failed("the service could not delete it")),
+            // The status is `deleting` before the request is answered, and comes back if the back end finds it busy.
+            "available" if asked => return Err(busy(cloud, stored).await?),
             "in-use" | "reserved" => {
                 detaching
                     .pause(&format!("it is still attached to server {}", now.servers().collect::<Vec<_>>().join(", ")))
@@ -135,4 +151,14 @@ pub async fn delete(context: &Context, stored: &Stored, progress: &Progress) -> 
         }
     }
     Ok(())
+}
+
+/// Ceph keeps a snapshot or a volume for as long as a clone depends on it.
+async fn busy(cloud: &Cloud, stored: &Stored) -> Result<Error> {
+    let service = place(stored.kind).0;
+    let others = list(cloud, if service == Service::Share { Kind::Share } else { Kind::Volume }, None).await?;
+    let clones: Vec<String> = others.iter().filter(|other| other.is_made_from(stored)).map(Stored::describe).collect();
+    let holders = if clones.is_empty() { "something outside this project".to_owned() } else { clones.join(", ") };
+    let error = Error::failed(format!("{} keeps it as busy, held by {holders}", service.name()));
+    Ok(error.hint("Delete what was made from it, or have the cloud's operator flatten that; then run this again"))
 }

@@ -5,7 +5,6 @@ use std::path::Path;
 use super::{Run, Site};
 use crate::desired::plan::{Intent, has_masters};
 use crate::engine::events::{Task, Verb};
-use crate::engine::plan::Plan;
 use crate::engine::step::Step;
 use crate::error::{Error, Result};
 use crate::inventory::{Cluster, Hook, Moment};
@@ -13,9 +12,9 @@ use crate::lifecycle::hooks::Hooks;
 use crate::nova::{Change, Condition, Extent, Nova};
 use crate::resources::World;
 use crate::resources::record::Phase;
-use crate::teardown::Removal;
-
-const DOWN_HOOK: &str = "down-nova";
+use crate::teardown::guests::{Guests, hosts_in_doubt};
+use crate::teardown::property::Property;
+use crate::teardown::{Demolition, NOVA_HOOK, Removal};
 
 /// A cluster that the playbooks built has no record, and may well be finished.
 pub fn can_run_nova(world: &World) -> bool {
@@ -77,46 +76,50 @@ pub struct NovaRemoval {
     extent: Extent,
     hooks: Hooks,
     changes: Vec<Change>,
+    /// What follows it, and that as it is planned now.
+    pub rest: Removal,
+    pub demolition: Demolition,
 }
 
 impl NovaRemoval {
-    /// `None` if the removal leaves Nova alone, or there is none.
-    pub async fn plan(
-        site: &Site,
-        cluster: &Cluster,
-        dir: &Path,
-        removal: &Removal,
-        abandon_guests: bool,
-    ) -> Result<Option<Self>> {
-        let asked = |step| removal.steps.contains(&step);
-        let with_hosts = asked(Step::ComputeNodes);
-        if cluster.nova.is_none() && asked(Step::Nova) && !with_hosts {
+    /// `None` if the removal leaves Nova alone, or Nova cannot be asked. The plan of the rest then guards its hosts.
+    pub async fn plan(site: &Site, cluster: &Cluster, dir: &Path, removal: &Removal) -> Result<Option<Self>> {
+        let (asked, with_hosts) = (removal.steps.contains(&Step::Nova), removal.step_that_ends_nova().is_some());
+        if cluster.nova.is_none() && asked && !with_hosts {
             return Err(
                 Error::refused("the inventory has no `nova` block").hint("Put it back: it says how to reach Nova")
             );
         }
-        if cluster.nova.is_none() || !(with_hosts || asked(Step::Nova)) {
+        if cluster.nova.is_none() || !(with_hosts || asked) {
             return Ok(None);
         }
+        let abandon_guests = removal.guests == Guests::Abandoned;
+        let rest =
+            Removal { guests: if abandon_guests { Guests::Abandoned } else { Guests::MovedAway }, ..removal.clone() };
         // This also refuses whatever the rest of the removal would, before Nova is touched.
-        let (world, demolition, _) = site.demolition(Some(cluster), removal).await?;
-        Error::refuse_any(demolition.plan.problems)?;
-        if !can_run_nova(&world) {
+        let (world, demolition) = site.demolition(Some(cluster), &Removal { hurried: true, ..rest.clone() }).await?;
+        Error::refuse_any(demolition.plan.problems.clone())?;
+        let in_doubt = !hosts_in_doubt(&Property::new(&world, Some(cluster))).is_empty();
+        if !(can_run_nova(&world) || in_doubt && has_masters(&world)) {
             return Ok(None);
         }
         let extent = Extent { objects: !with_hosts, abandon_guests };
         let nova = Nova::open(cluster, dir, &site.events, &site.stop).await;
         let Some(nova) = extent.excuse(nova, &site.events)?.flatten() else { return Ok(None) };
-        let changes = with_hooks(cluster, DOWN_HOOK, nova.plan_down(extent).await?);
+        let changes = with_hooks(cluster, NOVA_HOOK, nova.plan_down(extent).await?);
         let hooks = Hooks::new(cluster, dir, site.events.clone(), site.stop.clone());
-        Ok(Some(Self { nova, extent, hooks, changes }))
+        Ok(Some(Self { nova, extent, hooks, changes, rest, demolition }))
     }
 
-    /// Its tasks, then those of `rest`.
-    pub fn before(&self, rest: &Plan) -> Vec<Task> {
+    pub fn needs_consent(&self) -> bool {
+        self.extent.abandon_guests || !self.changes.is_empty() || self.demolition.needs_consent()
+    }
+
+    /// Its own, then those of the rest.
+    pub fn tasks(&self) -> Vec<Task> {
         let mut tasks = Vec::new();
         Change::append(&mut tasks, &self.changes);
-        tasks.extend(rest.tasks(tasks.len()));
+        tasks.extend(self.demolition.plan.tasks(tasks.len()));
         tasks
     }
 
@@ -124,8 +127,8 @@ impl NovaRemoval {
         if self.changes.is_empty() {
             return self.nova.down(self.extent).await;
         }
-        self.hooks.run(Moment::Before, DOWN_HOOK, None).await?;
+        self.hooks.run(Moment::Before, NOVA_HOOK, None).await?;
         self.nova.down(self.extent).await?;
-        self.hooks.run(Moment::After, DOWN_HOOK, None).await
+        self.hooks.run(Moment::After, NOVA_HOOK, None).await
     }
 }

@@ -1,10 +1,13 @@
 //! Removes what the cluster made for itself: load balancers, containers and, on request, persistent storage.
 //! The image and the DNS records go with them.
 
-use super::Work;
+use std::collections::HashSet;
+
+use super::{Work, holders};
 use crate::engine::graph::{Key, Kind};
 use crate::engine::plan::Finding;
 use crate::engine::step::Step;
+use crate::resources::image::Image;
 use crate::resources::storage::Stored;
 use crate::resources::{Op, ignition};
 
@@ -40,60 +43,66 @@ pub fn plan_storage(work: &mut Work) {
     let servers: Vec<Key> = work.property.servers().map(|server| Kind::Server.key(&server.id)).collect();
     for container in world.containers.iter().filter(|container| container.name != ignition::container_name(infra_id)) {
         let draft = work.delete(Step::Containers, Kind::Container, &container.name, &container.name);
-        work.planner.add(draft.detail(format!("{} objects", container.count)).destructive(true).after(servers.clone()));
-    }
-    for image in world
-        .images
-        .iter()
-        .filter(|image| image.is_uploaded_for(&world.owner) && image.name != ignition::image_name(infra_id))
-    {
-        let mut others = world
-            .servers
-            .iter()
-            .filter(|server| work.property.server(&server.id).is_none() && !server.is_being_deleted());
-        if let Some(other) = others.find(|server| server.image_id.as_ref() == Some(&image.id)) {
-            let message = format!("image ({}) is kept, since the server `{}` runs from it", image.id, other.name);
-            work.planner.note(Step::Image, Finding::Kept, &image.name, message);
-        } else {
-            let draft = work.delete(Step::Image, Kind::Image, &image.name, &image.id);
-            work.planner.add(draft.after(servers.clone()));
-        }
+        let detail = format!("{} object{}", container.count, if container.count == 1 { "" } else { "s" });
+        work.planner.add(draft.detail(detail).destructive(true).after(servers.clone()));
     }
     for set in world.record_sets.iter().filter(|set| set.is_ours(&world.owner)) {
         let (key, op) = set.removal();
         let draft = work.deletion(Step::Dns, key.kind, &key.name, &set.id, op);
         work.planner.add(draft);
     }
-    let (snapshots, sources): (Vec<&Stored>, Vec<&Stored>) = world
-        .stored
-        .iter()
-        .filter(|item| work.property.is_persistent(item))
-        .partition(|item| matches!(item.kind, Kind::Snapshot | Kind::ShareSnapshot));
-    for item in snapshots.iter().chain(&sources) {
-        plan_persistent(work, item, &snapshots);
+    let persistent: Vec<&Stored> = world.stored.iter().filter(|item| work.property.is_persistent(item)).collect();
+    let mut planned = HashSet::new();
+    for item in &persistent {
+        plan_persistent(work, item, &persistent, &mut planned);
+    }
+    let uploaded = world.images.iter().filter(|image| image.is_uploaded_for(&world.owner));
+    for image in uploaded.filter(|image| image.name != ignition::image_name(infra_id)) {
+        plan_image(work, image, &servers);
     }
 }
 
-fn plan_persistent(work: &mut Work, item: &Stored, our_snapshots: &[&Stored]) {
+/// On Ceph, a volume that was made from an image is its clone, and Glance refuses to delete the image under it.
+fn plan_image(work: &mut Work, image: &Image, our_servers: &[Key]) {
+    let world = work.property.world;
+    let mut others =
+        world.servers.iter().filter(|server| work.property.server(&server.id).is_none() && !server.is_being_deleted());
+    let clones =
+        world.stored.iter().filter(|volume| volume.kind == Kind::Volume && volume.image_id() == Some(&image.id));
+    let why = if let Some(other) = others.find(|server| server.image_id.as_ref() == Some(&image.id)) {
+        format!("the server `{}` runs from it", other.name)
+    } else if let Some(clone) = clones.clone().find(|volume| !work.planner.will_have(&Kind::Volume.key(&volume.id))) {
+        format!("the {} was made from it", clone.describe())
+    } else {
+        let draft = work.delete(Step::Image, Kind::Image, &image.name, &image.id).after(our_servers.to_vec());
+        return work.planner.add(draft.needs(clones.map(|volume| Kind::Volume.key(&volume.id))));
+    };
+    work.planner.note(Step::Image, Finding::Kept, &image.name, format!("image ({}) is kept, since {why}", image.id));
+}
+
+/// What was made from `item` goes first: a volume's snapshots, and the volumes that were restored from a snapshot.
+fn plan_persistent<'a>(work: &mut Work, item: &'a Stored, ours: &[&'a Stored], planned: &mut HashSet<&'a str>) {
     let (world, step, noun) = (work.property.world, Step::Volumes, item.kind.noun());
+    if !planned.insert(&item.id) {
+        return;
+    }
     if !work.removal.delete_volumes {
         let message = format!("{noun} of {} GiB ({}) is kept; --delete-volumes removes it", item.size, item.id);
         return work.planner.note(step, Finding::Kept, &item.name, message);
     }
-    let of_it = |snapshot: &&Stored| snapshot.source_id.as_ref() == Some(&item.id);
-    let others =
-        world.stored.iter().filter(of_it).filter(|snapshot| !our_snapshots.iter().any(|own| own.id == snapshot.id));
-    let others = others.map(|snapshot| format!("snapshot `{}` ({})", snapshot.name, snapshot.id));
-    // A server of ours that has just been deleted may still be listed, so only one that exists counts.
-    let strangers = item
-        .servers()
-        .filter(|id| work.property.server(id).is_none() && world.servers.iter().any(|server| server.id == *id));
-    let holders: Vec<String> = others.chain(strangers.map(|id| format!("server {id}"))).collect();
+    let children: Vec<&Stored> = ours.iter().copied().filter(|child| child.is_made_from(item)).collect();
+    for child in &children {
+        plan_persistent(work, child, ours, planned);
+    }
+    // Whether a restored volume holds its snapshot depends on the back end, so that is left for the service to say.
+    let snapshots = world.stored.iter().filter(|snapshot| snapshot.source_id.as_ref() == Some(&item.id));
+    let staying = snapshots.filter(|snapshot| !work.doomed.contains(&snapshot.kind.key(&snapshot.id)));
+    let holders: Vec<String> = staying.map(Stored::describe).chain(holders::of_volume(&work.property, item)).collect();
     if !holders.is_empty() {
         return work.hold(step, format!("{noun} `{}`", item.name), &holders);
     }
-    let snapshots = our_snapshots.iter().copied().filter(of_it).map(|snapshot| snapshot.kind.key(&snapshot.id));
     let draft = work.deletion(step, item.kind, &item.name, &item.id, Op::DeleteStored(item.clone()));
     let draft = draft.detail(format!("{} GiB", item.size)).destructive(true);
-    work.planner.add(draft.needs(snapshots).needs(item.servers().map(|id| Kind::Server.key(id))));
+    let children = children.iter().map(|child| child.kind.key(&child.id));
+    work.planner.add(draft.needs(children).needs(item.servers().map(|id| Kind::Server.key(id))));
 }

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use serde_json::json;
 
-use super::Work;
+use super::{Work, holders};
 use crate::engine::events::Verb;
 use crate::engine::graph::{Key, Kind, Known};
-use crate::engine::plan::Draft;
+use crate::engine::plan::{Draft, Finding};
 use crate::engine::step::Step;
 use crate::resources::port::Port;
 use crate::resources::{Op, floating_ip, ignition, root_volume};
@@ -26,20 +26,16 @@ pub fn plan(work: &mut Work, has_plain_token: bool) {
     plan_ports(work);
     for volume in &world.stored {
         if let Some(name) = root_volume::server_name(volume, &world.owner).filter(|name| work.wants_machine(name)) {
-            let servers: Vec<Key> = work
-                .property
-                .servers()
-                .filter(|server| server.name == name)
-                .map(|server| Kind::Server.key(&server.id))
-                .collect();
-            let draft = work.deletion(
-                work.property.step_of(name),
-                Kind::Volume,
-                &volume.name,
-                &volume.id,
-                Op::DeleteStored(volume.clone()),
-            );
-            work.planner.add(draft.needs(servers));
+            let (step, strangers) = (work.property.step_of(name), holders::of_volume(&work.property, volume));
+            if !strangers.is_empty() {
+                work.hold(step, format!("volume `{}`", volume.name), &strangers);
+                continue;
+            }
+            let servers = work.property.servers().filter(|server| server.name == name);
+            let servers: Vec<Key> = servers.map(|server| Kind::Server.key(&server.id)).collect();
+            let draft = work.deletion(step, Kind::Volume, &volume.name, &volume.id, Op::DeleteStored(volume.clone()));
+            // Without its server, a node's disk may be all that is left of it.
+            work.planner.add(draft.destructive(servers.is_empty() && step != Step::Bootstrap).needs(servers));
         }
     }
     if work.removal.only.is_none() {
@@ -63,9 +59,25 @@ fn plan_server_belongings<'a>(work: &mut Work<'a>) -> HashMap<&'a str, Vec<Key>>
         if let Some(step) = work.property.server_group_step(group) {
             let draft = work.delete(step, Kind::ServerGroup, &group.name, &group.id);
             work.planner.add(draft);
+        } else if work.property.may_be_machine_sets(group) {
+            if group.members.is_empty() {
+                let message =
+                    format!("server group ({}) is kept, since no member shows it to be the cluster's", group.id);
+                work.planner.note(Step::ComputeNodes, Finding::Kept, &group.name, message);
+                continue;
+            }
+            let draft = work.delete(Step::ComputeNodes, Kind::ServerGroup, &group.name, &group.id);
+            work.planner.add(draft);
+            for server in group.members.iter().filter(|id| is_worker(work, id)) {
+                before_server.entry(server).or_default().push(Kind::ServerGroup.key(&group.id));
+            }
         }
     }
     before_server
+}
+
+fn is_worker(work: &Work, server_id: &str) -> bool {
+    work.property.server(server_id).is_some_and(|server| work.property.step_of(&server.name) == Step::ComputeNodes)
 }
 
 fn plan_ports(work: &mut Work) {
@@ -81,13 +93,9 @@ fn plan_ports(work: &mut Work) {
         if port.device_owner.starts_with("compute:")
             && !port.device_id.is_empty()
             && work.property.server(&port.device_id).is_none()
-            && let Some(other) = world.servers.iter().find(|server| server.id == port.device_id)
+            && world.servers.iter().any(|server| server.id == port.device_id)
         {
-            work.hold(
-                step,
-                format!("port `{}`", port.common.label()),
-                &[format!("server `{}` ({})", other.name, other.id)],
-            );
+            work.hold(step, format!("port `{}`", port.common.label()), &[holders::server(world, &port.device_id)]);
             continue;
         }
         let mut needs = servers.get(&machine).cloned().unwrap_or_default();

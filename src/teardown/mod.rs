@@ -2,22 +2,30 @@
 //! makes things of its own.
 
 mod data;
+pub mod guests;
+mod holders;
 mod machines;
 mod network;
 pub mod property;
+pub mod stakes;
 
 use std::collections::BTreeSet;
 
+use guests::Guests;
 use property::Property;
 
-use crate::engine::events::Verb;
+use crate::engine::events::{Task, Verb};
 use crate::engine::graph::{Key, Kind};
-use crate::engine::plan::{Draft, Plan, Planner, Steps};
+use crate::engine::plan::{Draft, Note, Plan, Planner, Steps};
 use crate::engine::step::Step;
 use crate::error::{Error, Problem, Result};
-use crate::inventory::Cluster;
-use crate::resources::record::{Phase, Record};
+use crate::inventory::{Cluster, Hook};
+use crate::report::plan_text;
+use crate::resources::record::Phase;
 use crate::resources::{Op, World, security_group};
+
+/// The point of the hooks around Nova's part, which is no part of this plan.
+pub const NOVA_HOOK: &str = "down-nova";
 
 #[derive(Debug, Clone)]
 pub struct Removal {
@@ -27,6 +35,9 @@ pub struct Removal {
     pub delete_volumes: bool,
     /// The step of `up` that this removal is. Such a one asks nobody and runs no `down` hook.
     pub part_of: Option<Step>,
+    pub guests: Guests,
+    /// Does not wait out an outage of a service that the cluster can do without.
+    pub hurried: bool,
 }
 
 impl Removal {
@@ -36,7 +47,7 @@ impl Removal {
         if steps.contains(&Step::Bootstrap) {
             steps.insert(Step::Ignition);
         }
-        Self { steps, only: None, delete_volumes, part_of: None }
+        Self { steps, only: None, delete_volumes, part_of: None, guests: Guests::Unknown, hurried: false }
     }
 
     pub fn bootstrap_cleanup() -> Self {
@@ -47,15 +58,56 @@ impl Removal {
         Self { only: Some(names.into_iter().collect()), part_of: Some(step), ..Self::of(&[step], false) }
     }
 
+    /// With `--abandon-guests`.
+    pub fn abandoning(self, guests: bool) -> Self {
+        if guests { Self { guests: Guests::Abandoned, ..self } } else { self }
+    }
+
     pub fn is_whole(&self) -> bool {
         Step::DOWN.iter().all(|step| self.steps.contains(step))
     }
+
+    /// Without the masters, nothing can take the guests off the hosts any more.
+    pub fn step_that_ends_nova(&self) -> Option<Step> {
+        let ends_it = |step: &Step| self.part_of.is_none() && self.steps.contains(step);
+        [Step::ComputeNodes, Step::ControlPlane].into_iter().find(ends_it)
+    }
+
+    /// Those that its plans run.
+    pub fn hooks(&self, cluster: Option<&Cluster>) -> Vec<Hook> {
+        let all = cluster.filter(|_| self.part_of.is_none()).into_iter().flat_map(|cluster| &cluster.hooks);
+        all.filter(|hook| hook.point != NOVA_HOOK).cloned().collect()
+    }
+}
+
+/// The services that an observation did not see into.
+#[derive(Default)]
+pub struct Gaps {
+    /// Those that may hold something that has to go. The record stays until they have been read.
+    pub unread: Vec<Error>,
+    pub skipped: Vec<Note>,
 }
 
 pub struct Demolition {
     pub plan: Plan,
     /// What is ours and cannot go, and what holds it.
     pub held: Vec<Problem>,
+    pub unread: Vec<Error>,
+}
+
+impl Demolition {
+    pub fn needs_consent(&self) -> bool {
+        self.plan.actions.iter().any(|action| action.destructive)
+    }
+
+    /// All that someone must know who is asked about `tasks`. The warnings come last, next to the question.
+    pub fn preview(&self, tasks: &[Task]) -> String {
+        let notes = self.plan.notes.iter().map(|note| format!("note: {} {}", note.name, note.message));
+        let unread = self.unread.iter().flat_map(|error| &error.problems);
+        let warnings = self.plan.problems.iter().chain(&self.held).chain(unread);
+        let warnings = warnings.map(|problem| format!("warning: {}", problem.message));
+        notes.chain([plan_text(tasks)]).chain(warnings).collect::<Vec<_>>().join("\n")
+    }
 }
 
 /// The planner, and what the parts of a teardown tell each other.
@@ -104,15 +156,15 @@ impl Work<'_> {
     }
 }
 
-/// `has_plain_token` says that the folder holds a token to revoke; `complete`, that every service could be read.
+/// `has_plain_token` says that the folder holds a token to revoke.
 pub fn plan(
     cluster: Option<&Cluster>,
     removal: &Removal,
     world: &World,
     has_plain_token: bool,
-    complete: bool,
+    gaps: Gaps,
 ) -> Result<Demolition> {
-    let only_bootstrap = removal.steps.iter().all(|step| matches!(step, Step::Bootstrap | Step::Ignition));
+    let only_bootstrap = removal.steps.iter().all(|step| is_bootstraps(*step));
     if cluster.and_then(|cluster| cluster.protected).unwrap_or(world.record.protected)
         && removal.part_of.is_none()
         && !only_bootstrap
@@ -122,20 +174,28 @@ pub fn plan(
     }
     let (planner, property) = (Planner::new(&removal.steps, "down"), Property::new(world, cluster));
     let mut work = Work { planner, property, removal, held: Vec::new(), doomed: BTreeSet::new() };
+    guests::guard(&mut work);
     plan_record(&mut work);
     data::plan_balancers(&mut work);
     machines::plan(&mut work, has_plain_token);
     if removal.only.is_none() {
         data::plan_storage(&mut work);
-        network::plan(&mut work, complete);
+        network::plan(&mut work, gaps.unread.is_empty());
     }
+    let has_nodes = work.property.servers().any(|server| !is_bootstraps(work.property.step_of(&server.name)));
     let mut plan = work.planner.finish();
-    match (removal.part_of, cluster) {
-        (Some(step), _) => plan.actions.iter_mut().for_each(|action| action.step = step),
-        (None, Some(cluster)) => plan.add_hooks(&cluster.hooks, "down-"),
-        (None, None) => {}
+    for action in &mut plan.actions {
+        // Whatever is taken from under a cluster's nodes breaks it.
+        action.destructive |= has_nodes && !is_bootstraps(action.step) && action.kind != Kind::Record;
+        action.step = removal.part_of.unwrap_or(action.step);
     }
-    Ok(Demolition { plan, held: work.held })
+    plan.add_hooks(&removal.hooks(cluster), "down-");
+    plan.notes.extend(gaps.skipped);
+    Ok(Demolition { plan, held: work.held, unread: gaps.unread })
+}
+
+fn is_bootstraps(step: Step) -> bool {
+    matches!(step, Step::Bootstrap | Step::Ignition)
 }
 
 fn plan_record(work: &mut Work) {
@@ -143,23 +203,21 @@ fn plan_record(work: &mut Work) {
     let Some(group) = world.master_group().filter(|_| removal.part_of.is_none()) else { return };
     let has = |step: Step| work.property.servers().any(|server| work.property.step_of(&server.name) == step);
     let old = &world.record;
-    let record = if removal.is_whole() {
-        Record { phase: Phase::Destroying, ..old.clone() }
+    let mut record = old.clone();
+    if removal.is_whole() {
+        record.phase = Phase::Destroying;
     } else if old.phase == Phase::Destroying {
         return;
-    } else if removal.steps.contains(&Step::ControlPlane) {
-        // With its masters the cluster is gone, and what is left may be built on anew.
-        Record { phase: Phase::Building, bootstrap_retired: false, ..old.clone() }
-    } else if removal.steps.contains(&Step::Bootstrap)
-        && old.phase == Phase::Building
-        && has(Step::Bootstrap)
-        && has(Step::ControlPlane)
-    {
-        // The port goes after the server, so until then its absence cannot speak for itself.
-        Record { bootstrap_retired: true, ..old.clone() }
     } else {
-        return;
-    };
+        record.nova_empty |= guests::are_proven_gone(work);
+        if removal.steps.contains(&Step::ControlPlane) {
+            // With its masters the cluster is gone, and what is left may be built on anew.
+            (record.phase, record.bootstrap_retired) = (Phase::Building, false);
+        } else if removal.steps.contains(&Step::Bootstrap) && old.phase == Phase::Building {
+            // The port goes after the server, so until then its absence cannot speak for itself.
+            record.bootstrap_retired |= has(Step::Bootstrap) && has(Step::ControlPlane);
+        }
+    }
     if record != *old {
         let mut change = record.change_from(&group.common.tags);
         // Every deletion waits for this. The last phase outranks the others, which go with the group.

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Work, machines};
+use super::{Work, holders, machines};
 use crate::engine::events::Verb;
 use crate::engine::graph::{Key, Kind, Known};
 use crate::engine::plan::Draft;
@@ -10,14 +10,26 @@ use crate::engine::step::Step;
 use crate::resources::Op;
 use crate::resources::load_balancer::LoadBalancer;
 use crate::resources::port::Port;
+use crate::resources::trunk::Trunk;
 
 const STEP: Step = Step::Network;
+/// OVN's provider sends its health checks from such a port, which goes with the subnet's last monitor.
+const MONITOR_OWNER: &str = "ovn-lb-hm:distributed";
 
 pub fn plan(work: &mut Work, complete: bool) {
+    plan_trunks(work);
     plan_ports(work);
     plan_routers(work);
     plan_networks(work);
     plan_groups(work, complete);
+}
+
+/// No part of the network is taken from under a server that stays, even where Neutron would allow it.
+fn add(work: &mut Work, draft: Draft) {
+    let Work { property, planner, .. } = work;
+    let staying = property.servers().filter(|server| !planner.asked_for(property.step_of(&server.name)));
+    let staying: Vec<Key> = staying.map(|server| Kind::Server.key(&server.id)).collect();
+    planner.add(draft.needs(staying));
 }
 
 fn balancer_keys(work: &Work) -> Vec<Key> {
@@ -34,7 +46,7 @@ fn plan_ports(work: &mut Work) {
     for ip in world.floating_ips.iter().filter(|ip| ip.purpose(&world.owner).is_some()) {
         if work.property.owns_floating(ip, &[]) && !work.doomed.contains(&Kind::FloatingIp.key(&ip.common.id)) {
             let draft = work.delete(STEP, Kind::FloatingIp, &ip.address.to_string(), &ip.common.id);
-            work.planner.add(draft);
+            add(work, draft);
         }
     }
     let groups: Vec<String> = work.property.among(&world.groups).iter().map(|group| group.common.id.clone()).collect();
@@ -49,17 +61,41 @@ fn plan_ports(work: &mut Work) {
             }
             let op = Op::GiveBackPort { id: id.clone(), groups: groups.clone() };
             let draft = Draft::new(STEP, Verb::Update, &Kind::Port.key(port.common.label()), op);
-            work.planner.add(draft.detail("take this cluster's groups off it").needs(addresses).provides([key]));
-        } else if (work.property.owns(port) || work.property.is_stranded_egress(port))
-            && !port.device_owner.starts_with("network:")
-            && work.property.machine(port).is_none()
-            && !work.doomed.contains(&key)
-        {
-            let draft = work.delete(STEP, Kind::Port, &port.common.name, id).after(addresses);
+            add(work, draft.detail("take this cluster's groups off it").needs(addresses).provides([key]));
+        } else if is_loose(work, port) {
+            let trunks = world.trunks.iter().filter(|trunk| carries(trunk, port));
+            let trunks = trunks.map(|trunk| Kind::Trunk.key(&trunk.common.id));
+            let mut draft = work.delete(STEP, Kind::Port, &port.common.name, id).after(addresses).needs(trunks);
             // Any other may be that of a MachineSet's server which is still being built.
-            let is_vip = ["-api-port", "-ingress-port"].iter().any(|suffix| port.common.name.ends_with(suffix));
-            let servers = work.property.servers().map(|server| Kind::Server.key(&server.id));
-            work.planner.add(if is_vip { draft } else { draft.needs(balancers.clone()).after(servers) });
+            if !["-api-port", "-ingress-port"].iter().any(|suffix| port.common.name.ends_with(suffix)) {
+                let servers = work.property.servers().map(|server| Kind::Server.key(&server.id));
+                draft = draft.needs(balancers.clone()).after(servers);
+            }
+            add(work, draft);
+        }
+    }
+}
+
+/// A port of ours that no machine takes with it.
+fn is_loose(work: &Work, port: &Port) -> bool {
+    (work.property.owns(port) || work.property.is_stranded_egress(port))
+        && !is_borrowed(work, port)
+        && !port.device_owner.starts_with("network:")
+        && work.property.machine(port).is_none()
+        && !work.doomed.contains(&Kind::Port.key(&port.common.id))
+}
+
+fn carries(trunk: &Trunk, port: &Port) -> bool {
+    trunk.port_id == port.common.id || trunk.sub_ports.iter().any(|subport| subport.port_id == port.common.id)
+}
+
+/// A trunk cannot outlive its parent, whoever made it. Its subports can, and nothing shows them to be ours.
+fn plan_trunks(work: &mut Work) {
+    let world = work.property.world;
+    for trunk in &world.trunks {
+        if world.ports.iter().any(|port| port.common.id == trunk.port_id && is_loose(work, port)) {
+            let draft = work.delete(STEP, Kind::Trunk, &trunk.common.name, &trunk.common.id);
+            add(work, draft);
         }
     }
 }
@@ -74,21 +110,10 @@ fn goes(work: &Work, port: &Port) -> bool {
         balancer.vip_port_id == port.common.id || (amphoras && balancer.vip_network_id == port.network_id)
     };
     neutrons_own
+        || port.device_owner == MONITOR_OWNER
         || work.doomed.contains(&Kind::Port.key(&port.common.id))
         || property.server(&port.device_id).is_some()
         || property.balancers().iter().any(serves)
-}
-
-fn describe(port: &Port) -> String {
-    let user = match (port.is_router_interface(), port.device_id.as_str()) {
-        (_, "") => String::new(),
-        (true, id) => format!(" of router {id}"),
-        (false, id) => format!(
-            " of {} {id}",
-            if port.device_owner.starts_with("compute:") { "server" } else { &port.device_owner }
-        ),
-    };
-    format!("port `{}` ({}){user}", port.common.label(), port.common.id)
 }
 
 /// What must be gone before any of `ports` is.
@@ -97,39 +122,47 @@ fn prerequisites<'p>(work: &Work, ports: impl Iterator<Item = &'p Port>) -> Vec<
     keys.chain(balancer_keys(work)).collect()
 }
 
-fn plan_routers(work: &mut Work) {
+/// What must be gone before a router's interface can go, and what others have behind it that needs the router.
+fn behind(work: &Work, interface: &Port) -> (Vec<Key>, Vec<String>) {
     let world = work.property.world;
-    let routers = work.property.among(&world.routers);
-    for router in routers.iter().filter(|router| !router.routes.is_empty()) {
-        // A route through an interface holds that interface.
-        let key = Kind::Router.key(&router.common.id);
-        work.planner.found(&key, Known::id(&router.common.id));
-        let draft = Draft::new(
-            STEP,
-            Verb::Update,
-            &Kind::Router.key(router.common.label()),
-            Op::Update { key, fields: json!({"routes": []}) },
-        );
-        work.planner.add(draft.detail("clear its routes").provides([Kind::RouterInterface.key(&router.common.id)]));
-    }
-    for interface in world.ports.iter().filter(|port| work.property.owns_interface(port)).collect::<Vec<_>>() {
-        let behind = |port: &&Port| interface.fixed_ips.iter().any(|ip| port.is_on(&ip.subnet_id));
-        let (mut needs, mut holders) = (balancer_keys(work), Vec::new());
-        for ip in &world.floating_ips {
-            let Some(port) =
-                world.ports.iter().find(|port| ip.port_id.as_ref() == Some(&port.common.id)).filter(behind)
-            else {
-                continue;
-            };
+    let (mut needs, mut holders) = (balancer_keys(work), Vec::new());
+    for port in world.ports.iter().filter(|port| interface.fixed_ips.iter().any(|ip| port.is_on(&ip.subnet_id))) {
+        let held_before = holders.len();
+        for ip in world.floating_ips.iter().filter(|ip| ip.port_id.as_ref() == Some(&port.common.id)) {
             let address = Kind::FloatingIp.key(&ip.common.id);
             if work.planner.provided(&address) {
                 needs.push(address);
             } else if goes(work, port) {
                 needs.extend(prerequisites(work, [port].into_iter()));
             } else {
-                holders.push(format!("floating IP {} on {}", ip.address, describe(port)));
+                holders.push(format!("floating IP {} on {}", ip.address, holders::port(world, port)));
             }
         }
+        // Neutron would let the interface go, and so cut the port's user off.
+        let in_use = !port.device_id.is_empty() && !port.is_router_interface();
+        if in_use && holders.len() == held_before && !goes(work, port) {
+            holders.push(holders::port(world, port));
+        }
+    }
+    (needs, holders)
+}
+
+fn plan_routers(work: &mut Work) {
+    let world = work.property.world;
+    let routers = work.property.among(&world.routers);
+    let interfaces = world.ports.iter().filter(|port| work.property.owns_interface(port));
+    let interfaces: Vec<_> = interfaces.map(|interface| (interface, behind(work, interface))).collect();
+    let stays =
+        |id: &String| interfaces.iter().any(|(port, (_, holders))| port.device_id == *id && !holders.is_empty());
+    for router in routers.iter().filter(|router| !router.routes.is_empty() && !stays(&router.common.id)) {
+        // A route through an interface holds that interface.
+        let key = Kind::Router.key(&router.common.id);
+        work.planner.found(&key, Known::id(&router.common.id));
+        let op = Op::Update { key, fields: json!({"routes": []}) };
+        let draft = Draft::new(STEP, Verb::Update, &Kind::Router.key(router.common.label()), op);
+        add(work, draft.detail("clear its routes").provides([Kind::RouterInterface.key(&router.common.id)]));
+    }
+    for (interface, (needs, holders)) in interfaces {
         let subnet = world.subnets.iter().find(|subnet| interface.is_on(&subnet.common.id));
         let name = subnet.map_or(interface.common.id.as_str(), |subnet| subnet.common.label());
         if !holders.is_empty() {
@@ -141,13 +174,13 @@ fn plan_routers(work: &mut Work) {
         work.doomed.insert(port.clone());
         let op = Op::RemoveInterface { router_id: interface.device_id.clone(), port_id: interface.common.id.clone() };
         let draft = Draft::new(STEP, Verb::Delete, &Kind::RouterInterface.key(name), op);
-        work.planner.add(draft.needs(needs).after([turn.clone()]).provides([turn, port]));
+        add(work, draft.needs(needs).after([turn.clone()]).provides([turn, port]));
     }
     for router in routers {
         let id = &router.common.id;
         if world.ports.iter().filter(|port| port.device_id == *id).all(|port| goes(work, port)) {
             let draft = work.delete(STEP, Kind::Router, &router.common.name, id);
-            work.planner.add(draft.needs([Kind::RouterInterface.key(id)]));
+            add(work, draft.needs([Kind::RouterInterface.key(id)]));
         }
     }
 }
@@ -158,21 +191,28 @@ fn plan_networks(work: &mut Work) {
     let remove = |work: &mut Work, kind: Kind, name: &str, id: &str, ports: Vec<&Port>, mut holders: Vec<String>| {
         let staying: Vec<&&Port> = ports.iter().filter(|port| !goes(work, port)).collect();
         // An interface of ours that is held has been reported with its own holder.
-        holders.extend(staying.iter().filter(|port| !work.property.owns_interface(port)).map(|port| describe(port)));
+        holders.extend(
+            staying.iter().filter(|port| !work.property.owns_interface(port)).map(|port| holders::port(world, port)),
+        );
         if !holders.is_empty() {
             work.hold(STEP, format!("{} `{name}`", kind.noun()), &holders);
         } else if staying.is_empty() {
+            // One that the provider has leaked would hold the subnet for good.
+            for port in ports.iter().filter(|port| port.device_owner == MONITOR_OWNER) {
+                let draft =
+                    work.delete(STEP, Kind::Port, &port.common.name, &port.common.id).needs(balancer_keys(work));
+                add(work, draft);
+            }
             let needs = prerequisites(work, ports.into_iter());
             let draft = work.delete(STEP, kind, name, id);
-            work.planner.add(draft.needs(needs));
+            add(work, draft.needs(needs));
         }
     };
     for network in &networks {
         let id = &network.common.id;
         // Deleting a network takes its subnets along, whosever they are.
         let others = world.subnets.iter().filter(|subnet| subnet.network_id == *id && !work.property.owns(*subnet));
-        let holders =
-            others.map(|subnet| format!("subnet `{}` ({})", subnet.common.label(), subnet.common.id)).collect();
+        let holders = others.map(|subnet| holders::resource("subnet", &subnet.common)).collect();
         remove(
             work,
             Kind::Network,
@@ -199,7 +239,7 @@ fn plan_networks(work: &mut Work) {
         work.doomed.iter().filter(|key| matches!(key.kind, Kind::Network | Kind::Subnet)).cloned().collect();
     for pool in work.property.among(&world.subnet_pools) {
         let draft = work.delete(STEP, Kind::SubnetPool, &pool.common.name, &pool.common.id);
-        work.planner.add(draft.needs(users.clone()));
+        add(work, draft.needs(users.clone()));
     }
 }
 
@@ -218,7 +258,7 @@ fn plan_groups(work: &mut Work, complete: bool) {
         let holders: Vec<String> = users
             .iter()
             .filter(|port| !goes(work, port) && !is_borrowed(work, port))
-            .map(|port| describe(port))
+            .map(|port| holders::port(world, port))
             .collect();
         if !holders.is_empty() {
             work.hold(step, format!("security group `{}`", group.common.label()), &holders);

@@ -204,16 +204,18 @@ impl<'a> Property<'a> {
     }
 
     pub fn server_group_step(&self, group: &ServerGroup) -> Option<Step> {
-        let suffix = self.owner().suffix(&group.name)?;
-        // A MachineSet's is `worker-<zone>`. Only its members can tell it from one that the user named so.
-        let only_ours = group.members.iter().all(|id| self.server(id).is_some());
-        let zoned =
-            suffix.starts_with("worker-") && only_ours && !suffix.ends_with("-master") && !suffix.ends_with("-worker");
-        match suffix {
+        match self.owner().suffix(&group.name)? {
             "master" => Some(Step::ControlPlane),
-            _ if self.pools.contains(suffix) || zoned => Some(Step::ComputeNodes),
+            pool if self.pools.contains(pool) => Some(Step::ComputeNodes),
             _ => None,
         }
+    }
+
+    /// A MachineSet's group is `worker-<zone>`. Only a member can tell it from one that the user named so.
+    pub fn may_be_machine_sets(&self, group: &ServerGroup) -> bool {
+        let zoned =
+            |name: &str| name.starts_with("worker-") && !name.ends_with("-master") && !name.ends_with("-worker");
+        self.owner().suffix(&group.name).is_some_and(zoned) && group.members.iter().all(|id| self.server(id).is_some())
     }
 
     /// A persistent volume, a share, or a snapshot that the cluster took.

@@ -1,5 +1,7 @@
 //! One observation for `down`, which looks by marks and through parents rather than by the inventory's names.
 
+mod side_services;
+
 use std::collections::{BTreeSet, HashSet};
 
 use futures::future::try_join_all;
@@ -7,28 +9,50 @@ use futures::future::try_join_all;
 use super::Site;
 use super::observe::when;
 use crate::cloud::ApiError;
-use crate::engine::graph::Kind;
-use crate::engine::plan::{Finding, Note};
 use crate::engine::step::Step;
 use crate::error::{Error, Result};
 use crate::inventory::Cluster;
 use crate::resources::neutron::{self, Resource, list_by, list_in_project, merged};
 use crate::resources::port::Port;
 use crate::resources::server::Server;
-use crate::resources::storage::{self, MANILA_CLUSTER_KEY, Stored};
-use crate::resources::{
-    World, container, dns, ignition, image, load_balancer, root_volume, server, server_group, token,
-};
-use crate::teardown::Removal;
+use crate::resources::{World, ignition, image, root_volume, server, server_group, token};
 use crate::teardown::property::{EGRESS_OWNER, Property};
+use crate::teardown::{Gaps, Removal};
 
 fn ids<T: Resource>(items: Vec<&T>) -> Vec<String> {
     items.into_iter().map(|item| item.common().id.clone()).collect()
 }
 
 impl Site {
-    /// Also returns the errors of optional services that could not be read, so that the rest can still be removed.
+    /// A quick look, for a reader that removes nothing. Also returns why any optional service was not read.
     pub async fn survey(&self, cluster: Option<&Cluster>, removal: &Removal) -> Result<(World, Vec<Error>)> {
+        let (world, gaps) = self.survey_with_gaps(cluster, &Removal { hurried: true, ..removal.clone() }).await?;
+        let skipped = gaps.skipped.iter().map(|note| Error::failed(format!("{} was not read", note.name)));
+        Ok((world, gaps.unread.into_iter().chain(skipped).collect()))
+    }
+
+    /// An optional service that cannot be read is no error here, so that the rest can still be removed.
+    pub(super) async fn survey_with_gaps(&self, cluster: Option<&Cluster>, removal: &Removal) -> Result<(World, Gaps)> {
+        let required = Box::pin(self.survey_required(cluster, removal));
+        let (mut world, listings) = if removal.part_of.is_some() {
+            // A part of `up` asks only the services that the cluster is seen to use.
+            let world = required.await?;
+            let listings = Box::pin(self.list_side_services(cluster, removal, &world)).await;
+            (world, listings)
+        } else {
+            let unseen = World::empty(self.owner.clone());
+            let (world, listings) =
+                tokio::join!(required, Box::pin(self.list_side_services(cluster, removal, &unseen)));
+            (world?, listings)
+        };
+        self.stop.check()?;
+        let gaps = listings.add_to(&mut world, &self.cloud, cluster, removal);
+        let users = self.servers_on_our_volumes(&Property::new(&world, cluster), removal).await?;
+        world.servers.extend(users);
+        Ok((world, gaps))
+    }
+
+    async fn survey_required(&self, cluster: Option<&Cluster>, removal: &Removal) -> Result<World> {
         let (cloud, owner) = (&self.cloud, &self.owner);
         let infra_id = owner.infra_id.as_deref().unwrap_or_default();
         let wants = |steps: &[Step]| owner.infra_id.is_some() && steps.iter().any(|step| removal.steps.contains(step));
@@ -45,22 +69,8 @@ impl Site {
                 when(wants(&[Step::Ignition]), token::list(cloud, infra_id)),
             )?)
         };
-        let optional = async {
-            tokio::join!(
-                when(wants(&[Step::LoadBalancers, Step::Network]), load_balancer::list(cloud)),
-                when(wants(&[Step::Containers, Step::Ignition]), container::list(cloud, infra_id)),
-                when(
-                    wants(&[Step::Volumes, Step::Bootstrap, Step::ControlPlane, Step::ComputeNodes]),
-                    self.volumes(removal)
-                ),
-                when(wants(&[Step::Volumes]), self.shares()),
-                when(wants(&[Step::Dns]), dns::list_marked(cloud, owner)),
-            )
-        };
-        let required = async { tokio::try_join!(Box::pin(self.survey_machines(cluster, removal)), Box::pin(core)) };
-        let (required, (balancers, containers, volumes, shares, record_sets)) =
-            tokio::join!(required, Box::pin(optional));
-        let (mut world, (server_groups, named, mut images, credentials)) = required?;
+        let (mut world, (server_groups, named, mut images, credentials)) =
+            tokio::try_join!(Box::pin(self.survey_machines(cluster, removal)), Box::pin(core))?;
         images.retain(|image| image.name != image_name);
         // Another cluster may have reused an image of ours.
         let uploaded = images.iter().filter(|image| image.is_uploaded_for(owner));
@@ -70,46 +80,7 @@ impl Site {
             }
         }
         images.extend(named);
-        let mut unread = Vec::new();
-        world.balancers = self.readable(balancers, "load balancers", &mut unread);
-        world.record_sets = self.readable(record_sets, "DNS records", &mut unread);
-        world.containers = self.readable(containers, "containers", &mut unread);
-        world.stored =
-            [self.readable(volumes, "volumes", &mut unread), self.readable(shares, "shares", &mut unread)].concat();
-        self.stop.check()?;
-        Ok((World { server_groups, images, credentials, ..world }, unread))
-    }
-
-    fn readable<T>(&self, listing: Result<Vec<T>, ApiError>, what: &str, unread: &mut Vec<Error>) -> Vec<T> {
-        listing.unwrap_or_else(|error| {
-            // The cluster had this user's rights, so it made nothing in a service that is closed to them.
-            if error.is_closed_to_user() {
-                let (name, message) =
-                    (error.service().to_owned(), format!("is closed to this user, so no {what} were looked for"));
-                self.tell(&[Note { step: Step::Network, finding: Finding::Remark, name, message }]);
-            } else {
-                unread.push(Error::from(error).context(format!("cannot look for the cluster's {what}")));
-            }
-            Vec::new()
-        })
-    }
-
-    async fn volumes(&self, removal: &Removal) -> Result<Vec<Stored>, ApiError> {
-        if !removal.steps.contains(&Step::Volumes) {
-            return root_volume::list(&self.cloud, self.owner.infra_id.as_deref().unwrap_or_default()).await;
-        }
-        let (volumes, snapshots) = tokio::try_join!(
-            storage::list(&self.cloud, Kind::Volume, None),
-            storage::list(&self.cloud, Kind::Snapshot, None)
-        )?;
-        Ok([volumes, snapshots].concat())
-    }
-
-    async fn shares(&self) -> Result<Vec<Stored>, ApiError> {
-        let ours = (MANILA_CLUSTER_KEY, self.owner.infra_id.as_deref().unwrap_or_default());
-        let shares = storage::list(&self.cloud, Kind::Share, Some(ours)).await?;
-        let snapshots = when(!shares.is_empty(), storage::list(&self.cloud, Kind::ShareSnapshot, None)).await?;
-        Ok([shares, snapshots].concat())
+        Ok(World { server_groups, images, credentials, ..world })
     }
 
     /// Neutron, and the servers, some of which are found only through their ports.
@@ -170,6 +141,8 @@ impl Site {
 
         let related = self.related_ports(&Property::new(&world, cluster), removal).await?;
         world.ports = merged([std::mem::take(&mut world.ports), related]);
+        let routed = self.ports_behind_our_routers(&Property::new(&world, cluster)).await?;
+        world.ports = merged([std::mem::take(&mut world.ports), routed]);
         let property = Property::new(&world, cluster);
         let has_ports = world.ports.iter().any(|port| property.owns(port));
         world.trunks = when(has_ports && cloud.has_extension("trunk").await?, list_in_project(cloud)).await?;
@@ -198,16 +171,10 @@ impl Site {
         let routers = ids(property.among(&world.routers));
         let groups =
             if removal.steps.contains(&Step::SecurityGroups) { ids(property.among(&world.groups)) } else { Vec::new() };
+        // OVN does not list the extension for this filter, but has the filter.
         let group_users = async {
-            let filtering = !groups.is_empty() && cloud.has_extension("port-security-groups-filtering").await?;
-            Ok(try_join_all(
-                groups
-                    .iter()
-                    .filter(|_| filtering)
-                    .map(|id| self.untagged_ports("security_groups", std::slice::from_ref(id))),
-            )
-            .await?
-            .concat())
+            let users = groups.iter().map(|id| self.untagged_ports("security_groups", std::slice::from_ref(id)));
+            Ok(try_join_all(users).await?.concat())
         };
         // On a network of our own, its listing has these already.
         let known: HashSet<&String> = world.ports.iter().map(|port| &port.common.name).collect();
@@ -224,17 +191,47 @@ impl Site {
         Ok(merged([a, b, c, d, e]))
     }
 
-    /// A MachineSet may name its servers anything, but their ports lead to them.
+    /// Someone may have joined a subnet of their own to our router.
+    async fn ports_behind_our_routers(&self, property: &Property<'_>) -> Result<Vec<Port>, ApiError> {
+        let world = property.world;
+        let (networks, subnets) = (ids(property.among(&world.networks)), ids(property.among(&world.subnets)));
+        let interfaces = world.ports.iter().filter(|port| property.owns_interface(port));
+        let addresses = interfaces.filter(|port| !networks.contains(&port.network_id)).flat_map(|port| &port.fixed_ips);
+        let theirs = addresses.filter(|ip| !subnets.contains(&ip.subnet_id));
+        self.untagged_ports("fixed_ips", &Vec::from_iter(theirs.map(|ip| format!("subnet_id={}", ip.subnet_id)))).await
+    }
+
+    /// A MachineSet may name its servers anything, but their ports lead to them. The others are in the way.
     async fn servers_on_our_ports(&self, property: &Property<'_>) -> Result<Vec<Server>, ApiError> {
         let world = property.world;
         let networks = ids(property.among(&world.networks));
-        let known: HashSet<&str> = world.servers.iter().map(|server| server.id.as_str()).collect();
-        let ours = world.ports.iter().filter(|port| networks.contains(&port.network_id) || property.owns(*port));
-        let devices = ours.filter_map(|port| match port.device_owner.as_str() {
-            EGRESS_OWNER => port.device_id.rsplit('_').next(),
+        let devices = world.ports.iter().filter_map(|port| match port.device_owner.as_str() {
+            EGRESS_OWNER if networks.contains(&port.network_id) || property.owns(port) => {
+                port.device_id.rsplit('_').next()
+            }
             owner => owner.starts_with("compute:").then_some(port.device_id.as_str()),
         });
-        let unknown: BTreeSet<&str> = devices.filter(|id| neutron::looks_like_id(id) && !known.contains(id)).collect();
+        self.further_servers(world, devices.collect()).await
+    }
+
+    async fn servers_on_our_volumes(
+        &self,
+        property: &Property<'_>,
+        removal: &Removal,
+    ) -> Result<Vec<Server>, ApiError> {
+        let world = property.world;
+        let going = world.stored.iter().filter(|volume| {
+            root_volume::server_name(volume, &world.owner).is_some()
+                || removal.delete_volumes && property.is_persistent(volume)
+        });
+        self.further_servers(world, going.flat_map(|volume| volume.servers()).collect()).await
+    }
+
+    /// Those of `ids` that `world` lacks, and that this user may see.
+    async fn further_servers(&self, world: &World, ids: BTreeSet<&str>) -> Result<Vec<Server>, ApiError> {
+        let known: HashSet<&str> = world.servers.iter().map(|server| server.id.as_str()).collect();
+        let unknown: Vec<&str> =
+            ids.into_iter().filter(|id| neutron::looks_like_id(id) && !known.contains(id)).collect();
         let get = async |id: &str| match server::get(&self.cloud, id).await {
             Err(error) if error.status() == Some(403) => Ok(None),
             result => result,
