@@ -13,6 +13,8 @@ const OWNER: &str = "os-vol-tenant-attr:tenant_id";
 pub struct Cinder {
     pub(super) volumes: Table,
     snapshots: Table,
+    /// A volume is a clone of the snapshot or image that it was made from, and holds it.
+    clones: bool,
     /// Unless they are Nova's.
     zones: Option<Vec<&'static str>>,
 }
@@ -89,7 +91,10 @@ impl Cloud {
                 let found = self.cinder.snapshots.get(*id).filter(|it| caller.may_touch(&it[OWNER])).cloned();
                 let found = found.ok_or_else(|| Reply::fault(404, &format!("Snapshot {id} could not be found.")))?;
                 if method == "DELETE" {
-                    self.cinder.snapshots.remove(*id);
+                    // The API has answered by the time that the back end finds it busy and makes it available again.
+                    if !self.has_clone(|volume| volume["snapshot_id"] == *id) {
+                        self.cinder.snapshots.remove(*id);
+                    }
                     return Ok(Reply::empty(202));
                 }
                 Ok(Reply::wrap(200, "snapshot", found))
@@ -123,6 +128,14 @@ impl Cloud {
         by_type.chain([entry("per_volume_gigabytes".into(), 0)]).collect()
     }
 
+    pub fn store_on_ceph(&mut self) {
+        self.cinder.clones = true;
+    }
+
+    pub(super) fn has_clone(&self, is_made_from_it: impl Fn(&Value) -> bool) -> bool {
+        self.cinder.clones && self.cinder.volumes.values().any(is_made_from_it)
+    }
+
     fn volume_usage(&self, project: &str) -> (i64, i64) {
         let own = self.cinder.volumes.values().filter(|volume| volume[OWNER] == project);
         own.fold((0, 0), |(count, size), volume| (count + 1, size + volume["size"].number()))
@@ -149,6 +162,7 @@ impl Cloud {
         let defaults = json!({
             "id": id, "status": "creating", "size": size, "availability_zone": self.volume_zones()[0], "name": null,
             "created_at": now_without_zone(), "description": null, "volume_type": kind, "metadata": {},
+            "snapshot_id": asked["snapshot_id"],
             "bootable": asked["imageRef"].is_string().to_string(), "attachments": [], "user_id": caller.user, OWNER: project,
         });
         let mut volume = merged(defaults, &only(asked, &["name", "description", "metadata", "availability_zone"]));

@@ -145,6 +145,9 @@ impl Cloud {
             ("DELETE", []) if image["protected"] == true => {
                 return Err(Reply::page(403, &format!("Image {id} is protected and cannot be deleted.")));
             }
+            ("DELETE", []) if self.has_clone(|volume| volume["volume_image_metadata"]["image_id"] == id) => {
+                return Err(Reply::page(409, &format!("Image {id} could not be deleted because it is in use.")));
+            }
             ("DELETE", []) => {
                 self.glance.images.remove(id);
                 self.glance.data.remove(id);

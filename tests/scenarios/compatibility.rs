@@ -98,7 +98,7 @@ fn a_closed_service_is_told_and_a_broken_one_fails(tier: Tier) {
     env.faults(json!({"rules": [refuse("object-store", 401), refuse("load-balancer", 403)]}));
     env.upi("down --yes").ok().says("Swift is closed to this user").says("Octavia is closed to this user");
     env.faults(json!({"rules": [refuse("volumev3", 401)]}));
-    env.upi("down --yes").exits(1).says("cannot look for the cluster's volumes");
+    env.upi("down --yes --delete-volumes").exits(1).says("cannot look for the cluster's volumes");
 }
 
 fn what_the_cluster_had_not_yet_tagged_is_removed(tier: Tier) {

@@ -43,8 +43,7 @@ impl Cloud {
         let (query, blank) = (&request.query, kind.blank(""));
         let mut filters: Vec<(&str, Vec<&str>)> = Vec::new();
         for (key, _) in query.0.iter().filter(|(key, _)| !NOT_FIELDS.contains(&key.as_str())) {
-            let known =
-                blank.get(key).is_some() && (key != "security_groups" || self.has("port-security-groups-filtering"));
+            let known = blank.get(key).is_some();
             if !known && self.has("filter-validation") {
                 return Err(bad_request(&format!("['{key}'] is invalid attribute for filtering")));
             }
