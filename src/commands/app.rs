@@ -109,7 +109,10 @@ impl App {
         }
         let cloud = self.connect(settings.as_ref(), cluster.infra_id.as_deref()).await?;
         let ca_certificates = settings.map(|settings| settings.ca_certificates().to_vec()).unwrap_or_default();
-        Ok(Run::new(cloud, cluster, self.global.dir.clone(), ca_certificates, self.events.clone(), self.stop.clone()))
+        let mut run =
+            Run::new(cloud, cluster, self.global.dir.clone(), ca_certificates, self.events.clone(), self.stop.clone());
+        run.consent = run::Consent::new(self.reporter.clone(), self.global.yes);
+        Ok(run)
     }
 
     /// For a command that changes the folder's cluster: keeps other runs out, and starts the log.

@@ -57,7 +57,6 @@ impl Options {
         run.site.guest.prove_shim = !self.skip_shim_proof;
         run.checks = self.checks.clone();
         run.revives_bootstrap = intent.force_bootstrap;
-        run.consent = run::Consent::new(app.reporter.clone(), app.global.yes);
         Ok((run, intent))
     }
 }
