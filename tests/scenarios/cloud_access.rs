@@ -54,7 +54,7 @@ fn a_token_builds_and_removes(tier: Tier) {
     assert_eq!(env.upi("plan").exits(1).says("expired or was revoked").logins(), 0);
 }
 
-fn at(env: &Env, url: String, more: Value) {
+pub fn at(env: &Env, url: String, more: Value) {
     let auth = crate::fake::http::merged(env.auth(), &json!({"auth_url": url}));
     env.set_cloud(crate::fake::http::merged(json!({"auth": auth}), &more));
 }
@@ -73,7 +73,7 @@ fn an_unreachable_cloud_gives_its_cause(tier: Tier) {
 }
 
 /// A server of the test's own that answers 400 to everything, and counts.
-fn counting_server(tls: Option<tokio_rustls::TlsAcceptor>) -> (Port, Arc<AtomicUsize>) {
+pub fn counting_server(tls: Option<tokio_rustls::TlsAcceptor>) -> (Port, Arc<AtomicUsize>) {
     let ((port, socket), count) = (Port::open(), Arc::new(AtomicUsize::new(0)));
     let counted = count.clone();
     let answer = move || async move {

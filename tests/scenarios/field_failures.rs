@@ -82,22 +82,22 @@ fn ignitions_error_is_read_from_the_console(tier: Tier) {
     env.upi("up").exits(1).says(line).never_says("\u{1b}");
 }
 
-/// Makes the next login's catalog give Glance this URL.
-fn register_glance_as(env: &Env, url: &str) {
+/// Makes each login's catalog give a service this URL.
+pub fn register_as(env: &Env, service: crate::fake::http::Service, url: &str) {
     let user = json!({"id": env.api().user_id, "password": PASSWORD});
     let identity = json!({"methods": ["password"], "password": {"user": user}});
     let auth = json!({"auth": {"identity": identity, "scope": {"project": {"id": env.api().project_id}}}});
     let login = env.api().attempt(Identity, "POST", "/v3/auth/tokens", auth);
-    let reply: Value = serde_json::from_str(&login.value().to_string().replace(&env.url(Image), url)).unwrap();
+    let reply: Value = serde_json::from_str(&login.value().to_string().replace(&env.url(service), url)).unwrap();
     let headers = json!({"x-subject-token": login.headers["x-subject-token"].to_str().unwrap()});
-    let rule = json!({"path": "/auth/tokens", "times": 1, "action": "refuse", "status": 201});
+    let rule = json!({"path": "/auth/tokens$", "action": "refuse", "status": 201});
     env.faults(json!({"rules": [merged(rule, &json!({"headers": headers, "reply": reply}))]}));
 }
 
 fn a_trailing_slash_in_the_catalog_is_not_doubled(tier: Tier) {
     each_case(&["/", "/v2", "/v2/"], |ending| {
         let env = Env::small(tier);
-        register_glance_as(&env, &(env.url(Image) + ending));
+        register_as(&env, Image, &(env.url(Image) + ending));
         env.upi(BUILD).ok();
         assert!(shim(&env).0.starts_with("/v2/images/"));
     });
@@ -145,7 +145,7 @@ fn stale_ignition_files_are_refused(tier: Tier) {
 fn resolvers_reach_an_existing_subnet(tier: Tier) {
     let env = Env::small(tier);
     env.set(json!({"os_external_dns": null}));
-    register_glance_as(&env, &env.url(Image).replace("127.0.0.1", "localhost"));
+    register_as(&env, Image, &env.url(Image).replace("127.0.0.1", "localhost"));
     env.upi(BUILD).ok().says("os_external_dns");
     assert_eq!(env.own("subnets", "nodes")["dns_nameservers"], json!([]));
     env.set(json!({"os_external_dns": ["198.51.100.53"]}));

@@ -1,0 +1,68 @@
+//! Every command, while one service that the cluster never used is down.
+
+use crate::fake::http::Service;
+use crate::support::end_state::each_case;
+use crate::support::prelude::*;
+
+scenarios! {
+    fake: [no_command_needs_any_unused_service],
+    slow: [no_command_needs_an_unused_service_however_it_fails],
+}
+
+const OPTIONAL: [Service; 5] = [Volume, ObjectStore, LoadBalancer, Dns, Share];
+/// These look for what a cluster may have made for itself, and say what they could not see.
+const LOOKING: [&str; 4] = ["gather", "plan --down", "reap --older-than 0s --dry-run", "down --yes"];
+
+/// A cluster's whole life. The limit is far below the minutes that a needed service is waited for.
+fn live_without(tier: Tier, services: &[Service], fault: &Value) {
+    let env = Env::small(tier);
+    env.set(json!({"os_disposable": true}));
+    env.set_cloud(json!({"api_timeout": 5}));
+    env.guests();
+    let rule = |service: &Service| crate::fake::http::merged(json!({"service": service.name()}), fault);
+    env.faults(json!({"rules": Vec::from_iter(services.iter().map(rule))}));
+    let run = |command: &str| env.upi(&format!("{command} --timeout 100s")).ok();
+
+    let replace = "replace worker-0 --yes";
+    let (upgrade, prune) =
+        ("upgrade --yes -e os_image_rhcos=rhcos-next", "up --prune --yes -e os_compute_nodes_number=0");
+    for command in [
+        "init -i second.yaml",
+        "check",
+        "plan",
+        "up",
+        "up",
+        "plan --check",
+        "status",
+        "test",
+        "list",
+        "config",
+        replace,
+        upgrade,
+        "rollback --yes",
+        prune,
+    ] {
+        let run = run(command);
+        assert!(run.requests.iter().all(|request| request.fault.is_none()), "it asked a service in vain: {run}");
+    }
+    for command in LOOKING {
+        run(command);
+    }
+    env.faults(json!({}));
+    env.assert_nothing_left();
+}
+
+fn no_command_needs_any_unused_service(tier: Tier) {
+    live_without(tier, &OPTIONAL, &json!({"action": "refuse", "status": 503}));
+}
+
+fn no_command_needs_an_unused_service_however_it_fails(tier: Tier) {
+    let faults = [
+        json!({"action": "refuse", "status": 500}),
+        json!({"action": "refuse", "status": 200, "reply": "<html>Down for maintenance</html>"}),
+        json!({"action": "drop-request"}),
+        json!({"action": "hang"}),
+    ];
+    let cases: Vec<_> = OPTIONAL.iter().flat_map(|service| faults.iter().map(move |fault| (*service, fault))).collect();
+    each_case(&cases, |(service, fault)| live_without(tier, &[*service], fault));
+}
