@@ -145,9 +145,9 @@ impl Cloud {
     }
 
     /// For files outside the cloud. It never carries a token, and also trusts the cloud's CA, as a local mirror may need.
-    pub fn download_client(&self) -> Result<reqwest::Client> {
+    pub fn download_client(&self, https_only: bool) -> Result<reqwest::Client> {
         client(&Trust::new(&self.inner.ca_certificates, true, true), None, Proxies::for_openstack(), |builder| {
-            builder.redirect(reqwest::redirect::Policy::default()).read_timeout(DOWNLOAD_STALL)
+            builder.redirect(reqwest::redirect::Policy::default()).https_only(https_only).read_timeout(DOWNLOAD_STALL)
         })
     }
 

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{App, Exit, up};
+use super::{App, Exit, forecast, up};
 use crate::engine::step::Step;
 use crate::error::Result;
 
@@ -17,7 +17,7 @@ pub struct Args {
 
 /// Stops where `up` would make its first change.
 pub async fn run(app: &App, args: Args) -> Result<Exit> {
-    let (run, intent) = args.options.prepare(app, &args.steps, app.inputs()?).await?;
+    let (run, intent) = forecast::of_up(app, &args.options, &args.steps).await?;
     let (_, _, advice) = run.check(&intent).await?;
     if app.reporter.is_json() {
         app.reporter

@@ -6,6 +6,7 @@ pub mod config;
 pub mod down;
 mod down_on_failure;
 pub mod examples;
+mod forecast;
 pub mod gather;
 pub mod init;
 pub mod list;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::{App, Exit, down, up};
+use super::{App, Exit, down, forecast, up};
 use crate::desired::plan::Intent;
 use crate::engine::events::{Task, Verb};
 use crate::engine::plan::Note;
@@ -65,7 +65,7 @@ async fn plan_up(app: &App, args: &Args, steps: &[Step]) -> Result<(Vec<Task>, V
     if args.down_options.infra_id.is_some() || args.down_options.delete_volumes {
         return Err(Error::refused("--infra-id and --delete-volumes belong to `down`").hint("Add --down"));
     }
-    let (run, intent) = args.up_options.prepare(app, steps, app.inputs()?).await?;
+    let (run, intent) = forecast::of_up(app, &args.up_options, steps).await?;
     let mut survey = run.look(&intent).await?;
     preflight::refuse_unworkable(&survey.plan)?;
     let mut tasks = survey.plan.tasks(0);

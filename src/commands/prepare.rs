@@ -1,7 +1,7 @@
 //! `upi prepare`: the guide's edits to the installer's files, and the installer's runs between them.
 
 use std::net::IpAddr;
-use std::time::Duration;
+use std::path::Path;
 
 use ipnet::IpNet;
 
@@ -10,16 +10,14 @@ use crate::desired::plan::Intent;
 use crate::engine::graph::Kind;
 use crate::engine::step::Step;
 use crate::error::{Error, Result};
-use crate::install::install_config::{Attachment, InstallConfig, Placement};
-use crate::install::{INSTALL_CONFIG, Metadata, manifests};
+use crate::install::install_config::{Attachment, InstallConfig, Named, Placement};
+use crate::install::program::{self, INSTALLER};
+use crate::install::{INSTALL_CONFIG, Metadata, earlier_cluster, manifests};
 use crate::inventory::{self, API_OFFSET, Generation, INGRESS_OFFSET, Inventory, Network, Vip, nth_address};
-use crate::lifecycle::script::Script;
+use crate::resources::neutron::Common;
+use crate::resources::subnet::Subnet;
 use crate::resources::{World, reference};
 use crate::run::Run;
-
-const INSTALLER: &str = "openshift-install";
-/// It only validates against the cloud and writes files.
-const INSTALLER_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,14 +37,20 @@ pub enum Stage {
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Exit> {
-    let _lock = app.lock()?;
+    let (_lock, dir) = (app.lock()?, &app.global.dir);
+    if args.stage.is_none() && dir.join("bootstrap.ign").exists() && Metadata::load(dir)?.is_some() {
+        app.events.note("The Ignition configs are there already; another cluster needs a folder of its own");
+        app.events.output("next", format!("upi up{}", dir_flag(dir)));
+        return Ok(Exit::Done);
+    }
+    refuse_used_folder(dir)?;
     match args.stage {
         Some(Stage::InstallConfig) => {
             prepare_install_config(app, &args).await?;
             tell_next(app, "manifests");
         }
         Some(Stage::Manifests) => {
-            prepare_manifests(app, &load_inventory(app, &app.global.extra_vars)?)?;
+            prepare_manifests(app, &load_inventory(app, &app.global.extra_vars, None)?)?;
             tell_next(app, "ignition-configs");
         }
         None => prepare_all(app, &args).await?,
@@ -54,18 +58,19 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
+/// Every stage leads to a run of the installer, which would write over the only key to a cluster that may be running.
+fn refuse_used_folder(dir: &Path) -> Result<()> {
+    let Some(earlier) = earlier_cluster(dir) else { return Ok(()) };
+    let message = format!("{} holds an earlier cluster's {}", dir.display(), earlier.files.join(", "));
+    let way_back = if dir.join("metadata.json").exists() { "use `upi up`".to_owned() } else { earlier.way_back() };
+    Err(Error::refused(message).hint(format!("for a new cluster, use a new folder. For that cluster, {way_back}")))
+}
+
 /// Each of the installer's runs consumes its input, so the folder shows where to resume.
 async fn prepare_all(app: &App, args: &Args) -> Result<()> {
-    let dir = &app.global.dir;
-    if dir.join("bootstrap.ign").exists() && Metadata::load(dir)?.is_some() {
-        app.events.note("The Ignition configs are there already; another cluster needs a folder of its own");
-        app.events.output("next", "upi up");
-        return Ok(());
-    }
-    let on_path =
-        std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|dir| dir.join(INSTALLER).is_file());
+    let (dir, on_path) = (&app.global.dir, program::is_on_path());
     let inventory = if manifests::exist(dir) && !dir.join(INSTALL_CONFIG).exists() {
-        load_inventory(app, &app.global.extra_vars)?
+        load_inventory(app, &app.global.extra_vars, None)?
     } else {
         let inventory = prepare_install_config(app, args).await?;
         if !on_path {
@@ -81,26 +86,33 @@ async fn prepare_all(app: &App, args: &Args) -> Result<()> {
         return Ok(());
     }
     create(app, "ignition-configs").await?;
-    app.events.output("next", "upi up");
+    app.events.output("next", format!("upi up{}", dir_flag(dir)));
     Ok(())
 }
 
+/// For a command that the user will paste into a shell.
+pub(super) fn dir_flag(dir: &Path) -> String {
+    let text = dir.to_string_lossy();
+    match shlex::try_quote(&text) {
+        Ok(quoted) if dir != Path::new(".") => format!(" --dir {quoted}"),
+        _ => String::new(),
+    }
+}
+
 fn tell_next(app: &App, target: &str) {
-    let then = if target == "manifests" { "upi prepare manifests" } else { "upi up" };
-    app.events.output("next", format!("{INSTALLER} create {target} --dir {}, then {then}", app.global.dir.display()));
+    let (then, dir) =
+        (if target == "manifests" { "upi prepare manifests" } else { "upi up" }, dir_flag(&app.global.dir));
+    app.events.output("next", format!("{INSTALLER} create {target}{dir}, then {then}{dir}"));
 }
 
 async fn create(app: &App, target: &str) -> Result<()> {
-    app.events.note(format!("Running {INSTALLER} create {target}"));
-    let command = [INSTALLER, "create", target, "--dir", &app.global.dir.to_string_lossy()].map(str::to_owned);
-    let script = Script { command: &command, timeout: INSTALLER_LIMIT, dir: ".".as_ref(), environment: Vec::new() };
-    let ran = script.run(&app.stop, &|line| app.events.note(line)).await;
+    let ran = program::create(target, &app.global.dir, &app.events, &app.stop).await;
     ran.map_err(|error| error.hint("mend what it says, and run `upi prepare` again"))
 }
 
-fn load_inventory(app: &App, overrides: &[String]) -> Result<Inventory> {
-    let infra_id = Metadata::load(&app.global.dir)?.map(|metadata| metadata.infra_id);
-    let inventory = inventory::load(&app.global.dir, &app.inventory_file(), overrides, infra_id.as_deref())?;
+pub(super) fn load_inventory(app: &App, overrides: &[String], infra_id: Option<&str>) -> Result<Inventory> {
+    let inventory = inventory::load(&app.global.dir, &app.inventory_file(), overrides, infra_id)?;
+    inventory.secrets.iter().for_each(|secret| app.reporter.hide(secret));
     inventory.warnings.iter().for_each(|warning| app.events.warn(warning.clone()));
     Ok(inventory)
 }
@@ -121,16 +133,14 @@ fn tell_changes(app: &App, subject: &'static str, changes: &[String]) {
 async fn prepare_install_config(app: &App, args: &Args) -> Result<Inventory> {
     let dir = &app.global.dir;
     let mut overrides = app.global.extra_vars.clone();
-    // Once the installer has run there may be a network under an ID that was lost, so none is made up.
-    let is_new = Metadata::load(dir)?.is_none() && inventory::lacks_net_id(dir, &app.inventory_file(), &overrides)?;
-    let new_net_id = is_new.then(inventory::new_net_id);
+    let new_net_id = inventory::lacks_net_id(dir, &app.inventory_file(), &overrides)?.then(inventory::new_net_id);
     overrides.extend(new_net_id.iter().map(|id| format!("os_net_id={id}")));
-    let (inventory, config) = (load_inventory(app, &overrides), InstallConfig::load(&dir.join(INSTALL_CONFIG)));
+    let (inventory, config) = (load_inventory(app, &overrides, None), InstallConfig::load(&dir.join(INSTALL_CONFIG)));
     Error::all([inventory.as_ref().err(), config.as_ref().err()].into_iter().flatten().cloned())?;
     let (inventory, mut config) = (inventory?, config?);
     config.secrets().iter().for_each(|secret| app.reporter.hide(secret));
     let cluster = &inventory.cluster;
-    config.check(cluster)?;
+    config.check(&inventory)?;
 
     let network_first = cluster.generation != Generation::InfraId;
     let placement = if network_first || !cluster.network.existing_subnets.is_empty() {
@@ -138,6 +148,13 @@ async fn prepare_install_config(app: &App, args: &Args) -> Result<Inventory> {
         let cloud = app.connect(settings.as_ref(), cluster.infra_id.as_deref()).await?;
         let mut run = Run::new(cloud, cluster.clone(), dir.clone(), Vec::new(), app.events.clone(), app.stop.clone());
         run.checks = args.checks.clone();
+        if !cluster.network.existing_subnets.is_empty() {
+            let world = run.observe(&[]).await?;
+            config.check_ranges(
+                &inventory,
+                nodes_subnets(&cluster.network, &world)?.iter().map(|it| it.cidr).collect(),
+            )?;
+        }
         // Saved before the network is made, which could not be found again without it.
         new_net_id.map_or(Ok(()), |id| inventory::save_net_id(dir, &id))?;
         if network_first {
@@ -146,14 +163,10 @@ async fn prepare_install_config(app: &App, args: &Args) -> Result<Inventory> {
         observed_placement(&cluster.network, &run.observe(&[]).await?)?
     } else {
         let (ranges, network) = (cluster.network.ipv4.map(IpNet::from).into_iter().collect(), &cluster.network);
-        Placement {
-            ranges,
-            api_vips: given(network.api),
-            ingress_vips: given(network.ingress),
-            attachment: Attachment::Later,
-        }
+        Placement { ranges, api_vips: given(network.api), ingress_vips: given(network.ingress), attachment: None }
     };
     config.edit(&inventory, &placement);
+    app.global.cloud.iter().for_each(|name| config.name_cloud(name));
     tell_changes(app, "install-config", &config.save()?);
     Ok(inventory)
 }
@@ -162,7 +175,8 @@ fn given(vip: Vip) -> Vec<IpAddr> {
     vip.ipv4.map(IpAddr::from).into_iter().chain(vip.ipv6.map(IpAddr::from)).collect()
 }
 
-fn observed_placement(network: &Network, world: &World) -> Result<Placement> {
+/// IPv4 first.
+fn nodes_subnets<'a>(network: &Network, world: &'a World) -> Result<Vec<&'a Subnet>> {
     let own = [network.ipv4.map(|_| &network.names.subnet), network.ipv6.as_ref().map(|_| &network.names.subnet6)];
     let is_own = network.existing_subnets.is_empty();
     let names: Vec<String> =
@@ -179,6 +193,11 @@ fn observed_placement(network: &Network, world: &World) -> Result<Placement> {
     };
     let mut subnets = names.iter().map(find).collect::<Result<Vec<_>>>()?;
     subnets.sort_by_key(|subnet| subnet.cidr);
+    Ok(subnets)
+}
+
+fn observed_placement(network: &Network, world: &World) -> Result<Placement> {
+    let subnets = nodes_subnets(network, world)?;
     let network_id = subnets.first().map(|subnet| subnet.network_id.clone()).unwrap_or_default();
     let ranges: Vec<IpNet> = subnets.iter().map(|subnet| subnet.cidr).collect();
 
@@ -186,8 +205,10 @@ fn observed_placement(network: &Network, world: &World) -> Result<Placement> {
     // A VIP's port knows best, since Neutron may have picked its addresses.
     let vips = |port_name: &str, vip: Vip, offset: u32| {
         let port = world.ports.iter().find(|port| port.common.name == port_name && port.network_id == network_id);
-        let mut addresses =
+        let mut addresses: Vec<IpAddr> =
             port.map_or_else(|| given(vip), |port| port.fixed_ips.iter().map(|ip| ip.ip_address).collect());
+        // Neutron also gives a port an address in each SLAAC subnet of its network.
+        addresses.retain(|address| port.is_none() || ranges.iter().any(|range| range.contains(address)));
         if !network.user_managed_balancer && !addresses.iter().any(IpAddr::is_ipv4) {
             addresses.extend(range4.map(|range| IpAddr::from(nth_address(range, offset))));
         }
@@ -202,13 +223,11 @@ fn observed_placement(network: &Network, world: &World) -> Result<Placement> {
         vips(&network.names.api_port, network.api, API_OFFSET)?,
         vips(&network.names.ingress_port, network.ingress, INGRESS_OFFSET)?,
     );
-    let attachment = if is_own {
-        Attachment::Named { network: network.names.network.clone(), subnets: names }
-    } else {
-        Attachment::Existing {
-            network: network_id,
-            subnets: subnets.iter().map(|subnet| subnet.common.id.clone()).collect(),
-        }
+    let named = |common: &Common| Named { id: common.id.clone(), name: common.name.clone() };
+    let found = world.networks.iter().find(|it| it.common.id == network_id);
+    let attachment = Attachment {
+        network: found.map_or_else(|| Named { id: network_id.clone(), name: String::new() }, |it| named(&it.common)),
+        subnets: subnets.iter().map(|subnet| named(&subnet.common)).collect(),
     };
-    Ok(Placement { ranges, api_vips, ingress_vips, attachment })
+    Ok(Placement { ranges, api_vips, ingress_vips, attachment: Some(attachment) })
 }

@@ -42,7 +42,7 @@ pub fn edit(dir: &Path, masters_schedulable: bool) -> Result<Vec<String>> {
     if scheduler.find(&SCHEDULABLE).map(yaml::Node::to_json).as_ref() != Some(&wanted) {
         back_up(dir, &path)?;
         scheduler.put(&SCHEDULABLE, Some(yaml::Node::from_json(1, &wanted)));
-        files::write_private(&path, yaml::to_text(&scheduler).as_bytes())?;
+        files::replace_private(&path, yaml::to_text(&scheduler).as_bytes())?;
         changes.push(format!("mastersSchedulable: {wanted}"));
     }
     Ok(changes)

@@ -1,12 +1,15 @@
 //! The installer's files. Only `upi prepare` changes any, and only those that the guide has users edit.
 
+mod folder;
 pub mod ignition;
 pub mod install_config;
 pub mod manifests;
 mod metadata;
+pub mod program;
 
 use std::path::Path;
 
+pub use folder::earlier_cluster;
 pub use metadata::Metadata;
 
 use crate::files::yaml;

@@ -10,6 +10,7 @@ use crate::error::{Error, Problem, Result};
 use crate::install::ignition::node_config;
 use crate::inventory::{Machine, Role};
 use crate::preflight;
+use crate::resources::rhcos::Verdict;
 use crate::resources::server::{self, Server};
 use crate::resources::{World, reference, root_volume};
 
@@ -122,6 +123,11 @@ impl Fleet<'_> {
         let world = self.observe(&machines).await?;
         let specs = |pick: fn(&Move) -> &Build| Vec::from_iter(journal.moves.iter().map(|it| pick(it).spec.clone()));
         Error::refuse_any(unusable(&specs(|it| &it.to), &world))?;
+        if let (Some(source), Some(Ok(Verdict::Unfit { problems, .. }))) = (&self.run.cluster.image, &world.rhcos)
+            && journal.moves.iter().any(|it| it.to.spec.image == source.name)
+        {
+            Error::refuse_any(problems.clone())?;
+        }
         for problem in unusable(&specs(|it| &it.from), &world).into_iter().filter(|_| journal.flow == Flow::Upgrade) {
             let message = format!("{}, so a replaced worker cannot be returned to what it was", problem.message);
             self.run.site.events.warn(Problem::new(message));

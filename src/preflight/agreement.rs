@@ -31,7 +31,8 @@ pub fn check(case: &Case, findings: &mut Findings) {
         .ops()
         .any(|op| matches!(op, Op::CreatePorts(specs) if specs.iter().any(|spec| spec.step == Step::Network)));
     let founds = case.boots(Role::Bootstrap) || (case.boots(Role::Master) && case.intent.lost_masters.is_empty());
-    if case.run.cluster.infra_id.is_none() || !(makes_vips || founds) {
+    // Until the installer has run, `prepare` is still to make the two agree.
+    if case.run.cluster.infra_id.is_none() || case.run.is_forecast || !(makes_vips || founds) {
         return;
     }
     let api = Vips::of(case, &network.names.api_port, network.api);

@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 
 use super::{Case, Findings};
 use crate::error::Error;
-use crate::install::ignition::{earliest_expiry, node_config};
+use crate::install::ignition::{BLANK, earliest_expiry, node_config};
 use crate::inventory::Role;
 use crate::resources::server::Start;
 use crate::resources::{Op, ignition};
@@ -23,15 +23,25 @@ pub fn unusable_configs(case: &Case) -> Vec<Error> {
         }
         _ => None,
     });
-    nodes.filter_map(|machine| node_config(&case.run.dir, machine, None).err()).chain(shims).collect()
+    nodes
+        .filter_map(|machine| node_config(&case.run.dir, machine, case.run.is_forecast.then_some(BLANK)).err())
+        .chain(shims)
+        .collect()
 }
 
 pub fn check_certificates(case: &Case, findings: &mut Findings) {
-    if !case.boots(Role::Bootstrap) {
+    if !case.boots(Role::Bootstrap) || case.run.is_forecast {
         return;
     }
-    // The plan itself reports a file that cannot be read.
-    let Ok(Some((path, end))) = earliest_expiry(&case.run.dir) else { return };
+    let (path, end) = match earliest_expiry(&case.run.dir) {
+        Ok(Some(earliest)) => earliest,
+        Ok(None) => return,
+        // The plan itself reports a file that cannot be read.
+        Err(error) => {
+            let unreported = error.problems.into_iter().filter(|problem| !case.plan.problems.contains(problem));
+            return unreported.for_each(|problem| findings.fault(problem.message, REGENERATE));
+        }
+    };
     let (file, left) = (case.run.dir.join("bootstrap.ign"), end.duration_since(case.run.site.cloud.now()));
     let span = format!("{} h {} min", left.as_hours().abs(), left.as_mins().abs() % 60);
     if !left.is_positive() {

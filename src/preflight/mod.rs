@@ -9,6 +9,7 @@ mod names;
 mod network;
 mod quota;
 mod sizing;
+mod volume_quota;
 
 use std::collections::HashSet;
 

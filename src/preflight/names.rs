@@ -10,6 +10,7 @@ use crate::cloud::{ApiError, Request, Service};
 use crate::engine::graph::{Key, Kind};
 use crate::error::{Problem, Result};
 use crate::inventory::Pool;
+use crate::resources::image::{self, Image};
 use crate::resources::network::Network;
 use crate::resources::neutron;
 use crate::resources::security_group::SecurityGroup;
@@ -18,6 +19,12 @@ const MOST_SUGGESTIONS: usize = 5;
 
 pub async fn missing(case: &Case<'_>) -> Vec<Problem> {
     let describe = async |key: &Key| {
+        if key.kind == Kind::Image
+            && let Ok(offered) = image::list_offered(&case.run.site.cloud, &key.name).await
+            && !offered.is_empty()
+        {
+            return offered_by_strangers(&key.name, &offered);
+        }
         let hint = match others(case, key).await {
             Ok(names) => suggest(&key.name, &names),
             Err(_) => "Correct the name in the inventory".to_owned(),
@@ -26,6 +33,14 @@ pub async fn missing(case: &Case<'_>) -> Vec<Problem> {
         Problem::new(format!("the cloud has no {} `{}`", key.kind.noun(), key.name)).hint(hint + upload)
     };
     join_all(case.plan.missing.iter().map(describe)).await
+}
+
+/// Any project can offer an image under any name, so only its ID may choose one.
+fn offered_by_strangers(name: &str, images: &[Image]) -> Problem {
+    let describe = |image: &Image| format!("{} ({}, of project {})", image.id, image.visibility, image.owner);
+    let listed: Vec<String> = images.iter().take(MOST_SUGGESTIONS).map(describe).collect();
+    Problem::new(format!("only other projects offer an image `{name}`: {}", listed.join(", ")))
+        .hint("If you trust its owner, put its ID in the inventory")
 }
 
 /// The names that `key` could have had. Only a faulty inventory pays for these listings.
@@ -142,13 +157,20 @@ pub async fn check_placement(case: &Case<'_>, findings: &mut Findings) -> Result
     let wanted = |listing: &Listing| pools.iter().flat_map(|pool| (listing.wanted)(pool)).collect::<BTreeSet<&str>>();
     let needed = LISTINGS.iter().filter(|listing| cloud.has(listing.service) && !wanted(listing).is_empty());
     let read = async |listing: &'static Listing| {
-        (listing, cloud.list::<Value>(Request::get(listing.service, &[listing.path]), listing.key).await)
+        let request = Request::get(listing.service, &[listing.path]);
+        // Without this an administrator is not shown the private types.
+        let request = if listing.path == "types" { request.query("is_public", "None") } else { request };
+        (listing, cloud.list::<Value>(request, listing.key).await)
     };
     for (listing, reply) in join_all(needed.map(read)).await {
         let Some(items) = findings.readable(&format!("the {}s", listing.noun), reply)? else { continue };
         let names = texts(&items, listing.pointers);
         for name in wanted(listing).into_iter().filter(|name| !names.iter().any(|known| known == name)) {
             findings.fault(format!("the cloud has no {} `{name}`", listing.noun), suggest(name, &names));
+        }
+        let down = items.iter().filter(|item| item["zoneState"]["available"] == false);
+        for name in down.filter_map(|zone| zone["zoneName"].as_str()).filter(|name| wanted(listing).contains(name)) {
+            findings.fault(format!("the {} `{name}` is not available", listing.noun), "Wait for it, or name another");
         }
     }
     Ok(())

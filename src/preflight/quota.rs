@@ -10,6 +10,7 @@ use crate::cloud::{ApiError, Request, Service};
 use crate::engine::graph::Kind;
 use crate::engine::step::Step;
 use crate::error::Result;
+use crate::inventory::Role;
 use crate::resources::server::{Server, Spec, Start};
 use crate::resources::{Op, floating_ip, root_volume};
 
@@ -17,6 +18,9 @@ use crate::resources::{Op, floating_ip, root_volume};
 const DEFAULT_RULES: i64 = 2;
 /// OVN takes one port on a network for metadata; each DHCP agent takes one.
 const MOST_DHCP_PORTS: i64 = 3;
+/// The marks on each server, and those that name bootstrap's config and credential.
+const OWN_METADATA: u64 = 3;
+const SHIM_METADATA: u64 = 2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Item {
@@ -210,7 +214,24 @@ pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
     }
     let members = replies.get(&Service::Compute).and_then(|limits| limits["maxServerGroupMembers"].as_i64());
     members.filter(|limit| *limit >= 0).into_iter().for_each(|limit| check_members(case, limit, findings));
+    let items = replies.get(&Service::Compute).and_then(|limits| limits["maxServerMeta"].as_u64());
+    items.into_iter().for_each(|limit| check_metadata(case, limit, findings));
+    if replies.contains_key(&Service::Volume) {
+        super::volume_quota::check(case, findings).await?;
+    }
     Ok(())
+}
+
+fn check_metadata(case: &Case, limit: u64, findings: &mut Findings) {
+    for pool in case.pools() {
+        let own = OWN_METADATA + if pool.role == Role::Bootstrap { SHIM_METADATA } else { 0 };
+        let count = pool.metadata.len() as u64 + own;
+        if count > limit {
+            let message =
+                format!("quota for metadata items: a {} server needs {count}, and the limit is {limit}", pool.name);
+            findings.fault(message, format!("Remove {} from its metadata, or have the limit raised", count - limit));
+        }
+    }
 }
 
 /// This limit holds for each group on its own.

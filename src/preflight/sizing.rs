@@ -3,6 +3,7 @@
 use super::{Case, Findings};
 use crate::engine::graph::Kind;
 use crate::inventory::{MASTER_MINIMUM, Pool, RECOMMENDED_DISK_GIB, Role, WORKER_MINIMUM};
+use crate::resources::Op;
 use crate::resources::flavor::Flavor;
 use crate::resources::image::Image;
 
@@ -40,7 +41,12 @@ pub fn check(case: &Case, findings: &mut Findings) {
             findings.warn(message, "Raise the root volume's size");
         }
         let image_id = case.id(Kind::Image, &pool.image);
-        if let Some(image) = case.world.images.iter().find(|image| Some(image.id.as_str()) == image_id) {
+        let uploaded = case.ops().find_map(|op| match op {
+            Op::UploadImage(upload) => Some(upload.foreseen()).filter(|image| image.name == pool.image),
+            _ => None,
+        });
+        let present = case.world.images.iter().find(|image| Some(image.id.as_str()) == image_id);
+        if let Some(image) = present.or(uploaded.as_ref()) {
             check_image_fits(image, flavor, disk, pool, findings);
         }
     }

@@ -48,10 +48,22 @@ impl Image {
     }
 }
 
-pub async fn list(cloud: &Cloud, filter: &str, value: &str) -> Result<Vec<Image>, ApiError> {
+fn listing(filter: &str, value: &str) -> Request {
     // Glance reads `word:` at the start of a value as an operator.
     let value = if filter == "name" && value.contains(':') { format!("eq:{value}") } else { value.to_owned() };
-    cloud.list(Request::get(Service::Image, &["images"]).query(filter, value), "images").await
+    Request::get(Service::Image, &["images"]).query(filter, value)
+}
+
+pub async fn list(cloud: &Cloud, filter: &str, value: &str) -> Result<Vec<Image>, ApiError> {
+    cloud.list(listing(filter, value), "images").await
+}
+
+/// Other projects' community images of this name, and those shared with this project but not yet accepted.
+pub async fn list_offered(cloud: &Cloud, name: &str) -> Result<Vec<Image>, ApiError> {
+    let request = listing("name", name).query("visibility", "all").query("member_status", "all");
+    let mut images: Vec<Image> = cloud.list(request, "images").await?;
+    images.retain(|image| image.visibility == "community" || (image.visibility == "shared" && !cloud.is_admin()));
+    Ok(images)
 }
 
 pub async fn get(cloud: &Cloud, id: &str) -> Result<Option<Image>, ApiError> {
@@ -70,8 +82,13 @@ async fn is_open_to_project(cloud: &Cloud, image: &Image) -> Result<bool, ApiErr
     }
 }
 
-/// The images that any of `references` names, by name or ID.
 pub async fn list_named(cloud: &Cloud, references: &[String]) -> Result<Vec<Image>, ApiError> {
+    list_usable(cloud, references, &[]).await
+}
+
+/// The images that any of `references` names, by name or ID. One of `bootable` may also be a hidden image, which an
+/// operator has retired and servers can still boot from.
+pub async fn list_usable(cloud: &Cloud, references: &[String], bootable: &[String]) -> Result<Vec<Image>, ApiError> {
     let references: std::collections::BTreeSet<&String> = references.iter().collect();
     let find = async |reference: &String| {
         if looks_like_id(reference)
@@ -79,8 +96,11 @@ pub async fn list_named(cloud: &Cloud, references: &[String]) -> Result<Vec<Imag
         {
             return Ok(vec![image]);
         }
-        let mut images = Vec::new();
-        for image in list(cloud, "name", reference).await? {
+        let (mut listed, mut images) = (list(cloud, "name", reference).await?, Vec::new());
+        if listed.is_empty() && bootable.contains(reference) {
+            listed = cloud.list(listing("name", reference).query("os_hidden", true), "images").await?;
+        }
+        for image in listed {
             if is_open_to_project(cloud, &image).await? {
                 images.push(image);
             }

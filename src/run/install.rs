@@ -162,7 +162,7 @@ impl Run {
         let plan =
             self.plan(intent, &world).unwrap_or_else(|error| Plan { problems: error.problems, ..Plan::default() });
         let survey = Survey { world, plan };
-        let talks_to_cluster = intent.steps.iter().any(|step| *step > Step::ComputeNodes);
+        let talks_to_cluster = !self.is_forecast && intent.steps.iter().any(|step| *step > Step::ComputeNodes);
         let kube = if talks_to_cluster {
             Some(
                 Kube::open(&Access::of(&self.cluster, &self.dir), self.site.events.clone(), self.site.stop.clone())

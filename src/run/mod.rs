@@ -46,6 +46,8 @@ pub struct Run {
     pub consent: Consent,
     /// `up bootstrap` by name, for which an observation has to know more.
     pub revives_bootstrap: bool,
+    /// The installer has not run, and the infra ID only stands for the one that it will make. Nothing may be written.
+    pub is_forecast: bool,
     seen: seen::Seen,
     rhcos: rhcos::Inspector,
 }
@@ -64,7 +66,7 @@ impl Run {
         let owner = Owner::of(&cluster, cloud.project_id());
         let site = Site::new(cloud, owner, events, stop, guest, Some(hooks.clone()));
         let (checks, consent, revives_bootstrap, seen, rhcos) = Default::default();
-        Self { site, cluster, dir, hooks, checks, consent, revives_bootstrap, seen, rhcos }
+        Self { site, cluster, dir, hooks, checks, consent, revives_bootstrap, is_forecast: false, seen, rhcos }
     }
 
     /// The same session and settings, for an inventory that has changed.
@@ -81,10 +83,14 @@ impl Run {
         let site = Site::new(cloud, owner.clone(), events.clone(), stop.clone(), guest.clone(), Some(hooks.clone()));
         let (cluster, dir, checks) = (self.cluster.clone(), self.dir.clone(), self.checks.clone());
         let (consent, revives_bootstrap, seen) = (self.consent.clone(), self.revives_bootstrap, self.seen.clone());
-        Self { site, cluster, dir, hooks, checks, consent, revives_bootstrap, seen, rhcos: rhcos::Inspector::default() }
+        let (is_forecast, rhcos) = (self.is_forecast, rhcos::Inspector::default());
+        Self { site, cluster, dir, hooks, checks, consent, revives_bootstrap, is_forecast, seen, rhcos }
     }
 
     fn cluster_name(&self) -> Option<String> {
+        if self.is_forecast {
+            return Some(self.cluster.infra_id.as_deref()?.rsplit_once('-')?.0.to_owned());
+        }
         Some(crate::install::Metadata::load(&self.dir).ok()??.cluster_name)
     }
 
@@ -94,6 +100,10 @@ impl Run {
 }
 
 pub fn no_metadata(dir: &std::path::Path) -> Error {
+    let hint = match crate::install::earlier_cluster(dir) {
+        Some(earlier) => format!("The folder holds a cluster's credentials, so {}", earlier.way_back()),
+        None => "Run `upi prepare` or `openshift-install create ignition-configs` there, or name the installer's folder with --dir".to_owned(),
+    };
     Error::refused(format!("{} is missing, so the cluster has no infra ID", dir.join("metadata.json").display()))
-        .hint("Run `upi prepare` or `openshift-install create ignition-configs` there, or name the installer's folder with --dir")
+        .hint(hint)
 }

@@ -33,6 +33,9 @@ pub struct Survey {
 impl Run {
     fn bootstrap_config(&self) -> Result<Arc<[u8]>> {
         let content = match self.cluster.ignition.host {
+            _ if self.is_forecast => {
+                ignition::bootstrap_additions(&self.cluster.bootstrap.machine(self.infra_id()?, 0))?
+            }
             IgnitionHost::Url(_) => ignition::hosted_original(&self.dir)?,
             _ => {
                 let machine = self.cluster.bootstrap.machine(self.infra_id()?, 0);

@@ -1,5 +1,7 @@
 //! `upi check`: each knowable fault is planted, and must be reported before any write.
 
+use std::io::Write;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::support::prelude::*;
@@ -8,12 +10,13 @@ use crate::support::run::Run;
 scenarios! {
     both: [
         wrong_names_and_files_are_reported_together, ambiguous_and_taken_things_are_reported_together,
-        quota_is_counted_exactly_and_only_once,
+        quota_is_counted_exactly_and_only_once, limits_on_one_server_or_volume_are_known_beforehand,
     ],
     fake: [
         a_check_can_be_skipped, workers_wait_when_quota_fits_only_without_bootstrap, missing_features_are_named,
         the_installers_files_must_agree, doubts_are_warnings, an_unreadable_quota_stops_nothing,
-        an_image_must_be_active_and_fit,
+        an_image_must_be_active_and_fit, volume_zones_may_have_names_of_their_own,
+        what_is_packed_into_bootstrap_ign_is_read_whole_or_refused,
     ],
 }
 
@@ -27,16 +30,26 @@ fn refused(env: &Env, faults: &[&str]) {
     }
 }
 
-/// Adds a certificate to `bootstrap.ign` that ends so many hours from now.
-fn plant_certificate(env: &Env, hours: i64) {
+/// One that ends so many hours from now.
+fn certificate(hours: i64) -> String {
     let mut params = rcgen::CertificateParams::default();
     params.not_after = (std::time::SystemTime::UNIX_EPOCH
         + Duration::from_secs((jiff::Timestamp::now().as_second() + hours * 3600) as u64))
     .into();
-    let pem = params.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap().pem();
+    params.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap().pem()
+}
+
+fn plant_certificate(env: &Env, hours: i64) {
+    plant_signer(env, certificate(hours).as_bytes(), None);
+}
+
+fn plant_signer(env: &Env, content: &[u8], compression: Option<&str>) {
     let mut config: Value = serde_json::from_str(&env.read("bootstrap.ign")).unwrap();
-    let file = json!({"path": "/opt/openshift/tls/kubelet-signer.crt", "contents": {"source": format!("data:;base64,{}", BASE64_STANDARD.encode(pem))}});
-    config["storage"]["files"].as_array_mut().unwrap().push(file);
+    let contents =
+        json!({"source": format!("data:;base64,{}", BASE64_STANDARD.encode(content)), "compression": compression});
+    let (path, files) = ("/opt/openshift/tls/kubelet-signer.crt", config["storage"]["files"].as_array_mut().unwrap());
+    files.retain(|file| file["path"] != path);
+    files.push(json!({"path": path, "contents": contents}));
     env.write("bootstrap.ign", config.to_string());
 }
 
@@ -282,4 +295,54 @@ fn an_image_must_be_active_and_fit(tier: Tier) {
             "needs 10000 MiB of memory, and the flavor `m1.large` has 8192",
         ],
     );
+}
+
+fn limits_on_one_server_or_volume_are_known_beforehand(tier: Tier) {
+    let env = Env::of(tier, "4.14", 2);
+    let metadata: Value = (0..127).map(|number| (format!("key{number}"), "value")).collect();
+    env.set(json!({"os_compute": {"metadata": metadata, "root_volume": {"size": 100, "type": "__DEFAULT__"}}}));
+    env.quota(Volume, json!({"per_volume_gigabytes": 99, "volumes___DEFAULT__": 1, "gigabytes___DEFAULT__": 199}));
+    refused(
+        &env,
+        &[
+            "a worker server needs 130, and the limit is 128",
+            "a root volume has 100 GiB, and the limit is 99",
+            "volumes___DEFAULT__: 2 needed, 1 free",
+            "gigabytes___DEFAULT__: 200 needed, 199 free",
+        ],
+    );
+    env.set(json!({"os_compute": {"root_volume": {"size": 99, "type": "__DEFAULT__"}}}));
+    env.quota(Volume, json!({"volumes___DEFAULT__": 2}));
+    env.upi("check").ok().never_says("could not be checked");
+}
+
+fn volume_zones_may_have_names_of_their_own(tier: Tier) {
+    let cloud = Options { zones: vec!["az1", "az2"], ..Options::default() };
+    let env = Env::with(tier, Setup { workers: 2, cloud, ..Setup::default() });
+    env.fake().set_volume_zones(&["ceph-a", "ceph-b"]);
+    let workers = |zones: [&str; 2]| json!({"os_compute": {"root_volume": {"size": 100, "zones": zones}}});
+    env.set(json!({"os_zones": ["az1", "az2"], "os_root_volume": {"size": 100}}));
+    env.set(workers(["az1", "az2"]));
+    refused(&env, &["no volume zone `az1`", "`ceph-a`"]);
+    env.set(workers(["ceph-a", "ceph-b"]));
+    env.upi(UP).ok();
+    env.upi("plan --check --until compute-nodes").ok();
+    for (server, zones) in [("master-1", ["az2", "ceph-a"]), ("worker-1", ["az2", "ceph-b"])] {
+        let volume = env.api().named(Volume, "/volumes/detail", &env.name(&format!("{server}-root")));
+        let server = env.api().server(&env.name(server));
+        assert_eq!([&server["OS-EXT-AZ:availability_zone"], &volume["availability_zone"]], zones);
+    }
+}
+
+fn what_is_packed_into_bootstrap_ign_is_read_whole_or_refused(tier: Tier) {
+    let gzip = |text: &str| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(text.as_bytes()).unwrap();
+        encoder.finish().unwrap()
+    };
+    let (env, mebibyte) = (Env::new(tier), format!("{}\n", "#".repeat(1023)).repeat(1024));
+    plant_signer(&env, &gzip(&(mebibyte.clone() + &certificate(-3))), Some("gzip"));
+    env.upi("check").exits(2).says("kubelet-signer.crt expired");
+    plant_signer(&env, &gzip(&mebibyte).repeat(512), Some("gzip"));
+    env.start(&mut env.capped("check")).wait().exits(2).says("unpack to more than the limit of 32 MiB");
 }

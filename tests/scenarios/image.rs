@@ -23,11 +23,22 @@ scenarios! {
     slow: [every_interruption_ends_in_one_image],
 }
 
-const NAME: &str = "rhcos-own";
+pub const NAME: &str = "rhcos-own";
 
-/// More than one of the reader's chunks. Without a header of any format, it is raw.
-fn disk(seed: u8) -> Vec<u8> {
-    [vec![seed; 1 << 20], (0..=255).collect()].concat()
+/// A raw one, of more than one of the reader's chunks.
+pub fn disk(seed: u8) -> Vec<u8> {
+    [small_disk(seed), vec![seed; (1 << 20) - 512], (0..=255).collect()].concat()
+}
+
+/// Only the sector with the partition table.
+pub fn small_disk(seed: u8) -> Vec<u8> {
+    [vec![seed; 510], vec![0x55, 0xaa]].concat()
+}
+
+/// A header of version 2, and no backing file.
+pub fn qcow2(seed: u8, virtual_gib: u64) -> Vec<u8> {
+    let (start, cluster_bits) = (b"QFI\xfb\0\0\0\x02", 16_u32.to_be_bytes());
+    [&start[..], &[0; 12], &cluster_bits, &(virtual_gib << 30).to_be_bytes(), &[0; 480], &[seed; 512]].concat()
 }
 
 fn gzip(data: &[u8]) -> Vec<u8> {
@@ -36,20 +47,20 @@ fn gzip(data: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-fn sha256(data: &[u8]) -> String {
+pub fn sha256(data: &[u8]) -> String {
     ring::digest::digest(&ring::digest::SHA256, data).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-fn source(env: &Env, source: Value) {
+pub fn source(env: &Env, source: Value) {
     env.set(json!({"os_image_rhcos": NAME, "os_image_source": source}));
 }
 
-fn own_images(env: &Env) -> Vec<Value> {
+pub fn own_images(env: &Env) -> Vec<Value> {
     env.api().list(Image, "/v2/images").into_iter().filter(|image| image["owner"] == env.api().project_id).collect()
 }
 
 #[track_caller]
-fn the_image(env: &Env, content: &[u8]) -> Value {
+pub fn the_image(env: &Env, content: &[u8]) -> Value {
     let [image]: [Value; 1] = own_images(env).try_into().expect("exactly one image");
     assert_eq!([&image["name"], &image["status"], &image["os_hash_value"]], [NAME, "active", &sha512(content)]);
     image
@@ -92,9 +103,12 @@ fn a_bad_file_leaves_no_image(tier: Tier) {
     let (env, packed) = (Env::new(tier), gzip(&disk(1)));
     source(&env, json!({"file": "rhcos"}));
     env.upi("up image").exits(2).says("cannot read the image").writes_nothing();
-    for (content, cause) in
-        [(&b""[..], "it is empty"), (b"\xfd7zXZ\0", "compressed with xz"), (b"<!DOCTYPE html>", "a web page")]
-    {
+    for (content, cause) in [
+        (&b""[..], "it is empty"),
+        (b"\x28\xb5\x2f\xfd", "compressed with zstd"),
+        (b"<!DOCTYPE html>", "a web page"),
+        (b"{\"error\": \"no such release\"}", "nor a disk with a partition table"),
+    ] {
         env.write("rhcos", content);
         env.upi("up image").exits(2).says(cause).writes_nothing();
     }
@@ -109,7 +123,7 @@ fn a_bad_file_leaves_no_image(tier: Tier) {
 }
 
 fn the_installers_stream_leads_to_a_download(tier: Tier) {
-    let (env, content) = (Env::new(tier), [b"QFI\xfb".to_vec(), disk(2)].concat());
+    let (env, content) = (Env::new(tier), [qcow2(2, 16), disk(2)].concat());
     let (packed, served, (port, socket)) = (gzip(&content), Arc::new(AtomicUsize::new(0)), Port::open());
     let (file, count) = (packed.clone(), served.clone());
     let mirror = move |headers: http::HeaderMap| async move {
@@ -180,7 +194,7 @@ fn the_users_image_is_reused_only_if_it_matches(tier: Tier) {
 }
 
 fn every_interruption_ends_in_one_image(tier: Tier) {
-    let (env, content) = (Env::with(tier, Setup { tls: false, ..Setup::default() }), b"a small disk");
+    let (env, content) = (Env::with(tier, Setup { tls: false, ..Setup::default() }), &small_disk(1));
     env.write("rhcos", content);
     source(&env, json!({"file": "rhcos"}));
     let writes = env.upi("up image").ok().writes();
@@ -205,14 +219,14 @@ fn an_image_that_others_boot_from_stays(tier: Tier) {
     let first = Env::of(tier, "4.14", 0);
     let second = first.neighbour(Setup { workers: 0, ..Setup::default() });
     for env in [&first, &second] {
-        env.write("rhcos", b"a small disk");
+        env.write("rhcos", small_disk(1));
         source(env, json!({"file": "rhcos"}));
     }
     first.upi("up image").ok();
     second.upi("up --until bootstrap").ok();
     first.upi("down --yes").ok().says(&format!("is kept, since the server `{}`", second.name("bootstrap")));
     second.upi("down --yes").ok();
-    the_image(&first, b"a small disk");
+    the_image(&first, &small_disk(1));
     first.upi("down image").ok();
     assert_eq!(own_images(&first), [] as [Value; 0]);
 }
@@ -222,7 +236,7 @@ fn a_closed_glance_is_named(tier: Tier) {
         tier,
         Setup { cloud: Options { denied: ["upload_image"].into(), ..Options::default() }, ..Setup::default() },
     );
-    env.write("rhcos", b"a small disk");
+    env.write("rhcos", small_disk(1));
     source(&env, json!({"file": "rhcos"}));
     env.upi("up image").exits(1).says("does not let the project upload images");
     assert_eq!(own_images(&env), [] as [Value; 0]);
@@ -233,7 +247,7 @@ fn a_large_image_takes_little_memory(tier: Tier) {
     const SIZE: u64 = 2 << 30;
     let env = Env::new(tier);
     std::fs::File::create(env.dir.join("rhcos.raw")).unwrap().set_len(SIZE).unwrap();
-    source(&env, json!({"file": "rhcos.raw"}));
+    source(&env, json!({"file": "rhcos.raw", "disk_format": "raw"}));
     let running = env
         .start(env.command("up image").env("OS_CLIENT_CONFIG_FILE", crate::support::lab::state().join("clouds.yaml")));
     let mut peak_kib: u64 = 0;

@@ -39,6 +39,7 @@ pub mod end_state;
 pub mod env;
 mod faults;
 pub mod front;
+mod installer;
 pub mod kubernetes;
 pub mod lab;
 mod leftovers;

@@ -60,6 +60,15 @@ impl Env {
         command
     }
 
+    /// As `command`, with 256 MiB of memory and a minute of CPU.
+    pub fn capped(&self, arguments: &str) -> Command {
+        let (upi, mut capped) = (self.command(arguments), Command::new("/bin/sh"));
+        capped.args(["-c", r#"ulimit -d 262144 && ulimit -t 60 && exec "$0" "$@""#]).arg(binary()).args(upi.get_args());
+        capped.current_dir(&self.dir).stdin(Stdio::null()).env_clear();
+        capped.envs(upi.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        capped
+    }
+
     pub fn start(&self, command: &mut Command) -> Running {
         self.start_writing_to(command, None)
     }

@@ -1,11 +1,13 @@
 //! What `install-config.yaml` already says, under the inventory's names.
 
+use std::net::IpAddr;
+
 use ipnet::IpNet;
 use serde_json::{Map, Value, json};
 
 use super::draft::Draft;
 use crate::files::yaml::Node;
-use crate::install::install_config::InstallConfig;
+use crate::install::install_config::{InstallConfig, RangeList};
 use crate::inventory::{API_OFFSET, INGRESS_OFFSET, nth_address};
 
 /// The flavor and the other settings of a machine pool.
@@ -19,19 +21,17 @@ pub struct Machines {
 pub fn machines(config: &InstallConfig) -> [Machines; 2] {
     let compute = config.root().get("compute").and_then(|pools| pools.items().first());
     [config.root().get("controlPlane"), compute].map(|pool| {
-        let setting = |key: &str| {
-            let own = pool.and_then(|pool| pool.find(&["platform", "openstack", key]));
-            own.or_else(|| config.platform("defaultMachinePlatform")?.find(&[key]))
-        };
+        let setting = |key: &str| config.pool_setting(pool, key);
         let networks =
             setting("additionalNetworkIDs").map(|ids| texts(ids).iter().map(|id| json!({"id": id})).collect());
         let volume = setting("rootVolume").map(|volume| {
             let types = volume.find(&["types"]).or(volume.find(&["type"]));
-            let parts = [("size", volume.find(&["size"])), ("types", types), ("zones", volume.find(&["zones"]))];
-            parts.into_iter().filter_map(|(key, node)| Some((key, node?.to_json()))).collect()
+            let (size, zones) = (volume.find(&["size"]).map(Node::to_json), names(volume.find(&["zones"])));
+            let parts = [("size", size), ("types", names(types)), ("zones", zones)];
+            parts.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
         });
         let settings = [
-            ("zones", setting("zones").map(texts).filter(|zones| !zones.is_empty()).map(Value::from)),
+            ("zones", names(setting("zones"))),
             ("root_volume", volume),
             ("server_group_policy", setting("serverGroupPolicy").map(Node::to_json)),
             ("security_groups", setting("additionalSecurityGroupIDs").map(|ids| texts(ids).into())),
@@ -41,27 +41,28 @@ pub fn machines(config: &InstallConfig) -> [Machines; 2] {
             settings.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
         Machines {
             count: pool.and_then(|pool| pool.find(&["replicas"])).and_then(text),
-            flavor: setting("type").or(config.platform("computeFlavor")).and_then(text),
+            flavor: config.flavor(pool).map(str::to_owned),
             settings,
         }
     })
 }
 
 pub fn network(config: &InstallConfig, draft: &mut Draft) {
-    let networking = |key| config.root().find(&["networking", key]);
-    let listed =
-        networking("machineNetwork").map(Node::items).unwrap_or_default().iter().filter_map(|entry| entry.get("cidr"));
-    let ranges: Vec<IpNet> =
-        listed.chain(networking("machineCIDR")).filter_map(|range| range.text()?.parse().ok()).collect();
-    let [ipv4, ipv6] = [true, false].map(|ipv4| ranges.iter().find(|range| range.addr().is_ipv4() == ipv4));
+    let (ranges, api_vips) = (config.ranges(RangeList::Machines), config.vips("apiVIP"));
+    // Of several machine networks, the nodes' is the one with the VIP, or else the first.
+    let [ipv4, ipv6] = [true, false].map(|ipv4| {
+        let family = || ranges.iter().filter(move |range| range.addr().is_ipv4() == ipv4);
+        family().find(|range| api_vips.iter().any(|vip| range.contains(vip))).or(family().next())
+    });
     if !ranges.is_empty() {
         draft.set("os_subnet_range", ipv4);
         draft.set("os_subnet6_range", ipv6);
     }
     let existing = existing_subnets(config);
-    // The installer lists the subnets in the order of the ranges.
+    // There is a subnet for each family, in the order of the ranges.
+    let ipv6_first = ranges.first().is_some_and(|range| range.addr().is_ipv6());
     for (index, subnet) in existing.iter().enumerate() {
-        let is_ipv6 = ranges.get(index).is_some_and(|range| range.addr().is_ipv6());
+        let is_ipv6 = (index == 0) == ipv6_first;
         draft.set(if is_ipv6 { "os_machines_subnet6" } else { "os_machines_subnet" }, subnet);
     }
     if ipv6.is_some() && existing.is_empty() {
@@ -71,14 +72,14 @@ pub fn network(config: &InstallConfig, draft: &mut Draft) {
     draft.set("os_load_balancer", user_managed.then_some("UserManaged"));
     for (stem, offset) in [("apiVIP", API_OFFSET), ("ingressVIP", INGRESS_OFFSET)] {
         let default = match ipv4 {
-            Some(IpNet::V4(range)) if !user_managed => Some(nth_address(*range, offset).to_string()),
+            Some(IpNet::V4(range)) if !user_managed => Some(IpAddr::from(nth_address(*range, offset))),
             _ => None,
         };
-        for vip in config.platform(&format!("{stem}s")).or(config.platform(stem)).map(texts).unwrap_or_default() {
+        for vip in config.vips(stem) {
             // On a subnet that is yet to be made, Neutron picks the IPv6 VIPs.
-            match vip.contains(':') {
+            match vip.is_ipv6() {
                 true if user_managed || !existing.is_empty() => draft.set(&format!("os_{stem}6"), vip),
-                false if Some(&vip) != default.as_ref() => draft.set(&format!("os_{stem}"), vip),
+                false if Some(vip) != default => draft.set(&format!("os_{stem}"), vip),
                 _ => {}
             }
         }
@@ -91,7 +92,7 @@ pub fn network(config: &InstallConfig, draft: &mut Draft) {
         let possible = !user_managed && (ipv4.is_some() || ipv6.is_none());
         draft.set(key, given.or(possible.then(|| "auto".to_owned())));
     }
-    if networking("networkType").and_then(Node::text) == Some("Kuryr") {
+    if config.network_type().and_then(Node::text) == Some("Kuryr") {
         kuryr(config, draft);
     }
     if let Some(proxy) = config.root().find(&["proxy"]) {
@@ -114,7 +115,7 @@ fn existing_subnets(config: &InstallConfig) -> Vec<String> {
 
 fn kuryr(config: &InstallConfig, draft: &mut Draft) {
     let first = |key| config.root().find(&["networking", key])?.items().first();
-    let services: Option<IpNet> = first("serviceNetwork").and_then(|range| range.text()?.parse().ok());
+    let services = config.ranges(RangeList::Services).first().copied();
     let pods = |key| first("clusterNetwork")?.get(key).map(Node::to_json);
     draft.set("os_networking_type", "Kuryr");
     draft.set("svc_subnet_range", services);
@@ -148,6 +149,11 @@ pub fn image_source(config: &InstallConfig, location: Option<&str>) -> Value {
 
 pub fn text(node: &Node) -> Option<String> {
     node.text().map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned)
+}
+
+/// The installer writes `[""]` for none.
+fn names(node: Option<&Node>) -> Option<Value> {
+    node.map(texts).filter(|names| !names.is_empty()).map(Value::from)
 }
 
 fn texts(node: &Node) -> Vec<String> {

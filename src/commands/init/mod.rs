@@ -14,6 +14,7 @@ use serde_json::json;
 use self::draft::Draft;
 use self::interview::{Answer, Interview, Question};
 use self::offers::Offers;
+use super::prepare::dir_flag;
 use super::{App, Exit};
 use crate::error::{Error, Result};
 use crate::files;
@@ -65,8 +66,9 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
     if source.is_none() {
         app.events.note(format!("There is no {}, so the defaults apply", dir.join(INSTALL_CONFIG).display()));
     }
+    let image = args.image.clone().or_else(|| config.platform("clusterOSImage").and_then(carried::text));
     let offers = match app.settings(config.cloud().or(metadata.as_ref().and_then(|it| it.cloud.as_deref())))? {
-        Some(settings) => Some(Offers::fetch(&app.connect(Some(&settings), None).await?).await?),
+        Some(settings) => Some(Offers::fetch(&app.connect(Some(&settings), None).await?, image).await?),
         None => None,
     };
 
@@ -85,7 +87,8 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
 
     write(app, &file, &draft.text(), metadata.as_ref())?;
     app.events.output("inventory", file.display().to_string());
-    app.events.output("next", if metadata.is_some() { "upi up" } else { "upi prepare" });
+    let next = if metadata.is_some() { "up" } else { "prepare" };
+    app.events.output("next", format!("upi {next}{}", dir_flag(dir)));
     Ok(Exit::Done)
 }
 

@@ -32,13 +32,20 @@ pub struct Offers {
 }
 
 impl Offers {
-    pub async fn fetch(cloud: &Cloud) -> Result<Self> {
+    /// `named_image` may be one that a listing leaves out.
+    pub async fn fetch(cloud: &Cloud, named_image: Option<String>) -> Result<Self> {
         let external = Request::get(Service::Network, &["networks"]).query("router:external", true);
-        let (flavors, images, networks) = tokio::try_join!(
+        let (flavors, mut images, networks) = tokio::try_join!(
             flavor::list(cloud),
             image::list(cloud, "status", "active"),
             cloud.list(external, "networks")
         )?;
+        let unlisted =
+            |name: &String| !name.contains("://") && !images.iter().any(|it| [&it.name, &it.id].contains(&name));
+        let unlisted = Vec::from_iter(named_image.filter(unlisted));
+        images.extend(
+            image::list_usable(cloud, &unlisted, &unlisted).await?.into_iter().filter(|it| it.status == "active"),
+        );
         Ok(Self { flavors, images, networks })
     }
 

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::files::{self, json, yaml};
 
 /// A real `bootstrap.ign` is about 0.3 MiB.
-const MAX_MIB: u64 = 32;
+pub const MAX_MIB: u64 = 32;
 const REGENERATE: &str = "`openshift-install create ignition-configs` writes this file";
 const SECTIONS: [&str; 5] = ["ignition", "kernelArguments", "passwd", "storage", "systemd"];
 
@@ -121,16 +121,13 @@ pub fn data_url(content: &[u8]) -> String {
     format!("data:text/plain;charset=utf-8;base64,{}", BASE64_STANDARD.encode(content))
 }
 
-/// The content of a file entry that carries it inline.
+/// The content of a file entry that carries it inline. A packed one is read to just past [`MAX_MIB`].
 pub fn inline_content(file: &Value) -> Option<Vec<u8>> {
-    let (media, data) = file.pointer("/contents/source")?.as_str()?.strip_prefix("data:")?.split_once(',')?;
-    let mut bytes: Vec<u8> = percent_encoding::percent_decode_str(data).collect();
-    if media.ends_with(";base64") {
-        bytes = BASE64_STANDARD.decode(bytes).ok()?;
-    }
+    let url = data_url::DataUrl::process(file.pointer("/contents/source")?.as_str()?).ok()?;
+    let (bytes, _) = url.decode_to_vec().ok()?;
     if file.pointer("/contents/compression").is_some_and(|method| method == "gzip") {
         let mut plain = Vec::new();
-        flate2::read::GzDecoder::new(bytes.as_slice()).take(1 << 20).read_to_end(&mut plain).ok()?;
+        flate2::read::MultiGzDecoder::new(bytes.as_slice()).take((MAX_MIB << 20) + 1).read_to_end(&mut plain).ok()?;
         return Some(plain);
     }
     Some(bytes)

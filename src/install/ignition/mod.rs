@@ -18,6 +18,8 @@ use crate::error::{Error, Result};
 use crate::inventory::{Machine, Role};
 
 const BOOTSTRAP: &str = "bootstrap.ign";
+/// Takes the place of the installer's files until it has run, so that the snippets can be checked.
+pub const BLANK: &[u8] = br#"{"ignition": {"version": "3.2.0"}}"#;
 const HOSTNAME: &str = "/etc/hostname";
 const CLOUD_CA: &str = "/opt/openshift/tls/cloud-ca-cert.pem";
 /// Nova's limit, which applies to the base64 form.
@@ -28,6 +30,13 @@ const MAX_USER_DATA: usize = 65_535;
 pub fn bootstrap_config(dir: &Path, machine: &Machine, ca_certificates: &[String]) -> Result<Vec<u8>> {
     let mut config = Config::load(&dir.join(BOOTSTRAP))?;
     add_bootstrap_parts(&mut config, machine, ca_certificates)?;
+    Ok(config.to_bytes())
+}
+
+/// What `upi` will add to a `bootstrap.ign` that is not there yet.
+pub fn bootstrap_additions(machine: &Machine) -> Result<Vec<u8>> {
+    let mut config = Config::parse(BOOTSTRAP.to_owned(), BLANK.to_vec())?;
+    add_bootstrap_parts(&mut config, machine, &[])?;
     Ok(config.to_bytes())
 }
 

@@ -1,21 +1,32 @@
 //! Reads, decompresses and hashes an image as a stream, holding a few mebibytes of it at a time.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::cell::Cell;
+use std::io::{self, BufReader, Read};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use flate2::bufread::MultiGzDecoder;
+use lzma_rust2::XzReader;
 use ring::digest::{Context, SHA256, SHA512};
 use tokio::sync::{mpsc, oneshot};
 
-use super::source::{Location, Source};
+use super::fetch;
+use super::format::{Shape, is_web_page};
+use super::source::Source;
 use crate::engine::events::Progress;
 use crate::error::{Error, Result};
 
 const CHUNK: usize = 1 << 20;
 const CHUNKS_IN_FLIGHT: usize = 4;
 const GZIP: &[u8] = b"\x1f\x8b";
-const OTHER_COMPRESSIONS: [(&[u8], &str); 3] = [(b"\xfd7zXZ", "xz"), (b"\x28\xb5\x2f\xfd", "zstd"), (b"BZh", "bzip2")];
+const XZ: &[u8] = b"\xfd7zXZ\0";
+const OTHER_COMPRESSIONS: [(&[u8], &str); 2] = [(b"\x28\xb5\x2f\xfd", "zstd"), (b"BZh", "bzip2")];
+/// A raw RHCOS has 16 GiB, and packs to about a fifteenth of that.
+const MAX_GIB: u64 = 64;
+const MAX_RATIO: u64 = 200;
+/// Room for a run of zeros at the start, which packs better than any whole image.
+const ANY_RATIO_GIB: u64 = 4;
+/// `xz -9` needs 65 MiB.
+const MAX_XZ_MEMORY_MIB: u32 = 128;
 
 /// In lower-case hexadecimal.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -26,6 +37,7 @@ pub struct Digests {
     /// What Glance computes unless it is configured otherwise.
     pub sha512: String,
     pub size: u64,
+    pub shape: Shape,
 }
 
 /// An image being read. Dropping it ends the reading.
@@ -43,8 +55,10 @@ impl Content {
         let (source, client, runtime) = (source.clone(), client.clone(), tokio::runtime::Handle::current());
         // Not one of the runtime's blocking threads, which the process would wait for when it is stopped.
         std::thread::spawn(move || {
-            let read = fetch(&source.location, client, &runtime)
-                .and_then(|(input, total)| unpack(Fetched::new(input, total, progress), &sender));
+            let read = fetch::open(&source, client, &runtime).and_then(|(input, total)| {
+                check_size(total.unwrap_or_default(), 0)?;
+                unpack(Fetched::new(input, &Cell::new(0), total, progress), &sender)
+            });
             let outcome = read.map_err(|error| unreadable(&source, &error)).and_then(|read| verified(&source, read));
             // Whoever stopped listening has an error of its own to tell.
             if sender.is_closed() {
@@ -59,12 +73,11 @@ impl Content {
         Content { chunks, outcome }
     }
 
-    /// The disk format that the first bytes show.
-    pub async fn disk_format(mut self) -> Result<&'static str> {
+    /// Reads only the first chunk, unless that is all.
+    pub async fn shape(mut self) -> Result<Shape> {
         match self.chunks.recv().await {
-            Some(Ok(head)) if head.len() == CHUNK => Ok(format_of(&head)),
-            Some(Ok(all)) => self.digests().await.map(|_| format_of(&all)),
-            _ => self.digests().await.map(|_| "raw"),
+            Some(Ok(head)) if head.len() == CHUNK => Ok(Shape::of(&head)),
+            _ => self.digests().await.map(|digests| digests.shape),
         }
     }
 
@@ -73,11 +86,6 @@ impl Content {
         while self.chunks.recv().await.is_some() {}
         self.outcome.await.unwrap_or_else(|_| Err(Error::failed("the image's reader ended early")))
     }
-}
-
-fn format_of(head: &[u8]) -> &'static str {
-    let known: [(&[u8], &str); 3] = [(b"QFI\xfb", "qcow2"), (b"KDMV", "vmdk"), (b"vhdxfile", "vhdx")];
-    known.into_iter().find(|(magic, _)| head.starts_with(magic)).map_or("raw", |(_, format)| format)
 }
 
 /// A fault in the file itself is refused, and so never tried again; a broken download has merely failed.
@@ -99,88 +107,31 @@ fn verified(source: &Source, digests: Digests) -> Result<Digests> {
         .hint("Download it again, or correct the checksum in os_image_source"))
 }
 
-type Input = (Box<dyn Read>, Option<u64>);
-
-fn fetch(location: &Location, client: reqwest::Client, runtime: &tokio::runtime::Handle) -> io::Result<Input> {
-    let url = match location {
-        Location::Url(url) => url.clone(),
-        Location::File(path) => {
-            let file = File::open(path)?;
-            let size = file.metadata()?.len();
-            return Ok((Box::new(file), Some(size)));
-        }
-    };
-    let (answer, answered) = oneshot::channel();
-    let (sender, pieces) = mpsc::channel(CHUNKS_IN_FLIGHT);
-    runtime.spawn(async move {
-        let response = client.get(url).send().await.and_then(reqwest::Response::error_for_status);
-        let mut response = match response {
-            Ok(response) => response,
-            Err(error) => return drop(answer.send(Err(download_error(error)))),
-        };
-        let _ = answer.send(Ok(response.content_length()));
-        while let Some(piece) = response.chunk().await.map_err(download_error).transpose() {
-            let failed = piece.is_err();
-            if sender.send(piece).await.is_err() || failed {
-                break;
-            }
-        }
-    });
-    let total = answered.blocking_recv().map_err(io::Error::other)??;
-    Ok((Box::new(Download { pieces, piece: Bytes::new() }), total))
-}
-
-fn download_error(error: reqwest::Error) -> io::Error {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    let why = causes.last().map(ToString::to_string).unwrap_or_default();
-    match error.status() {
-        Some(status) if status.is_client_error() && status != 429 => {
-            io::Error::other(format!("the server answered {status}"))
-        }
-        _ => io::Error::new(io::ErrorKind::ConnectionAborted, why),
-    }
-}
-
-struct Download {
-    pieces: mpsc::Receiver<io::Result<Bytes>>,
-    piece: Bytes,
-}
-
-impl Read for Download {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.piece.is_empty() {
-            let Some(piece) = self.pieces.blocking_recv() else { return Ok(0) };
-            self.piece = piece?;
-        }
-        (&mut self.piece).reader().read(buffer)
-    }
-}
-
 /// Counts and hashes the file as it is fetched.
-struct Fetched {
+struct Fetched<'a> {
     input: Box<dyn Read>,
     sha256: Context,
-    bytes: u64,
+    bytes: &'a Cell<u64>,
     total: Option<u64>,
     progress: Option<Progress>,
 }
 
-impl Fetched {
-    fn new(input: Box<dyn Read>, total: Option<u64>, progress: Option<Progress>) -> Self {
-        Self { input, sha256: Context::new(&SHA256), bytes: 0, total, progress }
+impl<'a> Fetched<'a> {
+    fn new(input: Box<dyn Read>, bytes: &'a Cell<u64>, total: Option<u64>, progress: Option<Progress>) -> Self {
+        Self { input, sha256: Context::new(&SHA256), bytes, total, progress }
     }
 }
 
-impl Read for Fetched {
+impl Read for Fetched<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.input.read(buffer)?;
         self.sha256.update(&buffer[..count]);
-        let before = self.bytes;
-        self.bytes += count as u64;
+        let (before, bytes) = (self.bytes.get(), self.bytes.get() + count as u64);
+        self.bytes.set(bytes);
+        check_size(bytes, 0)?;
         // Every 8 MiB, and at the end.
-        if let Some(progress) = self.progress.as_ref().filter(|_| count == 0 || before >> 23 != self.bytes >> 23) {
-            progress.transferred(self.bytes, self.total);
+        if let Some(progress) = self.progress.as_ref().filter(|_| count == 0 || before >> 23 != bytes >> 23) {
+            progress.transferred(bytes, self.total);
         }
         Ok(count)
     }
@@ -191,24 +142,33 @@ fn unpack(mut fetched: Fetched, sender: &mpsc::Sender<io::Result<Bytes>>) -> io:
     fetched.by_ref().take(8).read_to_end(&mut magic)?;
     if let Some((_, name)) = OTHER_COMPRESSIONS.iter().find(|(start, _)| magic.starts_with(start)) {
         return Err(io::Error::other(format!(
-            "it is compressed with {name}, and only gzip is read; decompress it first"
+            "it is compressed with {name}, and only gzip and xz are read; decompress it first"
         )));
     }
-    let mut sha256 = magic.starts_with(GZIP).then(|| Context::new(&SHA256));
-    let (mut sha512, mut size) = (Context::new(&SHA512), 0);
+    let mut sha256 = [GZIP, XZ].iter().any(|start| magic.starts_with(start)).then(|| Context::new(&SHA256));
+    let (mut sha512, mut size, mut shape, packed) = (Context::new(&SHA512), 0, Shape::default(), fetched.bytes);
     {
-        let input: Box<dyn BufRead> =
-            Box::new(BufReader::with_capacity(CHUNK / 4, Read::chain(magic.as_slice(), &mut fetched)));
-        let mut plain: Box<dyn Read> = if sha256.is_some() { Box::new(MultiGzDecoder::new(input)) } else { input };
+        let input = BufReader::with_capacity(CHUNK / 4, Read::chain(magic.as_slice(), &mut fetched));
+        let mut plain: Box<dyn Read> = if magic.starts_with(GZIP) {
+            Box::new(MultiGzDecoder::new(input))
+        } else if magic.starts_with(XZ) {
+            Box::new(XzReader::new_mem_limit(input, true, MAX_XZ_MEMORY_MIB << 10))
+        } else {
+            Box::new(input)
+        };
         loop {
             let mut chunk = Vec::with_capacity(CHUNK);
-            if plain.by_ref().take(CHUNK as u64).read_to_end(&mut chunk)? == 0 {
+            if plain.by_ref().take(CHUNK as u64).read_to_end(&mut chunk).map_err(name_memory_limit)? == 0 {
                 break;
             }
-            if size == 0 && is_web_page(&chunk) {
-                return Err(io::Error::other("it is a web page, not a disk image"));
+            if size == 0 {
+                if is_web_page(&chunk) {
+                    return Err(io::Error::other("it is a web page, not a disk image"));
+                }
+                shape = Shape::of(&chunk);
             }
             size += chunk.len() as u64;
+            check_size(packed.get(), size)?;
             sha256.iter_mut().chain([&mut sha512]).for_each(|hash| hash.update(&chunk));
             sender.blocking_send(Ok(chunk.into())).map_err(|_| io::ErrorKind::BrokenPipe)?;
         }
@@ -217,17 +177,45 @@ fn unpack(mut fetched: Fetched, sender: &mpsc::Sender<io::Result<Bytes>>) -> io:
         return Err(io::Error::other("it is empty"));
     }
     let source_sha256 = hex(fetched.sha256);
-    Ok(Digests { sha256: sha256.map_or_else(|| source_sha256.clone(), hex), source_sha256, sha512: hex(sha512), size })
+    Ok(Digests {
+        sha256: sha256.map_or_else(|| source_sha256.clone(), hex),
+        source_sha256,
+        sha512: hex(sha512),
+        size,
+        shape,
+    })
 }
 
-/// A proxy's login page comes with status 200.
-fn is_web_page(head: &[u8]) -> bool {
-    let head = head.trim_ascii_start();
-    [&b"<!doctype html"[..], b"<html"]
-        .iter()
-        .any(|tag| head.get(..tag.len()).is_some_and(|start| start.eq_ignore_ascii_case(tag)))
+fn check_size(fetched: u64, unpacked: u64) -> io::Result<()> {
+    if fetched.max(unpacked) > MAX_GIB << 30 {
+        Err(io::Error::other(format!("it is larger than the limit of {MAX_GIB} GiB")))
+    } else if unpacked > (ANY_RATIO_GIB << 30) + fetched * MAX_RATIO {
+        Err(io::Error::other(format!("it unpacks to more than the limit of {MAX_RATIO} times its size")))
+    } else {
+        Ok(())
+    }
+}
+
+fn name_memory_limit(error: io::Error) -> io::Error {
+    if error.kind() != io::ErrorKind::OutOfMemory {
+        return error;
+    }
+    io::Error::other(format!("unpacking it takes more memory than the limit of {MAX_XZ_MEMORY_MIB} MiB"))
 }
 
 fn hex(hash: Context) -> String {
     hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::check_size;
+
+    #[test]
+    fn a_real_image_is_within_the_limits_and_a_bomb_is_not() {
+        const GIB: u64 = 1 << 30;
+        assert!(check_size(GIB, 16 * GIB).is_ok() && check_size(64 * GIB, 64 * GIB).is_ok());
+        assert!(check_size(GIB, 64 * GIB + 1).is_err() && check_size(64 * GIB + 1, 0).is_err());
+        assert!(check_size(GIB / 1000, GIB).is_ok() && check_size(GIB / 1000 * 6, 6 * GIB).is_err());
+    }
 }

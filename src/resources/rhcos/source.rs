@@ -2,17 +2,14 @@
 
 use std::fmt;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use reqwest::Url;
 use serde_json::Value;
 
 use crate::error::{Error, Result};
 use crate::files;
+use crate::install::program::{self, INSTALLER};
 use crate::inventory::{ImageOrigin, ImageSource};
-
-const INSTALLER: &str = "openshift-install";
-const INSTALLER_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Location {
@@ -34,12 +31,16 @@ impl Source {
             ImageOrigin::Url(url) => Source { location: url_location(url)?, checksums: Vec::new() },
             ImageOrigin::Stream(Some(path)) => from_stream(&files::read_text(path)?, &wanted.architecture)
                 .map_err(|error| error.context(path.display()))?,
-            ImageOrigin::Stream(None) => {
-                from_stream(&ask_installer().await?, &wanted.architecture).map_err(|error| error.context(INSTALLER))?
-            }
+            ImageOrigin::Stream(None) => from_stream(&program::stream_metadata().await?, &wanted.architecture)
+                .map_err(|error| error.context(INSTALLER))?,
         };
         source.checksums.extend(wanted.sha256.iter().map(|sum| sum.to_ascii_lowercase()));
         Ok(source)
+    }
+
+    /// Without a checksum, only TLS vouches for what is downloaded.
+    pub fn needs_https(&self) -> bool {
+        self.checksums.is_empty()
     }
 
     /// For an image's property, which the whole project can read and Nova limits to 255 characters.
@@ -82,28 +83,14 @@ fn from_stream(text: &str, architecture: &str) -> Result<Source> {
             others => error.hint(format!("Set os_image_source.architecture to one of: {}", others.join(", "))),
         });
     };
-    let disk = ["qcow2.gz", "qcow2"].into_iter().find_map(|format| offered.get(format)).or(offered.values().next());
+    let disk = ["qcow2.gz", "qcow2.xz", "qcow2"]
+        .into_iter()
+        .find_map(|format| offered.get(format))
+        .or(offered.values().next());
     let field = |key: &str| disk?.get("disk")?.get(key)?.as_str();
     let (Some(location), Some(sha256)) = (field("location"), field("sha256")) else {
         return Err(Error::refused("the stream metadata's OpenStack image has no location or no sha256").hint(hint));
     };
     let checksums = [sha256].into_iter().chain(field("uncompressed-sha256")).map(str::to_ascii_lowercase).collect();
     Ok(Source { location: url_location(location)?, checksums })
-}
-
-async fn ask_installer() -> Result<String> {
-    let failed = |why: &str| {
-        Error::refused(format!("`{INSTALLER} coreos print-stream-json` failed: {why}")).hint(
-            "Put the installer on PATH, or save that command's output and name the file in os_image_source.stream",
-        )
-    };
-    let mut command = tokio::process::Command::new(INSTALLER);
-    command.args(["coreos", "print-stream-json"]).stdin(std::process::Stdio::null()).kill_on_drop(true);
-    let output = tokio::time::timeout(INSTALLER_TIMEOUT, command.output()).await;
-    let output = output.map_err(|_| failed("it did not end"))?.map_err(|error| failed(&error.to_string()))?;
-    if !output.status.success() {
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        return Err(failed(complaint.lines().last().unwrap_or(&output.status.to_string())));
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

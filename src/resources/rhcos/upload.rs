@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 
+use super::compare::{is_converted, matches_hash};
 use super::content::{Content, Digests};
 use super::source::Source;
-use super::{SHA256_KEY, SOURCE_KEY, SOURCE_SHA256_KEY, matches_content, partial_name};
+use super::{SHA256_KEY, SOURCE_KEY, SOURCE_SHA256_KEY, partial_name};
 use crate::cloud::{ApiError, Request, Service};
 use crate::engine::events::Progress;
 use crate::engine::graph::{Kind, Known};
@@ -28,6 +30,18 @@ pub struct Upload {
     pub(super) source: Source,
     pub(super) disk_format: String,
     pub(super) properties: BTreeMap<String, String>,
+    pub(super) virtual_size: Option<u64>,
+    /// Spares the run's later observations from reading the source again.
+    pub(super) digests: Arc<OnceCell<Digests>>,
+}
+
+impl Upload {
+    /// What Glance will say of it, as far as that is known.
+    pub fn foreseen(&self) -> Image {
+        let sizes = ["min_disk", "min_ram"].map(|key| (key, json!(self.properties.get(key))));
+        let fields = [("name", json!(self.name)), ("virtual_size", json!(self.virtual_size))].into_iter().chain(sizes);
+        serde_json::from_value(fields.collect()).unwrap_or_default()
+    }
 }
 
 /// Why one attempt failed.
@@ -113,11 +127,15 @@ async fn fill(context: &Context, upload: &Upload, id: &str, progress: &Progress)
             }
         }
     };
-    if matches_content(&stored, &digests) == Some(false) || stored.size.is_some_and(|size| size != digests.size) {
+    let differs =
+        matches_hash(&stored, &digests) == Some(false) || stored.size.is_some_and(|size| size != digests.size);
+    if differs && !is_converted(&stored, &upload.disk_format) {
         return Err(Setback { error: Error::failed("what Glance stored is not what was sent"), passing: true });
     }
+    let _ = upload.digests.set(digests.clone());
     let record = [
         ("name", upload.name.clone()),
+        (image::NAME_KEY, upload.name.clone()),
         (SOURCE_KEY, upload.source.label()),
         (SOURCE_SHA256_KEY, digests.source_sha256),
         (SHA256_KEY, digests.sha256),
@@ -126,7 +144,10 @@ async fn fill(context: &Context, upload: &Upload, id: &str, progress: &Progress)
 }
 
 async fn send(context: &Context, upload: &Upload, id: &str, progress: &Progress) -> Result<Digests, Setback> {
-    let client = context.cloud.download_client().map_err(|error| Setback { error, passing: false })?;
+    let client = context
+        .cloud
+        .download_client(upload.source.needs_https())
+        .map_err(|error| Setback { error, passing: false })?;
     let latest = Arc::new(Mutex::new(None));
     let (source, progress, slot) = (upload.source.clone(), progress.clone(), Arc::clone(&latest));
     let request = Request::put(Service::Image, &["images", id, "file"]).stream(move || {
