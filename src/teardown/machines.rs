@@ -26,6 +26,10 @@ pub fn plan(work: &mut Work, has_plain_token: bool) {
     plan_ports(work);
     for volume in &world.stored {
         if let Some(name) = root_volume::server_name(volume, &world.owner).filter(|name| work.wants_machine(name)) {
+            // Consent to a machine's removal does not cover the disk of an earlier one.
+            if work.removal.only.is_some() && root_volume::is_kept(volume) {
+                continue;
+            }
             let (step, strangers) = (work.property.step_of(name), holders::of_volume(&work.property, volume));
             if !strangers.is_empty() {
                 work.hold(step, format!("volume `{}`", volume.name), &strangers);

@@ -188,6 +188,12 @@ pub fn plan(
         // Whatever is taken from under a cluster's nodes breaks it.
         action.destructive |= has_nodes && !is_bootstraps(action.step) && action.kind != Kind::Record;
         action.step = removal.part_of.unwrap_or(action.step);
+        // Someone may have renamed it in order to keep it, and must recognise it in the question.
+        if let Some(renamed) = world.renamed.iter().find(|it| it.kind == action.kind && it.given == action.name) {
+            let detail = Some(action.detail.as_str()).filter(|detail| !detail.is_empty());
+            let called = format!("now called `{}`", renamed.listed);
+            action.detail = detail.map_or_else(|| called.clone(), |detail| format!("{detail}; {called}"));
+        }
     }
     plan.add_hooks(&removal.hooks(cluster), "down-");
     plan.notes.extend(gaps.skipped);

@@ -10,7 +10,7 @@ scenarios! {
         a_removed_key_does_not_leave_an_address_bound, a_duplicate_that_has_run_goes_only_with_consent,
         a_complete_bootstrap_never_comes_back, a_retired_bootstrap_needs_consent_while_the_api_is_silent,
         the_control_plane_keeps_its_size, a_lost_or_stopped_master_is_drift, only_an_explicit_false_lifts_protection,
-        a_root_volume_that_never_booted_goes_unasked,
+        a_root_volume_that_never_booted_goes_unasked, a_kept_root_volume_outlives_its_successor_too,
     ],
 }
 
@@ -105,17 +105,32 @@ fn volumes(env: &Env) -> Vec<Value> {
     env.api().list(Volume, "/volumes/detail")
 }
 
-fn a_root_volume_that_has_run_outlives_up(tier: Tier) {
-    let env = with_root_volumes(tier);
-    env.upi(BUILD).ok();
+/// Deletes the worker's server and returns the ID of its root volume, which stays.
+fn detach_root_volume(env: &Env) -> Value {
     // Nova cannot delete a volume that has a snapshot.
-    let id = volumes(&env)[0]["id"].clone();
+    let id = volumes(env)[0]["id"].clone();
     let snapshot = env.api().create(Volume, "/snapshots", json!({"snapshot": {"volume_id": id, "force": true}}));
     let snapshot = format!("/snapshots/{}", snapshot["id"].text());
     eventually("the snapshot", || env.api().get(Volume, &snapshot)["snapshot"]["status"] == "available");
-    delete_server(&env, "worker-0");
+    delete_server(env, "worker-0");
     env.api().delete(Volume, &snapshot);
     eventually("the snapshot to go", || env.api().list(Volume, "/snapshots").is_empty());
+    id
+}
+
+fn a_kept_root_volume_outlives_its_successor_too(tier: Tier) {
+    let env = Env::installed(tier, 1, json!({"os_compute": {"root_volume": {"size": 30}}}));
+    let id = detach_root_volume(&env);
+    for command in ["up --yes", "replace worker-0 --yes"] {
+        env.upi(command).ok();
+        assert_eq!(volumes(&env).iter().filter(|volume| volume["id"] == id).count(), 1, "after {command}");
+    }
+}
+
+fn a_root_volume_that_has_run_outlives_up(tier: Tier) {
+    let env = with_root_volumes(tier);
+    env.upi(BUILD).ok();
+    let id = detach_root_volume(&env);
     for _ in 0..2 {
         env.upi(BUILD).ok().says("may have run");
         assert_eq!(volumes(&env).iter().filter(|volume| volume["id"] == id).count(), 1);

@@ -15,7 +15,7 @@ use crate::inventory::Cluster;
 use crate::resources::neutron::{self, Resource, list_by, list_in_project, merged};
 use crate::resources::port::Port;
 use crate::resources::server::Server;
-use crate::resources::{World, ignition, image, root_volume, server, server_group, token};
+use crate::resources::{World, identity, ignition, image, root_volume, server, server_group, token};
 use crate::teardown::property::{EGRESS_OWNER, Property};
 use crate::teardown::{Gaps, Removal};
 
@@ -47,6 +47,7 @@ impl Site {
         };
         self.stop.check()?;
         let gaps = listings.add_to(&mut world, &self.cloud, cluster, removal);
+        let mut world = Box::pin(self.identify(world, cluster, removal.steps.contains(&Step::Ignition))).await?;
         let users = self.servers_on_our_volumes(&Property::new(&world, cluster), removal).await?;
         world.servers.extend(users);
         Ok((world, gaps))
@@ -153,7 +154,7 @@ impl Site {
         let subports: Vec<String> =
             on_ours.map(|subport| subport.port_id.clone()).filter(|id| !known.contains(id)).collect();
         world.ports.extend(list_by(cloud, "id", &subports).await?);
-        Ok(world)
+        identity::restore_network(world, cluster)
     }
 
     /// The tagged ones are listed once, by their tag. In a large cluster each further listing of them takes seconds.
