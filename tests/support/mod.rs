@@ -34,6 +34,7 @@
 pub mod api;
 mod assets;
 mod backend;
+mod brought;
 mod convergence;
 pub mod end_state;
 pub mod env;

@@ -1,0 +1,1 @@
+//! Hand-made damage to the way out, in any combination, and edits of the keys that describe it.

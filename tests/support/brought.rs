@@ -1,0 +1,1 @@
+//! The user's own network, for the nodes to be put on.
