@@ -5,6 +5,9 @@ use serde_json::{Value, json};
 use super::http::{Answer, Json, Reply, Request, assign, merged};
 use super::{Caller, Cloud, Table, new_id};
 
+/// As the lab has it.
+const MIN_TTL: u64 = 600;
+
 #[derive(Default)]
 pub struct Designate {
     zones: Table,
@@ -56,6 +59,9 @@ impl Cloud {
             ("GET", ["v2", "zones", zone, "recordsets"]) => list("recordsets", record_sets, Some(zone)),
             ("POST", ["v2", "zones", zone, "recordsets"]) => {
                 let set = new(json!({"zone_id": zone}));
+                if set["ttl"].as_u64().is_some_and(|ttl| ttl < MIN_TTL) {
+                    return Err(error(400, "invalid_ttl", &format!("TTL is below the minimum: {MIN_TTL}")));
+                }
                 if !format!(".{}", set["name"].text()).ends_with(&format!(".{}", zones[*zone]["name"].text())) {
                     return Err(error(
                         400,
@@ -70,6 +76,9 @@ impl Cloud {
                     return Err(error(409, "duplicate_recordset", "Duplicate RecordSet"));
                 }
                 keep(record_sets, set)
+            }
+            ("GET", ["v2", "zones", _, "recordsets", id]) if record_sets.contains_key(*id) => {
+                Ok(Reply::json(200, record_sets[*id].clone()))
             }
             ("PUT" | "DELETE", ["v2", "zones", _, "recordsets", id]) => {
                 let mut set = record_sets

@@ -136,7 +136,8 @@ fn a_wrong_zone_is_refused(tier: Tier) {
 fn a_lost_reply_makes_one_record(tier: Tier) {
     let env = Env::new(tier);
     let (_, path) = zone(&env);
-    env.faults(json!({"rules": [{"service": "dns", "method": "POST", "action": "drop-reply"}]}));
+    // The first attempts have a TTL, which Designate refuses.
+    env.faults(json!({"rules": [{"service": "dns", "method": "POST", "body": r#"\],"(description|type)""#, "action": "drop-reply"}]}));
     env.upi(UP).ok();
     assert_eq!(records(&env, &path).len(), 2);
 }

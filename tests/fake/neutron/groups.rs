@@ -7,7 +7,10 @@ use super::{Kind, bad_request, error};
 use crate::fake::http::{Answer, Json, contains, merged};
 use crate::fake::{Caller, Cloud};
 
-const PROTOCOLS: [(&str, &str); 8] = [
+const PROTOCOLS: [(&str, &str); 11] = [
+    ("dccp", "33"),
+    ("ipv6-frag", "44"),
+    ("ospf", "89"),
     ("icmp", "1"),
     ("tcp", "6"),
     ("udp", "17"),
@@ -85,6 +88,10 @@ impl Cloud {
                 &format!("Security group rule protocol {protocol} not supported."),
             ));
         }
+        if ["44", "58"].contains(&protocol) && rule["ethertype"] == "IPv4" {
+            let message = format!("Invalid ethertype IPv4 for protocol {protocol}.");
+            return Err(error(400, "SecurityGroupEthertypeConflictWithProtocol", &message));
+        }
         let (low, high) = (rule["port_range_min"].number(), rule["port_range_max"].number());
         let has_ports = ["6", "17", "132"].contains(&protocol);
         if (low, high) != (0, 0)
@@ -96,6 +103,9 @@ impl Cloud {
                 "SecurityGroupInvalidPortRange",
                 "For TCP/UDP protocols, port_range_min must be <= port_range_max",
             ));
+        }
+        if (low, high) == (1, 65535) {
+            (rule["port_range_min"], rule["port_range_max"]) = (Value::Null, Value::Null);
         }
         if let Some(text) = rule["remote_ip_prefix"].as_str() {
             let source = text.parse::<IpNet>().or_else(|_| text.parse::<std::net::IpAddr>().map(IpNet::from));

@@ -35,8 +35,28 @@ pub const FURTHER_EXTENSIONS: &[&str] = &[
     "trunk-details",
 ];
 
-pub const READ_ONLY: [&str; 9] =
-    ["id", "tags", "project_id", "tenant_id", "network_id", "cidr", "ip_version", "status", "floating_ip_address"];
+const READ_ONLY: &[&str] = &[
+    "id",
+    "tags",
+    "project_id",
+    "tenant_id",
+    "network_id",
+    "cidr",
+    "ip_version",
+    "status",
+    "floating_ip_address",
+    "created_at",
+    "updated_at",
+    "revision_number",
+    "subnets",
+    "availability_zone_hints",
+    "subnetpool_id",
+    "ipv6_ra_mode",
+    "ipv6_address_mode",
+    "sub_ports",
+    "floating_network_id",
+    "router_id",
+];
 
 /// Spelt as Neutron's error types spell them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +101,27 @@ impl Kind {
             Self::SecurityGroup => "security_group",
             Self::SecurityGroupRule => "security_group_rule",
         }
+    }
+
+    /// The one without which Neutron has no such collection.
+    pub fn extension(self) -> Option<&'static str> {
+        match self {
+            Self::Router | Self::FloatingIP => Some("router"),
+            Self::Trunk => Some("trunk"),
+            _ => None,
+        }
+    }
+
+    pub fn is_read_only(self, key: &str) -> bool {
+        READ_ONLY.contains(&key)
+            || matches!((self, key), (Self::SecurityGroupRule, _) | (Self::Trunk, "port_id"))
+            || matches!((self, key), (Self::SecurityGroup | Self::Subnetpool, "shared"))
+    }
+
+    /// Neutron's default policy lets no member update these.
+    pub fn is_administrators(self, key: &str) -> bool {
+        ["shared", "router:external", "is_default", "service_types", "mac_address"].contains(&key)
+            || self == Self::Network && key.starts_with("provider:")
     }
 
     pub fn plural(self) -> String {

@@ -74,7 +74,7 @@ impl Cloud {
             }
             ("PUT", ["quotas", project]) => self.set_quotas(caller, project, "quota", request),
             (_, [collection, rest @ ..]) => {
-                let kind = Kind::at(collection).filter(|kind| *kind != Kind::Trunk || self.has("trunk"));
+                let kind = Kind::at(collection).filter(|kind| kind.extension().is_none_or(|alias| self.has(alias)));
                 self.resource(caller, kind.ok_or_else(no_such_path)?, rest, request)
             }
             _ => Err(no_such_path()),
@@ -250,12 +250,20 @@ impl Cloud {
             return Err(bad_request("Resource body required"));
         }
         check_attributes(asked, |key| before.get(key).is_some())?;
-        if let Some(key) = keys(asked).find(|key| kinds::READ_ONLY.contains(key) || kind == Kind::SecurityGroupRule) {
+        if let Some(key) = keys(asked).find(|key| kind.is_read_only(key)) {
             return Err(bad_request(&format!("Cannot update read-only attribute {key}")));
+        }
+        if let Some(key) = keys(asked).find(|key| !caller.admin && kind.is_administrators(key)) {
+            let message = format!("rule:update_{}:{key} is disallowed by policy", kind.singular());
+            return Err(error(403, "PolicyNotAuthorized", &message));
         }
         let mut item = merged(before.clone(), asked);
         match kind {
             Kind::Port => self.update_port(caller, &mut item, &before)?,
+            Kind::Subnet if item["gateway_ip"] != before["gateway_ip"] && !item["gateway_ip"].is_null() => {
+                self.check_gateway_is_free(&before)?
+            }
+            Kind::SecurityGroup if item["stateful"] != before["stateful"] => self.check_group_is_free(id)?,
             Kind::Router if asked.get("external_gateway_info").is_some() => {
                 self.set_gateway(caller, &mut item, &before)?
             }

@@ -98,6 +98,14 @@ impl Cloud {
         self.insert(Kind::Port, merged(Kind::Port.blank(subnet["project_id"].text()), &fields))
     }
 
+    pub(super) fn check_gateway_is_free(&self, subnet: &Value) -> Answer<()> {
+        let gateway = json!({"subnet_id": subnet["id"], "ip_address": subnet["gateway_ip"]});
+        match self.all(Kind::Port).any(|port| is_interface(port) && port["fixed_ips"].items().contains(&gateway)) {
+            true => Err(error(409, "GatewayIpInUse", "Current gateway ip already in use by a port. Unable to update.")),
+            false => Ok(()),
+        }
+    }
+
     pub(super) fn check_network_is_free(&self, kind: Kind, id: &str) -> Answer<()> {
         let mut ports = self.all(Kind::Port).filter(|port| port["device_owner"] != DHCP);
         let automatic = is_automatic(self.get(kind, id));

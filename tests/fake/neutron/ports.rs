@@ -49,7 +49,7 @@ impl Cloud {
         let network = self.find(caller, Kind::Network, asked["network_id"].text())?;
         // Neutron's default policy keeps these for the network's owner.
         let privileged = !asked["allowed_address_pairs"].items().is_empty()
-            || asked.get("port_security_enabled").is_some()
+            || ["port_security_enabled", "mac_address"].iter().any(|key| asked.get(key).is_some())
             || asked["fixed_ips"].items().iter().any(|entry| entry.get("ip_address").is_some());
         if !caller.may_touch(&network["project_id"]) && (privileged || network["shared"] != true) {
             return Err(error(
@@ -110,7 +110,15 @@ impl Cloud {
 
     pub(super) fn update_port(&mut self, caller: &Caller, port: &mut Value, before: &Value) -> Answer<()> {
         self.check_port_security(caller, port)?;
+        if port["binding:vnic_type"] != before["binding:vnic_type"] && self.is_bound(&port["id"]) {
+            return Err(error(409, "PortInUse", "Unable to complete operation on a port that is bound."));
+        }
         if port["fixed_ips"] != before["fixed_ips"] {
+            let is_kept =
+                |ip: &Value| port["fixed_ips"].items().iter().any(|it| it["ip_address"] == ip["fixed_ip_address"]);
+            if self.all(Kind::FloatingIP).any(|ip| ip["port_id"] == port["id"] && !is_kept(ip)) {
+                return Err(error(400, "BadRequest", "Cannot update the fixed_ips of a port that has a floating IP."));
+            }
             self.release(before["fixed_ips"].items());
             let given = self.give_addresses(port, Some(&port["fixed_ips"]));
             port["fixed_ips"] = given.inspect_err(|_| drop(self.give_addresses(before, Some(&before["fixed_ips"]))))?;

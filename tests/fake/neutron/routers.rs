@@ -78,6 +78,11 @@ impl Cloud {
         if self.interfaces(router).any(|port| on_subnet(port, id)) {
             return Err(bad_router_request(&format!("Router already has a port on subnet {id}")));
         }
+        let outside = self.subnets_of(self.get(Kind::Router, router)["external_gateway_info"]["network_id"].text());
+        let cidr = range(&subnet);
+        if let Some(other) = outside.iter().map(range).find(|other| other.contains(&cidr) || cidr.contains(other)) {
+            return Err(bad_router_request(&format!("Cidr {cidr} of subnet {id} overlaps with cidr {other}")));
+        }
         let gateway = parse(&subnet["gateway_ip"]);
         let gateway = gateway.map_err(|_| bad_router_request("Subnet for router interface must have a gateway IP"))?;
         let address = self.allocate(&subnet, Some(gateway))?;
