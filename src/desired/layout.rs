@@ -1,5 +1,6 @@
 //! The nodes' network: the one that `upi` makes, or the user's.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
@@ -7,6 +8,7 @@ use ipnet::IpNet;
 use crate::engine::graph::{Key, Kind};
 use crate::error::{Error, Problem, Result};
 use crate::inventory::{Cluster, Kuryr, POOL_OFFSET, nth_address};
+use crate::resources::port::NodeSubnet;
 use crate::resources::subnet::{self, Pool};
 use crate::resources::{World, network, reference, router, subnet_pool};
 
@@ -22,15 +24,10 @@ pub struct Networks {
 pub struct Layout {
     pub network: Key,
     pub subnets: Vec<NodeSubnet>,
-    /// The router's interfaces, where the router is ours to see to.
+    /// The router and its interfaces, where the router is ours to see to.
     pub routes: Vec<Key>,
-}
-
-pub struct NodeSubnet {
-    pub key: Key,
-    pub range: IpNet,
-    /// Addresses come from the port's MAC, and Neutron refuses any other.
-    pub automatic: bool,
+    /// The user's network gives its ports no port security unless they ask.
+    pub unfiltered: bool,
 }
 
 fn is_automatic(address_mode: Option<&str>) -> bool {
@@ -39,6 +36,25 @@ fn is_automatic(address_mode: Option<&str>) -> bool {
 
 fn pool(start: u32, end: u32) -> Pool {
     Pool { start: IpAddr::V4(start.into()), end: IpAddr::V4(end.into()) }
+}
+
+/// From `first` to `last`, without the `reserved` addresses: Neutron's own ports take the lowest ones of a pool.
+fn pools_around(first: IpAddr, last: IpAddr, reserved: &BTreeSet<IpAddr>) -> Vec<Pool> {
+    let moved = |address: IpAddr, by: i32| match address {
+        IpAddr::V4(address) => IpAddr::V4(address.to_bits().saturating_add_signed(by).into()),
+        IpAddr::V6(address) => IpAddr::V6(address.to_bits().saturating_add_signed(by.into()).into()),
+    };
+    let holes = || reserved.iter().copied().filter(|address| (first..=last).contains(address));
+    let starts = [first].into_iter().chain(holes().map(|hole| moved(hole, 1)));
+    let ends = holes().map(|hole| moved(hole, -1)).chain([last]);
+    starts.zip(ends).filter(|(start, end)| start <= end).map(|(start, end)| Pool { start, end }).collect()
+}
+
+/// The VIPs, and the addresses that the inventory gives to machines.
+fn reserved(cluster: &Cluster) -> BTreeSet<IpAddr> {
+    let vips = [cluster.network.api, cluster.network.ingress];
+    let vips = vips.into_iter().flat_map(|vip| [vip.ipv4.map(IpAddr::from), vip.ipv6.map(IpAddr::from)]).flatten();
+    vips.chain(cluster.pools().flat_map(|pool| pool.addresses.iter().flatten().copied())).collect()
 }
 
 pub fn layout(cluster: &Cluster, world: &World) -> Result<(Layout, Networks)> {
@@ -63,18 +79,36 @@ fn own(cluster: &Cluster, world: &World, made: &mut Networks) -> Layout {
     let subnet = |name: &str, range: IpNet| {
         let in_family =
             |all: &Vec<IpAddr>| all.iter().copied().filter(|ip| ip.is_ipv6() == range.addr().is_ipv6()).collect();
-        let resolvers = settings.resolvers.as_ref().map(in_family).filter(|own: &Vec<IpAddr>| !own.is_empty());
-        let (key, network) = (Kind::Subnet.key(name), network.clone());
-        subnet::Spec { key, network, range, pools: Vec::new(), gateway: None, dhcp: true, resolvers, ipv6_modes: None }
+        let is_emptied = settings.resolvers.as_ref().is_some_and(Vec::is_empty);
+        let resolvers =
+            settings.resolvers.as_ref().map(in_family).filter(|own: &Vec<IpAddr>| is_emptied || !own.is_empty());
+        subnet::Spec {
+            key: Kind::Subnet.key(name),
+            network: network.clone(),
+            range,
+            pools: Vec::new(),
+            gateway: None,
+            routed: settings.router,
+            dhcp: true,
+            resolvers,
+            ipv6_modes: None,
+        }
     };
+    let reserved = reserved(cluster);
     if let Some(range) = settings.ipv4 {
-        let pools =
-            vec![pool(nth_address(range, POOL_OFFSET).to_bits(), range.broadcast().to_bits().saturating_sub(1))];
+        let last = Ipv4Addr::from_bits(range.broadcast().to_bits().saturating_sub(1));
+        let pools = pools_around(nth_address(range, POOL_OFFSET).into(), last.into(), &reserved);
         made.subnets.push(subnet::Spec { pools, ..subnet(&names.subnet, range.into()) });
     }
     if let Some(ipv6) = &settings.ipv6 {
         let ipv6_modes = Some((ipv6.address_mode.clone(), ipv6.ra_mode.clone()));
-        made.subnets.push(subnet::Spec { ipv6_modes, ..subnet(&names.subnet6, ipv6.range.into()) });
+        let mut spec = subnet::Spec { ipv6_modes, ..subnet(&names.subnet6, ipv6.range.into()) };
+        if !ipv6.assigns_addresses_itself() && reserved.iter().any(IpAddr::is_ipv6) {
+            // The gateway is the first address or the second, by Neutron's release.
+            let first = IpAddr::V6(ipv6.range.network().to_bits().saturating_add(2).into());
+            spec.pools = pools_around(first, ipv6.range.broadcast().into(), &reserved);
+        }
+        made.subnets.push(spec);
     }
     let node_subnet = |spec: &subnet::Spec| NodeSubnet {
         key: spec.key.clone(),
@@ -85,11 +119,12 @@ fn own(cluster: &Cluster, world: &World, made: &mut Networks) -> Layout {
     let mut routes = Vec::new();
     if settings.router {
         let keys: Vec<Key> = subnets.iter().map(|subnet| subnet.key.clone()).collect();
-        routes = keys.iter().map(router::interface_key).collect();
+        let key = Kind::Router.key(&names.router);
+        routes = keys.iter().map(router::interface_key).chain([key.clone()]).collect();
         let external = settings.external.as_ref().map(|name| Kind::Network.key(name));
-        made.routers.push(router::Spec { key: Kind::Router.key(&names.router), external, subnets: keys });
+        made.routers.push(router::Spec { key, external, subnets: keys });
     }
-    Layout { network, subnets, routes }
+    Layout { network, subnets, routes, unfiltered: false }
 }
 
 fn brought(cluster: &Cluster, world: &World) -> Result<Layout> {
@@ -133,7 +168,9 @@ fn brought(cluster: &Cluster, world: &World) -> Result<Layout> {
         automatic: is_automatic(subnet.ipv6_address_mode.as_deref()),
     };
     let network = Kind::Network.key(found.first().map_or("", |subnet| &subnet.network_id));
-    Ok(Layout { network, subnets: found.iter().map(node_subnet).collect(), routes: Vec::new() })
+    let unfiltered =
+        world.networks.iter().any(|it| it.common.id == network.name && it.port_security_enabled == Some(false));
+    Ok(Layout { network, subnets: found.iter().map(node_subnet).collect(), routes: Vec::new(), unfiltered })
 }
 
 /// Kubernetes hands out the service range itself, so Neutron's pools are what lies around it.
@@ -155,6 +192,7 @@ fn add_kuryr(kuryr: Kuryr, infra_id: &str, world: &World, made: &mut Networks) {
         range: whole.into(),
         pools: spans.into_iter().map(|(start, end)| pool(start, end)).collect(),
         gateway,
+        routed: false,
         dhcp: false,
         resolvers: None,
         ipv6_modes: None,

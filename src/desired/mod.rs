@@ -17,7 +17,7 @@ use crate::engine::graph::{Key, Kind};
 use crate::engine::step::Step;
 use crate::error::Result;
 use crate::inventory::{
-    API_OFFSET, Cluster, Floating, Generation, INGRESS_OFFSET, IgnitionHost, Machine, Vip, nth_address,
+    API_OFFSET, Cluster, Floating, Generation, INGRESS_OFFSET, IgnitionHost, Machine, Role, Vip, nth_address,
 };
 use crate::resources::record::Record;
 use crate::resources::{World, floating_ip, ignition, port, security_group, server, server_group, trunk};
@@ -48,8 +48,8 @@ pub struct Wish<'a> {
 struct Frame<'a> {
     cluster: &'a Cluster,
     layout: Layout,
-    api: Option<port::Vip>,
-    ingress: Option<port::Vip>,
+    api: Option<Key>,
+    ingress: Option<Key>,
 }
 
 /// `world` only supplies what the user brought: their subnets' ranges and their networks' IDs.
@@ -61,14 +61,18 @@ pub fn desired(cluster: &Cluster, wish: Wish, world: &World) -> Result<Graph> {
 
     if let Some((master, worker)) = frame.group(Group::Master).zip(frame.group(Group::Worker)) {
         let ranges: Vec<IpNet> = frame.layout.subnets.iter().map(|subnet| subnet.range).collect();
-        graph.groups = vec![
+        let group = |key: Key, group: Group, record: Option<Record>| {
+            let pools = cluster.pools().filter(|pool| (pool.role == Role::Worker) == (group == Group::Worker));
             security_group::Spec {
-                key: master,
-                rules: rules::of(Group::Master, cluster, &ranges),
-                record: Some(wish.record),
-            },
-            security_group::Spec { key: worker, rules: rules::of(Group::Worker, cluster, &ranges), record: None },
-        ];
+                key,
+                rules: rules::of(group, cluster, &ranges),
+                limits: rules::limits(group, cluster, &ranges),
+                nodes: ranges.clone(),
+                beside: pools.flat_map(|pool| pool.security_groups.clone()).collect(),
+                record,
+            }
+        };
+        graph.groups = vec![group(master, Group::Master, Some(wish.record)), group(worker, Group::Worker, None)];
     }
     if !settings.user_managed_balancer {
         frame.api =
@@ -107,11 +111,11 @@ impl Frame<'_> {
         self.cluster.infra_id.as_ref().map(|id| Kind::SecurityGroup.key(format!("{id}-{role}")))
     }
 
-    /// A port on the nodes' network, with those of `addresses` that its subnets can give.
+    /// A port on the nodes' network, with those of `addresses` that are of its subnets' families.
     fn port(&self, name: &str, step: Step, addresses: &[IpAddr]) -> port::Spec {
-        let in_subnet = |subnet: &layout::NodeSubnet| {
+        let in_subnet = |subnet: &port::NodeSubnet| {
             let in_family = addresses.iter().copied().find(|ip| ip.is_ipv6() == subnet.range.addr().is_ipv6());
-            (subnet.key.clone(), in_family.filter(|_| !subnet.automatic))
+            (subnet.clone(), in_family)
         };
         port::Spec {
             key: Kind::Port.key(name),
@@ -122,11 +126,12 @@ impl Frame<'_> {
             groups_can_wait: false,
             pairs: Vec::new(),
             vnic_type: None,
-            port_security: None,
+            // Otherwise the restriction would hold nowhere.
+            port_security: (self.layout.unfiltered && !self.cluster.security.api_sources.is_empty()).then_some(true),
         }
     }
 
-    fn add_vip(&self, graph: &mut Graph, purpose: &str, name: &str, vip: Vip, offset: u32, group: Group) -> port::Vip {
+    fn add_vip(&self, graph: &mut Graph, purpose: &str, name: &str, vip: Vip, offset: u32, group: Group) -> Key {
         let by_default = self.layout.subnets.iter().find_map(|subnet| match subnet.range {
             IpNet::V4(range) => Some(nth_address(range, offset)),
             IpNet::V6(_) => None,
@@ -138,10 +143,7 @@ impl Frame<'_> {
             groups_can_wait: self.cluster.generation != Generation::InfraId,
             ..self.port(name, Step::Network, &addresses)
         };
-        let added = port::Vip {
-            port: spec.key.clone(),
-            foreseen: spec.addresses.iter().map(|(_, address)| *address).collect(),
-        };
+        let added = spec.key.clone();
         self.add_floating(graph, purpose, vip.floating, &spec);
         graph.ports.push(spec);
         added

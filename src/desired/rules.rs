@@ -2,8 +2,8 @@
 
 use ipnet::IpNet;
 
-use crate::inventory::Cluster;
-use crate::resources::rule::Spec;
+use crate::inventory::{Cluster, ExtraRule};
+use crate::resources::rule::{Limit, Spec, is_ipv6_only};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Group {
@@ -87,8 +87,7 @@ pub fn of(group: Group, cluster: &Cluster, subnets: &[IpNet]) -> Vec<Spec> {
     for &nodes in subnets {
         let ipv6 = nodes.addr().is_ipv6();
         let in_family = |source: &IpNet| source.addr().is_ipv6() == ipv6;
-        let mut add =
-            |protocol: &str, ports, source| rules.push(Spec { ipv6, protocol: protocol.to_owned(), ports, source });
+        let mut add = |protocol: &str, ports, source| rules.push(ingress(ipv6, protocol, ports, source));
         for &&(_, protocol, ports, from) in rows.iter().filter(|row| applies(row.0)) {
             match from {
                 // Upstream opens no ICMP for IPv6, so what is added stays within the subnet.
@@ -105,13 +104,42 @@ pub fn of(group: Group, cluster: &Cluster, subnets: &[IpNet]) -> Vec<Spec> {
         if group == Group::Master {
             security.ssh_sources.iter().copied().filter(in_family).for_each(|source| add("tcp", SSH, Some(source)));
         }
-        for extra in &security.extra_rules {
-            let on_group = if group == Group::Master { extra.masters } else { extra.workers };
-            let ipv6_only = matches!(extra.protocol.as_str(), "ipv6-icmp" | "icmpv6" | "58");
-            if on_group && extra.source.as_ref().is_none_or(in_family) && (ipv6 || !ipv6_only) {
+        for extra in extras(group, cluster) {
+            if extra.source.as_ref().is_none_or(in_family) && (ipv6 || !is_ipv6_only(&extra.protocol)) {
                 add(&extra.protocol, extra.ports, extra.source);
             }
         }
     }
     rules
+}
+
+/// What the inventory opens only to the sources that it names.
+pub fn limits(group: Group, cluster: &Cluster, subnets: &[IpNet]) -> Vec<Limit> {
+    let security = &cluster.security;
+    let of_masters = [("os_api_sources", API, &security.api_sources), ("os_ssh_sources", SSH, &security.ssh_sources)];
+    let mut limits = Vec::new();
+    for ipv6 in subnets.iter().map(|nodes| nodes.addr().is_ipv6()) {
+        for (setting, ports, _) in
+            of_masters.into_iter().filter(|(.., sources)| group == Group::Master && !sources.is_empty())
+        {
+            limits.push(Limit { setting, service: ingress(ipv6, "tcp", ports, None), open_upstream: ports == API });
+        }
+        for extra in extras(group, cluster).filter(|extra| extra.source.is_some()) {
+            let service = ingress(ipv6, &extra.protocol, extra.ports, None);
+            limits.push(Limit { setting: "os_security_rules", service, open_upstream: false });
+        }
+    }
+    limits
+}
+
+fn extras(group: Group, cluster: &Cluster) -> impl Iterator<Item = &ExtraRule> {
+    cluster
+        .security
+        .extra_rules
+        .iter()
+        .filter(move |extra| if group == Group::Master { extra.masters } else { extra.workers })
+}
+
+fn ingress(ipv6: bool, protocol: &str, ports: Option<(u16, u16)>, remote: Option<IpNet>) -> Spec {
+    Spec { egress: false, ipv6, protocol: protocol.to_owned(), ports, remote }
 }

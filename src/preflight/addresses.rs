@@ -4,7 +4,6 @@ use std::net::IpAddr;
 
 use super::{Case, Findings};
 use crate::engine::graph::Kind;
-use crate::engine::step::Step;
 use crate::error::Result;
 use crate::resources::port::{Port, Spec};
 use crate::resources::subnet::Subnet;
@@ -12,14 +11,13 @@ use crate::resources::{Op, neutron};
 
 pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
     check_external(case, findings);
-    check_network_owner(case, findings);
     let mut claims: Vec<(&Spec, &Subnet, IpAddr)> = Vec::new();
     for op in case.ops() {
         let Op::CreatePorts(specs) = op else { continue };
         for (spec, (subnet, address)) in
             specs.iter().flat_map(|spec| spec.addresses.iter().map(move |pair| (spec, pair)))
         {
-            let id = case.id(Kind::Subnet, &subnet.name);
+            let id = case.id(Kind::Subnet, &subnet.key.name);
             let subnet = case.world.subnets.iter().find(|subnet| Some(subnet.common.id.as_str()) == id);
             claims.extend(subnet.zip(*address).map(|(subnet, address)| (spec, subnet, address)));
         }
@@ -40,6 +38,8 @@ pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
                 format!("{what} is outside the usable addresses of subnet `{label}`, {range}"),
                 "Choose an address within it",
             );
+        } else if subnet.gateway() == Some(address) {
+            findings.fault(format!("{what} is the gateway of subnet `{label}`"), "Choose another address");
         } else if let Some(port) = holders.iter().find(holds) {
             let owner = if port.device_owner.is_empty() {
                 "no device".to_owned()
@@ -52,7 +52,9 @@ pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
                 port.common.id,
                 owner.trim_end()
             );
-            let hint = if spec.step == Step::Network {
+            let hint = if port.device_owner.starts_with("network:") {
+                "That port is Neutron's own, so choose another address"
+            } else if spec.is_vip() {
                 "Delete that port; another VIP would need new Ignition files"
             } else {
                 "Delete that port, or choose another address"
@@ -60,11 +62,44 @@ pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
             findings.fault(message, hint);
         } else if let Some(pool) =
             subnet.allocation_pools.iter().find(|pool| (pool.start..=pool.end).contains(&address))
-            && spec.step == Step::Network
+            && spec.is_vip()
+            && spec.mac().is_none_or(|_| address.is_ipv4())
+            && !case.world.owner.owns(&subnet.common, true)
         {
             let message =
                 format!("{what} is inside the allocation pool of subnet `{label}`, {} to {}", pool.start, pool.end);
-            findings.warn(message, "It is safe once its port exists, but the installer refuses such a VIP, and others may take it between clusters");
+            findings.warn(message, "Its port is made before any node's, but the installer refuses such a VIP, and others may take it between clusters");
+        }
+    }
+    check_balancers_addresses(case, findings).await
+}
+
+/// With the user's own balancer `upi` makes no VIP port, so nothing keeps Neutron from giving a VIP to a node.
+async fn check_balancers_addresses(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
+    let settings = &case.run.cluster.network;
+    if !settings.user_managed_balancer || !case.ops().any(|op| matches!(op, Op::CreatePorts(_))) {
+        return Ok(());
+    }
+    for (key, vip) in [("os_apiVIP", settings.api), ("os_ingressVIP", settings.ingress)] {
+        let Some(address) = vip.ipv4.map(IpAddr::from) else { continue };
+        let has_in_pool =
+            |subnet: &&Subnet| subnet.allocation_pools.iter().any(|it| (it.start..=it.end).contains(&address));
+        // On another project's network the port that holds it may be hidden.
+        let in_project = |subnet: &&Subnet| subnet.common.project() == case.world.owner.project_id;
+        let Some(subnet) = case.world.subnets_named(&settings.existing_subnets).filter(in_project).find(has_in_pool)
+        else {
+            continue;
+        };
+        let holders =
+            neutron::list::<Port>(&case.run.site.cloud, &[("fixed_ips", &format!("ip_address={address}"))]).await;
+        if findings
+            .readable("the VIPs", holders)?
+            .is_some_and(|ports| !ports.iter().any(|it| it.is_on(&subnet.common.id)))
+        {
+            let label = subnet.common.label();
+            let message =
+                format!("{key} {address} is free in the allocation pool of subnet `{label}`, so a node may get it");
+            findings.fault(message, "Make the balancer or a port with that address first, or take it out of the pool");
         }
     }
     Ok(())
@@ -79,30 +114,6 @@ fn purpose(case: &Case, spec: &Spec, address: IpAddr) -> String {
     }
 }
 
-/// Only a warning, since a cloud that offers provider networks has often changed this policy.
-fn check_network_owner(case: &Case, findings: &mut Findings) {
-    let privileged = |spec: &Spec| {
-        !spec.pairs.is_empty() || spec.port_security.is_some() || spec.addresses.iter().any(|(_, ip)| ip.is_some())
-    };
-    let others = case.world.networks.iter().filter(|network| network.common.project() != case.world.owner.project_id);
-    for network in others.filter(|_| !case.run.site.cloud.is_admin()) {
-        let is_there = |spec: &Spec| case.id(Kind::Network, &spec.network.name) == Some(&network.common.id);
-        if case.ops().any(
-            |op| matches!(op, Op::CreatePorts(specs) if specs.iter().any(|spec| is_there(spec) && privileged(spec))),
-        ) {
-            let message = format!(
-                "network `{}` is another project's, and by default only its owner may set a port's address, \
-                 address pairs or port security",
-                network.common.label()
-            );
-            findings.warn(
-                message,
-                "If Neutron refuses the ports, have the network made in this project, or the policy widened",
-            );
-        }
-    }
-}
-
 fn check_external(case: &Case, findings: &mut Findings) {
     let settings = &case.run.cluster.network;
     let Some(name) = &settings.external else { return };
@@ -114,6 +125,10 @@ fn check_external(case: &Case, findings: &mut Findings) {
     if !external.external {
         let hint = "Name one that `openstack network list --external` shows";
         return findings.fault(format!("os_external_network: `{name}` is not an external network"), hint);
+    }
+    if external.subnets.is_empty() && case.ops().any(|op| matches!(op, Op::AllocateFloatingIp(_))) {
+        let message = format!("os_external_network: `{name}` has no subnet, and so no floating IP to give");
+        findings.fault(message, "Name another that `openstack network list --external` shows");
     }
     // Only the router that upi makes is known to lead to that network alone.
     for op in case.ops().filter(|_| settings.router) {

@@ -25,7 +25,7 @@ pub fn check_resolvers(case: &Case, findings: &mut Findings) {
     let dummies: Vec<String> =
         resolvers.iter().filter(|ip| DUMMY_RESOLVERS.contains(ip)).map(IpAddr::to_string).collect();
     let sets_them = case.ops().any(|op| match op {
-        Op::Update { key, .. } => key.kind == Kind::Subnet,
+        Op::Update { fields, .. } => fields.get("dns_nameservers").is_some(),
         op => matches!(op, Op::CreateSubnet(_)),
     });
     if !dummies.is_empty() {

@@ -234,7 +234,8 @@ pub fn plan(cluster: &Cluster, world: &World, planner: &mut Planner) {
 fn plan_one(spec: &Spec, found: Option<&RecordSet>, zone: &Zone, world: &World, planner: &mut Planner) {
     let (key, holder) = (key(&spec.name, spec.kind()), spec.holder.as_ref().and_then(|holder| planner.known(holder)));
     let address = spec.address(holder);
-    let detail = address.map_or_else(|| format!("in {}", zone.name), |address| format!("{address} in {}", zone.name));
+    let mut detail =
+        address.map_or_else(|| format!("in {}", zone.name), |address| format!("{address} in {}", zone.name));
     let op = Op::WriteRecordSet { spec: spec.clone(), zone_id: zone.id.clone(), id: found.map(|set| set.id.clone()) };
     let draft = match found {
         None => Draft::create(STEP, &key, op),
@@ -242,14 +243,17 @@ fn plan_one(spec: &Spec, found: Option<&RecordSet>, zone: &Zone, world: &World, 
             if set.status == "ERROR" {
                 planner.note(
                     STEP,
-                    Finding::Foreign,
+                    Finding::Drift,
                     &key.name,
                     "is in ERROR: Designate could not bring it to its name servers",
                 );
             }
             return;
         }
-        Some(set) if set.is_ours(&world.owner) => Draft::new(STEP, Verb::Update, &key, op),
+        Some(set) if set.is_ours(&world.owner) => {
+            detail += &format!(", in place of {}", set.records.join(", "));
+            Draft::new(STEP, Verb::Update, &key, op)
+        }
         Some(set) => {
             let problem = Problem::new(format!(
                 "{} already has the {} record {}, which is not this cluster's",
@@ -286,14 +290,18 @@ pub async fn write(context: &Context, spec: &Spec, zone_id: &str, id: Option<&st
             .await?;
         return Ok(());
     }
-    let body = json!({"name": spec.name, "type": spec.kind(), "records": [address], "ttl": TTL_SECONDS, "description": context.owner.mark()});
-    let request = Request::post(Service::Dns, &["zones", zone_id, "recordsets"]).json(body);
+    let mut body = json!({"name": spec.name, "type": spec.kind(), "records": [address], "ttl": TTL_SECONDS, "description": context.owner.mark()});
     let present =
         || async { Ok(list_named(cloud, zone_id, &spec.name).await?.into_iter().find(|set| set.kind == spec.kind())) };
     let look = || async { present().await.map(|set: Option<RecordSet>| set.filter(|set| set.is_ours(&context.owner))) };
     let mut patience = context.patience(REMOVAL_LIMIT);
     loop {
-        match cloud.create(request.clone(), "", look).await {
+        let request = Request::post(Service::Dns, &["zones", zone_id, "recordsets"]).json(body.clone());
+        match cloud.create(request, "", look).await {
+            // Ours is below the cloud's least TTL, which it does not publish. The zone's own always passes.
+            Err(error)
+                if error.neutron_type() == Some("invalid_ttl")
+                    && body.as_object_mut().is_some_and(|body| body.remove("ttl").is_some()) => {}
             Err(error) if error.neutron_type() == Some("duplicate_recordset") => match present().await? {
                 Some(set) if set.is_ours(&context.owner) => return Ok(()),
                 Some(set) if set.is_live() => return Err(error.into()),

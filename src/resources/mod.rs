@@ -18,6 +18,7 @@ pub mod port;
 pub mod record;
 pub mod reference;
 pub mod rename;
+mod repair;
 pub mod rhcos;
 pub mod root_volume;
 pub mod router;

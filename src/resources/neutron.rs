@@ -2,8 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use futures::future::try_join_all;
+use ipnet::IpNet;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
@@ -53,6 +55,16 @@ pub fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(dese
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
+/// Some fields are a number in one reply and its text in another.
+pub fn number<T: std::str::FromStr>(value: &Value) -> Option<T> {
+    value.as_str().map_or_else(|| value.to_string().parse().ok(), |text| text.parse().ok())
+}
+
+/// A bare address stands for itself alone.
+pub fn range(text: &str) -> Option<IpNet> {
+    text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
+}
+
 pub trait Resource: DeserializeOwned + Send {
     const KIND: Kind;
     /// The fields read beside the common ones. Any that a listing filters by must be among them.
@@ -72,6 +84,16 @@ pub fn collection(kind: Kind) -> &'static str {
         Kind::Trunk => "trunks",
         Kind::FloatingIp => "floatingips",
         _ => "ports",
+    }
+}
+
+/// Whether this cloud has the kind at all. One with only provider networks has no routers, for example.
+async fn is_offered(cloud: &Cloud, kind: Kind) -> Result<bool, ApiError> {
+    match kind {
+        Kind::Router | Kind::FloatingIp => cloud.has_extension("router").await,
+        Kind::Trunk => cloud.has_extension("trunk").await,
+        Kind::SubnetPool => cloud.has_extension("subnet_allocation").await,
+        _ => Ok(true),
     }
 }
 
@@ -109,6 +131,9 @@ fn passes(item: &Value, key: &str, wanted: &str) -> bool {
 /// Filters with different keys must all match; of those with one key, any. They are applied here too, since a
 /// Neutron without filter validation silently ignores those that its plugin does not know.
 pub async fn list<T: Resource>(cloud: &Cloud, filters: &[(&str, &str)]) -> Result<Vec<T>, ApiError> {
+    if !is_offered(cloud, T::KIND).await? {
+        return Ok(Vec::new());
+    }
     let fields = COMMON_FIELDS.iter().chain(T::FIELDS).map(|field| ("fields", *field));
     let request = Request::get(Service::Network, &[collection(T::KIND)]);
     let request =

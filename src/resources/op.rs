@@ -32,6 +32,11 @@ pub enum Op {
         rules: Vec<rule::Spec>,
     },
     CreateNetwork(network::Spec),
+    /// Also records its MTU.
+    TagNetwork {
+        key: Key,
+        tags: Vec<String>,
+    },
     CreateSubnet(subnet::Spec),
     CreateSubnetPool(subnet_pool::Spec),
     CreateRouter(router::Spec),
@@ -44,7 +49,12 @@ pub enum Op {
         port_id: String,
     },
     CreatePorts(Vec<port::Spec>),
-    RepairPort(port::Spec),
+    RepairPort {
+        spec: port::Spec,
+        adds_pairs: bool,
+    },
+    /// Updates the VIPs' ports, once the nodes' have their pairs.
+    RefreshVips(Vec<Key>),
     GiveBackPort {
         id: String,
         groups: Vec<String>,
@@ -127,7 +137,7 @@ impl Op {
         match self {
             Op::CreateRules { rules, .. } => rules.len(),
             Op::CreatePorts(ports) => ports.len(),
-            Op::Tag { keys, .. } => keys.len(),
+            Op::Tag { keys, .. } | Op::RefreshVips(keys) => keys.len(),
             _ => 1,
         }
     }
@@ -142,13 +152,15 @@ impl Op {
             Op::CreateSecurityGroup(key) => security_group::create(context, key).await,
             Op::CreateRules { group, rules } => rule::create(context, group, rules).await,
             Op::CreateNetwork(spec) => network::create(context, spec).await,
+            Op::TagNetwork { key, tags } => network::tag(context, key, tags).await,
             Op::CreateSubnet(spec) => subnet::create(context, spec).await,
             Op::CreateSubnetPool(spec) => subnet_pool::create(context, spec).await,
             Op::CreateRouter(spec) => router::create(context, spec).await,
             Op::AddInterface { router, subnet } => router::add_interface(context, router, subnet).await,
             Op::RemoveInterface { router_id, port_id } => router::remove_interface(context, router_id, port_id).await,
             Op::CreatePorts(specs) => port::create(context, specs).await,
-            Op::RepairPort(spec) => port::repair(context, spec).await,
+            Op::RepairPort { spec, adds_pairs } => port::repair(context, spec, *adds_pairs).await,
+            Op::RefreshVips(vips) => port::refresh(context, vips).await,
             Op::GiveBackPort { id, groups } => port::give_back(context, id, groups).await,
             Op::CreateTrunk(spec) => trunk::create(context, spec).await,
             Op::AllocateFloatingIp(spec) => floating_ip::allocate(context, spec).await,

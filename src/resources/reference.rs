@@ -19,10 +19,17 @@ pub fn candidates<'a>(world: &'a World, key: &Key) -> Vec<&'a str> {
         Kind::Network => {
             world.networks.iter().map(|item| neutron(&item.common, item.shared || item.external)).collect()
         }
-        Kind::SecurityGroup => world.groups.iter().map(|item| neutron(&item.common, item.shared)).collect(),
+        Kind::SecurityGroup => {
+            // Neutron has listed the groups that RBAC shares for longer than it has said that they are shared.
+            let has_own =
+                world.groups.iter().any(|item| item.common.name == key.name && neutron(&item.common, false).2);
+            world.groups.iter().map(|item| neutron(&item.common, item.shared.unwrap_or(!has_own))).collect()
+        }
         Kind::Subnet => {
-            let shared = |id: &str| world.networks.iter().any(|network| network.common.id == id && network.shared);
-            world.subnets.iter().map(|item| neutron(&item.common, shared(&item.network_id))).collect()
+            // An administrator's subnet on this project's own network is open to it too.
+            let open =
+                |id: &str| world.networks.iter().any(|it| it.common.id == id && neutron(&it.common, it.shared).2);
+            world.subnets.iter().map(|item| neutron(&item.common, open(&item.network_id))).collect()
         }
         _ => Vec::new(),
     };

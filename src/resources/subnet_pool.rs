@@ -2,9 +2,10 @@
 
 use ipnet::Ipv4Net;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::neutron::{self, Common, Resource};
+use super::repair::Repair;
 use super::{Context, Op, World};
 use crate::engine::graph::{Key, Kind};
 use crate::engine::plan::{Draft, Planner};
@@ -22,11 +23,13 @@ pub struct Spec {
 pub struct SubnetPool {
     #[serde(flatten)]
     pub common: Common,
+    #[serde(default)]
+    default_prefixlen: Value,
 }
 
 impl Resource for SubnetPool {
     const KIND: Kind = Kind::SubnetPool;
-    const FIELDS: &'static [&'static str] = &[];
+    const FIELDS: &'static [&'static str] = &["default_prefixlen"];
 
     fn common(&self) -> &Common {
         &self.common
@@ -38,6 +41,15 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
     if found.is_none() {
         let draft = Draft::create(Step::Network, &spec.key, Op::CreateSubnetPool(spec.clone()));
         planner.add(draft.detail(spec.prefix.to_string()));
+    }
+    let present = found
+        .as_ref()
+        .filter(|found| found.ours)
+        .and_then(|found| neutron::number::<u8>(&found.item.default_prefixlen));
+    if let Some(present) = present.filter(|present| *present != spec.default_length) {
+        let (mut repair, wanted) = (Repair::default(), spec.default_length);
+        repair.set("default_prefixlen", wanted.into(), format!("default_prefixlen {wanted} in place of {present}"));
+        repair.draft(Step::Network, &spec.key).into_iter().for_each(|draft| planner.add(draft));
     }
     neutron::plan_tags(planner, Step::Network, &spec.key, found.as_ref(), world.owner.tag().as_slice());
 }

@@ -4,8 +4,9 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::neutron::{self, Common, Resource, or_default};
+use super::repair::Repair;
 use super::{Context, Op, World};
-use crate::engine::graph::{Key, Kind};
+use crate::engine::graph::{Key, Kind, Known};
 use crate::engine::plan::{Draft, Planner};
 use crate::engine::step::Step;
 use crate::error::Result;
@@ -25,6 +26,7 @@ pub struct Trunk {
     pub port_id: String,
     #[serde(deserialize_with = "or_default")]
     pub sub_ports: Vec<Subport>,
+    admin_state_up: Option<bool>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -34,7 +36,7 @@ pub struct Subport {
 
 impl Resource for Trunk {
     const KIND: Kind = Kind::Trunk;
-    const FIELDS: &'static [&'static str] = &["port_id", "sub_ports"];
+    const FIELDS: &'static [&'static str] = &["port_id", "sub_ports", "admin_state_up"];
 
     fn common(&self) -> &Common {
         &self.common
@@ -43,9 +45,15 @@ impl Resource for Trunk {
 
 /// A port has at most one trunk, so the port identifies it and there can be no duplicate.
 pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
-    if !world.trunks.iter().any(|trunk| Some(trunk.port_id.as_str()) == planner.id(&spec.port)) {
-        planner.add(Draft::create(spec.step, &spec.key, Op::CreateTrunk(spec.clone())).needs([spec.port.clone()]));
-    }
+    let Some(trunk) = world.trunks.iter().find(|trunk| Some(trunk.port_id.as_str()) == planner.id(&spec.port)) else {
+        return planner
+            .add(Draft::create(spec.step, &spec.key, Op::CreateTrunk(spec.clone())).needs([spec.port.clone()]));
+    };
+    planner.found(&spec.key, Known::id(&trunk.common.id));
+    // A trunk that is down takes no subport, so no new pod gets a network.
+    let mut repair = Repair::default();
+    repair.switch_on("admin_state_up", trunk.admin_state_up);
+    repair.draft(spec.step, &spec.key).into_iter().for_each(|draft| planner.add(draft));
 }
 
 pub async fn create(context: &Context, spec: &Spec) -> Result<()> {

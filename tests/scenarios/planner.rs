@@ -85,9 +85,7 @@ fn thin_out(env: &Env, random: &mut Rng) {
         for item in items {
             let (name, marked) = (item["name"].text(), item["description"].text().starts_with("Created by upi"));
             let in_use = !item["device_id"].text().is_empty() || !item["members"].items().is_empty();
-            // SLAAC would give a new VIP port another address, a limit that docs/guarantees.md states.
-            let is_vip = name.ends_with("api-port") || name.ends_with("ingress-port");
-            let stays = name.ends_with("bootstrap-port") || (is_vip && item["fixed_ips"].items().len() > 1);
+            let stays = name.ends_with("bootstrap-port");
             if (marked || service == Compute) && !in_use && !stays && random.bool() {
                 env.api().attempt(service, "DELETE", &format!("{path}/{}", item["id"].text()), Value::Null);
             }

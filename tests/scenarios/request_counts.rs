@@ -14,6 +14,8 @@ scenarios! {
 }
 
 const BUILD: &str = "up --until compute-nodes";
+/// An update of each VIP's port, and the tag that says meanwhile that they are due.
+const VIP_WRITES: usize = 4;
 
 #[track_caller]
 fn assert_at_most(limit: usize, what: &str, requests: &[&Logged]) {
@@ -46,9 +48,9 @@ fn counted(run: &Run, tier: Tier) -> Vec<&Logged> {
 fn the_default_cluster_stays_within_its_budget(tier: Tier) {
     let env = Env::new(tier);
     let build = env.upi(BUILD).ok();
-    assert_at_most(110, "requests to build", &counted(&build, tier));
+    assert_at_most(110 + VIP_WRITES, "requests to build", &counted(&build, tier));
     // The lab's Neutron drops the tags of a port's creating call, so each of the nine ports takes one more write.
-    assert_at_most(35 + 9, "writes to build", &writes(&build));
+    assert_at_most(35 + VIP_WRITES + 9, "writes to build", &writes(&build));
     assert!(build.logins() <= 2, "{} logins", build.logins());
     for command in [BUILD, "plan", "plan --until compute-nodes --check"] {
         let run = env.upi(command).ok().writes_nothing();
@@ -60,7 +62,7 @@ fn the_default_cluster_stays_within_its_budget(tier: Tier) {
 
 fn tags_in_the_creating_call_save_a_write_a_port(tier: Tier) {
     let env = large_cloud(tier, 3, Some("tag-ports-during-bulk-creation"));
-    assert_at_most(35, "writes to build", &writes(&env.upi(BUILD).ok()));
+    assert_at_most(35 + VIP_WRITES, "writes to build", &writes(&env.upi(BUILD).ok()));
     env.assert_golden("4.14");
 }
 
@@ -83,7 +85,7 @@ fn a_worker_costs_two_requests(tier: Tier) {
         assert_eq!(tagged.len(), 1006);
         // Without the extension a port's tag and its server already make two. The calls that create the ports,
         // 20 at a time, and the default build come on top.
-        let allowed = 2 * 1000 + if extension.is_none() { 1000 / 20 + 110 } else { 0 };
+        let allowed = 2 * 1000 + if extension.is_none() { 1000 / 20 + 110 + VIP_WRITES } else { 0 };
         assert!(build.requests.len() <= allowed, "{extension:?}: {} requests", build.requests.len());
         env.upi(BUILD).ok().writes_nothing();
         env.upi("down --yes").ok();
