@@ -83,7 +83,7 @@ impl Hooks {
         ];
         environment.extend(facts.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
         environment.extend(command.values.iter().cloned());
-        let redactor = Redactor::hiding(&command.private);
+        let redactor = Redactor::strict(&command.private);
         let script = Script { command: &command.words, timeout, dir: &self.dir, environment };
         script.run(&self.stop, &|line| say(&redactor.scrub(line))).await.map_err(|mut error| {
             error.problems.iter_mut().for_each(|problem| problem.message = redactor.scrub(&problem.message));

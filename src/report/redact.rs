@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::Value;
 
 const HIDDEN: &str = "[hidden]";
@@ -22,6 +22,8 @@ const SECRET_KEYS: [&str; 8] =
 #[derive(Default)]
 pub struct Redactor {
     secrets: BTreeSet<String>,
+    /// Also hides a secret that could be an ordinary word, wherever that word stands.
+    strict: bool,
 }
 
 impl Redactor {
@@ -29,6 +31,11 @@ impl Redactor {
         let mut redactor = Self::default();
         secrets.iter().for_each(|secret| redactor.hide(secret.as_ref()));
         redactor
+    }
+
+    /// For the output of a program that was given `secrets`.
+    pub fn strict(secrets: &[impl AsRef<str>]) -> Self {
+        Self { strict: true, ..Self::hiding(secrets) }
     }
 
     pub fn hide(&mut self, secret: &str) {
@@ -44,6 +51,10 @@ impl Redactor {
             self.secrets.insert(BASE64_STANDARD_NO_PAD.encode(secret));
             self.secrets.extend((0..3).map(|offset| within_base64(secret, offset)));
         }
+        for password in url_passwords(secret) {
+            self.hide(&secret[password.clone()]);
+            self.hide(&percent_decode_str(&secret[password]).decode_utf8_lossy());
+        }
         // Output comes line by line. Short lines are a format's own, such as `auths:`.
         let is_own = |line: &&str| line.len() >= SHORTEST_LINE && !line.starts_with("-----");
         self.secrets.extend(secret.lines().map(str::trim).filter(is_own).map(str::to_owned));
@@ -52,8 +63,13 @@ impl Redactor {
     pub fn scrub(&self, text: &str) -> String {
         let mut found: Vec<Range<usize>> = tokens(text).chain(private_keys(text)).chain(url_passwords(text)).collect();
         found.extend(self.keyed_values(text));
-        for secret in self.secrets.iter().filter(|secret| is_distinctive(secret)) {
-            found.extend(text.match_indices(secret.as_str()).map(|(at, _)| at..at + secret.len()));
+        let is_word = |range: &Range<usize>| {
+            !text[..range.start].ends_with(char::is_alphanumeric)
+                && !text[range.end..].starts_with(char::is_alphanumeric)
+        };
+        for secret in self.secrets.iter().filter(|secret| self.strict || is_distinctive(secret)) {
+            let ranges = text.match_indices(secret.as_str()).map(|(at, _)| at..at + secret.len());
+            found.extend(ranges.filter(|range| is_distinctive(secret) || is_word(range)));
         }
         found.sort_by_key(|range| range.start);
         let (mut scrubbed, mut done) = (String::new(), 0);
@@ -160,13 +176,25 @@ fn private_keys(text: &str) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
+/// A `transport_url` lists several hosts with commas between, each with a password of its own.
 fn url_passwords(text: &str) -> impl Iterator<Item = Range<usize>> {
-    text.match_indices("://").filter_map(|(at, separator)| {
-        let start = at + separator.len();
-        let authority = text[start..].split(|c: char| c.is_whitespace() || "/\"".contains(c)).next()?;
-        let (user, password) = authority.rsplit_once('@')?.0.split_once(':')?;
-        let password_start = start + user.len() + 1;
-        Some(password_start..password_start + password.len())
+    text.match_indices("://").flat_map(move |(at, separator)| {
+        let mut start = at + separator.len();
+        let authority =
+            text[start..].split(|c: char| c.is_whitespace() || "/\"".contains(c)).next().unwrap_or_default();
+        let mut hosts: Vec<Range<usize>> = Vec::new();
+        for piece in authority.split_inclusive(',') {
+            match hosts.last_mut() {
+                Some(host) if !text[host.clone()].contains('@') || !piece.contains(':') => host.end += piece.len(),
+                _ => hosts.push(start..start + piece.len()),
+            }
+            start += piece.len();
+        }
+        hosts.into_iter().filter_map(move |host| {
+            let (user, password) = text[host.clone()].rsplit_once('@')?.0.split_once(':')?;
+            let password_start = host.start + user.len() + 1;
+            Some(password_start..password_start + password.len())
+        })
     })
 }
 
@@ -227,6 +255,12 @@ mod tests {
         ] {
             assert_eq!(redactor.scrub(text), text);
         }
+    }
+
+    #[test]
+    fn a_programs_output_loses_even_a_weak_password() {
+        let redactor = Redactor::strict(&["demo", "rabbit://a:one@mq1,b:t%77o@mq2/cell"]);
+        assert_eq!(redactor.scrub("demo, one and two; demos, none"), "[hidden], [hidden] and [hidden]; demos, none");
     }
 
     #[test]
