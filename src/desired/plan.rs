@@ -134,6 +134,11 @@ pub fn plan(
     } else if !with_bootstrap && !bootstrap_is_complete(world) {
         planner.note(Step::Bootstrap, Finding::Remark, &name, "is retired; only `upi up bootstrap` brings it back");
     }
+    if let Some(group) = world.master_group().filter(|_| cluster.disposable && !world.record.disposable) {
+        let message =
+            "was not made disposable and cannot become so, so `reap` leaves the cluster; remove os_disposable";
+        planner.note(Step::SecurityGroups, Finding::Drift, &group.common.name, message);
+    }
     if cluster.network.existing_subnets.is_empty()
         && !cluster.network.router
         && planner.provided(&Kind::Network.key(&cluster.network.names.network))

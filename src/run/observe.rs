@@ -75,8 +75,10 @@ impl Run {
         let renamed = self.renamed_images(&world).await?;
         world.images.extend(renamed);
         let with_config = cluster.ignition.host == IgnitionHost::Glance;
-        let world = Box::pin(self.site.identify(world, Some(cluster), with_config)).await?;
+        let mut world = Box::pin(self.site.identify(world, Some(cluster), with_config)).await?;
         self.seen.remember(&world);
+        let booted_from = Box::pin(self.images_in_use(&world)).await?;
+        world.images.extend(booted_from);
         if world.master_group().is_some() {
             self.site.note_project();
         }
@@ -89,6 +91,15 @@ impl Run {
     /// The cluster's servers as they are now, under their given names.
     pub async fn servers(&self) -> Result<Vec<Server>> {
         Ok(self.seen.list_servers(&self.site.cloud, &server::name_pattern(self.infra_id()?), |_| true).await?)
+    }
+
+    /// The servers' own images, if the inventory names one that is not there: a misspelt name is no deleted image.
+    async fn images_in_use(&self, world: &World) -> Result<Vec<image::Image>, ApiError> {
+        let mut wanted = self.cluster.workers.iter().filter(|pool| pool.count > 0);
+        let lacks_one = wanted.any(|pool| reference::candidates(world, &Kind::Image.key(&pool.image)).is_empty());
+        let ids = world.servers.iter().filter_map(|server| server::image_of(server, world));
+        let ids = ids.filter(|id| lacks_one && world.images.iter().all(|image| image.id != **id));
+        image::list_named(&self.site.cloud, &Vec::from_iter(ids.cloned())).await
     }
 
     /// The other images with the cluster's tag, if one that `up` would upload is not there by name.

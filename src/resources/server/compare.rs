@@ -195,16 +195,21 @@ fn plan_running(spec: &Spec, server: &Server, ports: &[Option<&Port>], world: &W
     }
 }
 
-/// Which of flavor, image, root volume and zone differ from what the inventory asks for.
+/// The ID of the image that a server or its root volume was made from.
+pub fn image_of<'a>(server: &'a Server, world: &'a World) -> Option<&'a String> {
+    server.image_id.as_ref().or_else(|| root_volume::of(server, world)?.image_id())
+}
+
+/// What only a new server can change, and differs from what the inventory asks for.
 pub fn differences(machine: &Machine, server: &Server, world: &World) -> Vec<&'static str> {
     let pool = &machine.pool;
-    // A name that means nothing any more, such as an image deleted after the install, proves no difference.
+    // A name that means nothing proves no difference once the server's own is gone too, as after an image is deleted.
     let differs = |kind: Kind, wanted: &str, actual: Option<&String>| {
         let ids = reference::candidates(world, &kind.key(wanted));
-        actual.is_some_and(|actual| !ids.is_empty() && !ids.contains(&actual.as_str()))
+        let exists = |id: &str| !reference::candidates(world, &kind.key(id)).is_empty();
+        actual.is_some_and(|actual| !ids.contains(&actual.as_str()) && (!ids.is_empty() || exists(actual)))
     };
-    let volume = root_volume::of(server, world);
-    let image_id = server.image_id.as_ref().or(volume.and_then(|volume| volume.image_id()));
+    let (volume, image_id) = (root_volume::of(server, world), image_of(server, world));
     let volume_differs = match (&pool.root_volume, volume) {
         (Some(wanted), Some(volume)) => root_volume::differs(machine, wanted, volume),
         (wanted, _) => wanted.is_some() != server.image_id.is_none(),
@@ -213,6 +218,7 @@ pub fn differences(machine: &Machine, server: &Server, world: &World) -> Vec<&'s
         ("flavor", differs(Kind::Flavor, &pool.flavor, server.flavor_id.as_ref())),
         ("image", differs(Kind::Image, &pool.image, image_id)),
         ("root volume", volume_differs),
+        ("key pair", pool.key_pair.is_some() && pool.key_pair != server.key_name),
         (
             "zone",
             machine

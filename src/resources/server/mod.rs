@@ -6,7 +6,7 @@ mod requests;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-pub use compare::{differences, plan, plan_surplus, refuse_resize};
+pub use compare::{differences, image_of, plan, plan_surplus, refuse_resize};
 pub use requests::{
     Start, attach, boot, console_log, delete, get, list, list_booted_from, list_tagged, name_pattern,
     narrowest_pattern, set_metadata,
@@ -79,6 +79,7 @@ pub struct Server {
     pub image_id: Option<String>,
     #[serde(rename = "OS-EXT-AZ:availability_zone", deserialize_with = "or_default")]
     pub zone: String,
+    key_name: Option<String>,
     #[serde(rename = "OS-EXT-STS:task_state")]
     task_state: Option<String>,
     #[serde(rename = "OS-SRV-USG:launched_at")]
