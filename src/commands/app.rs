@@ -94,7 +94,15 @@ impl App {
     }
 
     pub async fn site(&self, infra_id: &str) -> Result<Site> {
-        Ok(Site::by_infra_id(self.cloud(Some(infra_id)).await?, infra_id, self.events.clone(), self.stop.clone()))
+        let site = self.site_in(self.cloud(Some(infra_id)).await?, infra_id);
+        site.refuse_another_project().map(|()| site)
+    }
+
+    /// The folder may be anyone's, but what `.upi/` holds under this infra ID is this cluster's.
+    pub fn site_in(&self, cloud: Cloud, infra_id: &str) -> Site {
+        let mut site = Site::by_infra_id(cloud, infra_id, self.events.clone(), self.stop.clone());
+        site.guest.dir = Some(self.global.dir.clone());
+        site
     }
 
     /// The cluster of the folder, connected to its cloud.

@@ -65,6 +65,7 @@ impl Options {
             return Err(error);
         }
         let run = app.run_with(inputs).await?;
+        run.site.refuse_another_project()?;
         Ok((run.site, Some(run.cluster), removal))
     }
 

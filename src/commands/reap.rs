@@ -37,8 +37,7 @@ pub struct Args {
 pub async fn run(app: &App, args: Args) -> Result<Exit> {
     let cloud = app.cloud(None).await?;
     let removal = Removal::of(&[], args.delete_volumes).abandoning(args.abandon_guests);
-    let site =
-        |cluster: &Resident| Site::by_infra_id(cloud.clone(), &cluster.infra_id, app.events.clone(), app.stop.clone());
+    let site = |cluster: &Resident| app.site_in(cloud.clone(), &cluster.infra_id);
     let mut clusters = abandoned(&cloud, args.older_than).await?;
     if clusters.is_empty() {
         app.events.note(format!("No disposable cluster is older than {}", report::duration(args.older_than)));

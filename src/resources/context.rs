@@ -34,7 +34,7 @@ pub struct Context {
 /// What goes into the machines' Ignition configs.
 #[derive(Clone, Default)]
 pub struct Guest {
-    /// The installer's folder. A teardown by infra ID has none.
+    /// The installer's folder. For a teardown by infra ID it is only where `.upi/` may be.
     pub dir: Option<PathBuf>,
     pub ca_certificates: Vec<String>,
     /// The running cluster's own, in place of `worker.ign`.

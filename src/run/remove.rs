@@ -99,6 +99,10 @@ impl Site {
     ) -> Result<bool> {
         let mut history = History::default();
         let result = Box::pin(self.remove_in_passes(cluster, removal, consent, &mut history)).await;
+        // Before there is an infra ID, the network is all that there is.
+        if result.is_ok() && (removal.is_whole() || self.owner.infra_id.is_none()) {
+            self.forget_project();
+        }
         result.map(|()| !history.done.is_empty()).map_err(|mut error| {
             if error.class != Class::Refused && !history.remaining.is_empty() {
                 let left = Problem::new(format!("still to be removed: {}", listed(&history.remaining)));

@@ -15,11 +15,17 @@ use crate::resources::{Op, floating_ip, ignition, root_volume};
 pub fn plan(work: &mut Work, has_plain_token: bool) {
     let world = work.property.world;
     let before_server = plan_server_belongings(work);
+    if work.removal.only.is_none() {
+        plan_ignition(work, has_plain_token);
+    }
+    // A token that nothing else leads to can be read only from its server's user data.
+    let is_traced = has_plain_token || !world.credentials.is_empty() || world.images.iter().any(ignition::is_copied);
     for server in work.property.servers().filter(|server| work.wants_machine(&server.name)).collect::<Vec<_>>() {
         let draft = work.delete(work.property.step_of(&server.name), Kind::Server, &server.name, &server.id);
         work.planner.add(
             draft
                 .destructive(server.has_run())
+                .after((!is_traced).then(|| Kind::Token.key(&server.name)))
                 .needs(before_server.get(server.id.as_str()).cloned().unwrap_or_default()),
         );
     }
@@ -41,9 +47,6 @@ pub fn plan(work: &mut Work, has_plain_token: bool) {
             // Without its server, a node's disk may be all that is left of it.
             work.planner.add(draft.destructive(servers.is_empty() && step != Step::Bootstrap).needs(servers));
         }
-    }
-    if work.removal.only.is_none() {
-        plan_ignition(work, has_plain_token);
     }
 }
 

@@ -1,6 +1,5 @@
 //! Replies that are not the API's, that come slowly, or that never end.
 
-use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -10,7 +9,7 @@ use futures::{StreamExt, stream};
 use crate::support::end_state::{BUILD, each_case};
 use crate::support::listener::Port;
 use crate::support::prelude::*;
-use crate::support::run::{Run, binary};
+use crate::support::run::Run;
 
 scenarios! {
     fake: [
@@ -64,10 +63,7 @@ fn list_with_nova(tier: Tier, body: impl Fn(usize) -> Body + Clone + Send + Sync
     let answer = move || std::future::ready(body(counted.fetch_add(1, Ordering::SeqCst)));
     port.serve(socket, None, axum::Router::new().fallback(answer));
     env.set_cloud(json!({"compute_endpoint_override": format!("http://{}", port.address), "api_timeout": 2}));
-    let mut capped = Command::new("/bin/sh");
-    capped.args(["-c", "ulimit -d 262144 && ulimit -t 60 && exec \"$0\" list --timeout 2m"]).arg(binary());
-    capped.current_dir(&env.dir).env_clear().env("OS_CLIENT_CONFIG_FILE", env.clouds_yaml());
-    (env.start(&mut capped).wait(), count.load(Ordering::SeqCst))
+    (env.start(&mut env.capped("list --timeout 2m")).wait(), count.load(Ordering::SeqCst))
 }
 
 /// As Swift answers a bulk deletion: spaces while it works, and then the result.

@@ -216,7 +216,7 @@ fn no_token_follows_a_redirect_or_a_link(tier: Tier) {
     assert!(other.requests().is_empty(), "{:?}", other.requests());
 
     // Ignition follows a redirect and leaves its headers behind, and so does the proof.
-    redirect(json!({"method": "GET", "path": "/file$"}), Image);
+    redirect(json!({"method": "GET", "path": "/file$|temp_url_sig"}), Image);
     env.upi(BUILD).exits(1).says("the proof download");
     assert!(!other.requests().is_empty());
     assert!(other.requests().iter().all(|request| request.header("x-auth-token").is_empty()));

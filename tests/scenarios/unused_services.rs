@@ -10,12 +10,10 @@ scenarios! {
 }
 
 const OPTIONAL: [Service; 5] = [Volume, ObjectStore, LoadBalancer, Dns, Share];
-/// These look for what a cluster may have made for itself, and say what they could not see.
-const LOOKING: [&str; 4] = ["gather", "plan --down", "reap --older-than 0s --dry-run", "down --yes"];
 
 /// A cluster's whole life. The limit is far below the minutes that a needed service is waited for.
 fn live_without(tier: Tier, services: &[Service], fault: &Value) {
-    let env = Env::small(tier);
+    let env = Env::with(tier, Setup { workers: 2, ..Setup::small() });
     env.set(json!({"os_disposable": true}));
     env.set_cloud(json!({"api_timeout": 5}));
     env.guests();
@@ -23,29 +21,21 @@ fn live_without(tier: Tier, services: &[Service], fault: &Value) {
     env.faults(json!({"rules": Vec::from_iter(services.iter().map(rule))}));
     let run = |command: &str| env.upi(&format!("{command} --timeout 100s")).ok();
 
-    let replace = "replace worker-0 --yes";
-    let (upgrade, prune) =
-        ("upgrade --yes -e os_image_rhcos=rhcos-next", "up --prune --yes -e os_compute_nodes_number=0");
-    for command in [
-        "init -i second.yaml",
-        "check",
-        "plan",
-        "up",
-        "up",
-        "plan --check",
-        "status",
-        "test",
-        "list",
-        "config",
-        replace,
-        upgrade,
-        "rollback --yes",
-        prune,
-    ] {
+    for command in ["init -i second.yaml", "check", "plan", "up", "up", "plan --check", "status", "test", "list"] {
         let run = run(command);
         assert!(run.requests.iter().all(|request| request.fault.is_none()), "it asked a service in vain: {run}");
     }
-    for command in LOOKING {
+    // These take a short look for root volumes that the inventory no longer tells of.
+    run("replace worker-0 --yes");
+    run("upgrade --yes -e os_image_rhcos=rhcos-next");
+    run("rollback --yes");
+    run("up --prune --yes -e os_compute_nodes_number=1");
+    run("gather").says("not gathered");
+    run("down bootstrap --yes");
+    // Only the user can say that the cluster made nothing for itself in a service that cannot be asked.
+    let switch = |service: &Service| (format!("has_{}", service.name().replace('-', "_")), json!(false));
+    env.set_cloud(services.iter().map(switch).collect());
+    for command in ["plan --down", "reap --older-than 0s --dry-run", "down --yes"] {
         run(command);
     }
     env.faults(json!({}));

@@ -9,7 +9,7 @@ use std::time::Duration;
 use ring::digest;
 use serde_json::json;
 pub use shim::{check, shim};
-pub use swift::remove_copy;
+pub use swift::{is_copied, remove_copy};
 
 use super::image::{self, Image};
 use super::owner::Owner;
