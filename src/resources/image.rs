@@ -82,13 +82,9 @@ async fn is_open_to_project(cloud: &Cloud, image: &Image) -> Result<bool, ApiErr
     }
 }
 
-pub async fn list_named(cloud: &Cloud, references: &[String]) -> Result<Vec<Image>, ApiError> {
-    list_usable(cloud, references, &[]).await
-}
-
 /// The images that any of `references` names, by name or ID. One of `bootable` may also be a hidden image, which an
 /// operator has retired and servers can still boot from.
-pub async fn list_usable(cloud: &Cloud, references: &[String], bootable: &[String]) -> Result<Vec<Image>, ApiError> {
+pub async fn list_named(cloud: &Cloud, references: &[String], bootable: &[String]) -> Result<Vec<Image>, ApiError> {
     let references: std::collections::BTreeSet<&String> = references.iter().collect();
     let find = async |reference: &String| {
         if looks_like_id(reference)

@@ -4,12 +4,12 @@ use std::collections::HashSet;
 
 use super::Run;
 use crate::cloud::{ApiError, Cloud};
-use crate::desired::extra_port_prefix;
 use crate::desired::plan::bootstrap_is_retired;
+use crate::desired::{extra_port_prefix, step_of};
 use crate::engine::graph::Kind;
 use crate::error::{Class, Result};
 use crate::install;
-use crate::inventory::{Floating, Generation, IgnitionHost, Machine};
+use crate::inventory::{Floating, Generation, IgnitionHost, Machine, Role};
 use crate::resources::floating_ip::{self, FloatingIp};
 use crate::resources::network::Network;
 use crate::resources::neutron::{self, Resource, list_by, list_in_project, list_named, merged};
@@ -38,7 +38,8 @@ impl Run {
         let pools = || machines.iter().map(|machine| &*machine.pool).chain(cluster.pools());
         let ignition_image = (cluster.ignition.host == IgnitionHost::Glance).then(|| ignition::image_name(infra_id));
         let uploads = cluster.image.iter().flat_map(|source| [source.name.clone(), rhcos::partial_name(&source.name)]);
-        let images: Vec<String> = pools().map(|pool| pool.image.clone()).chain(ignition_image).chain(uploads).collect();
+        let bootable: Vec<String> = pools().map(|pool| pool.image.clone()).collect();
+        let images: Vec<String> = bootable.iter().cloned().chain(ignition_image).chain(uploads).collect();
         let pattern = server::name_pattern(infra_id);
 
         let rest = async {
@@ -46,7 +47,7 @@ impl Run {
                 when(named, server::list(cloud, &pattern)),
                 when(named, flavor::list(cloud)),
                 when(named, server_group::list(cloud)),
-                when(named, image::list_named(cloud, &images)),
+                when(named, image::list_named(cloud, &images, &bootable)),
                 when(named, token::list(cloud, infra_id)),
                 when(named && pools().any(|pool| pool.root_volume.is_some()), root_volume::list(cloud, infra_id)),
                 when(named && cluster.ignition.host == IgnitionHost::Swift, container::list(cloud, infra_id)),
@@ -83,7 +84,7 @@ impl Run {
             self.site.note_project();
         }
         let config_in_swift = ignition::observe_in_swift(cloud, &world).await?;
-        let rhcos = Box::pin(self.observe_rhcos(&world)).await?;
+        let rhcos = Box::pin(self.observe_rhcos(machines, &world)).await?;
         let bootstrap_complete = Box::pin(self.bootstrap_is_complete(&world)).await;
         Ok(World { rhcos, bootstrap_complete, config_in_swift, ..world })
     }
@@ -116,13 +117,23 @@ impl Run {
         Ok(tagged)
     }
 
-    async fn observe_rhcos(&self, world: &World) -> Result<Option<Result<rhcos::Verdict>>> {
+    async fn observe_rhcos(&self, machines: &[Machine], world: &World) -> Result<Option<Result<rhcos::Verdict>>> {
         let (site, Some(source)) = (&self.site, &self.cluster.image) else { return Ok(None) };
         // An image is marked with the infra ID, or no teardown could find it.
         if let Err(error) = self.infra_id() {
             return Ok(Some(Err(error)));
         }
-        site.stop.or_abandon(self.rhcos.judge(source, world, &site.cloud, &site.events)).await.map(Some)
+        let retired = bootstrap_is_retired(world);
+        let is_due = |machine: &&Machine| match world.server(&machine.name) {
+            _ if machine.pool.role == Role::Bootstrap && retired => false,
+            Some(found) if found.has_run() && !found.is_being_deleted() => {
+                machine.pool.role == Role::Worker && !server::differences(machine, found, world).is_empty()
+            }
+            _ => true,
+        };
+        let due = machines.iter().filter(|machine| machine.pool.image == source.name).filter(is_due);
+        let booting = due.map(|machine| step_of(machine.pool.role)).collect();
+        site.stop.or_abandon(self.rhcos.judge_for(source, booting, world, &site.cloud, &site.events)).await.map(Some)
     }
 
     async fn observe_dns(&self) -> Result<(Option<Result<dns::Place>>, Vec<dns::RecordSet>)> {

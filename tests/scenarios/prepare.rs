@@ -239,6 +239,7 @@ fn what_no_edit_can_mend_is_refused_first(tier: Tier) {
         ("  openstack:", "  aws:", "platform.openstack is missing"),
         ("OVNKubernetes", "Kuryr", "install-config.yaml:26: networkType is Kuryr"),
         ("cidr: 10.0.0.0/16", "cidr: 10.0.0.0/33", "install-config.yaml:25: an entry of machineNetwork has no range"),
+        ("apiVIPs", "apiVips", "install-config.yaml:31: apiVips has the wrong capitals"),
         ("- 10.0.0.5", "- 10.0.0.500", "install-config.yaml:32: this apiVIP is no address"),
         ("172.30.0.0/16", "10.0.128.0/20", "serviceNetwork 10.0.128.0/20 overlaps the nodes' range 10.0.0.0/16"),
         ("- 172.30.0.0/16", "- 172.30.0.0/16\n  - fd02::/112", "the inventory gives the nodes none"),

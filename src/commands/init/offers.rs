@@ -44,7 +44,7 @@ impl Offers {
             |name: &String| !name.contains("://") && !images.iter().any(|it| [&it.name, &it.id].contains(&name));
         let unlisted = Vec::from_iter(named_image.filter(unlisted));
         images.extend(
-            image::list_usable(cloud, &unlisted, &unlisted).await?.into_iter().filter(|it| it.status == "active"),
+            image::list_named(cloud, &unlisted, &unlisted).await?.into_iter().filter(|it| it.status == "active"),
         );
         Ok(Self { flavors, images, networks })
     }

@@ -20,6 +20,15 @@ const LISTS: [&[&str]; 6] = [
     &["platform", "openstack", "apiVIPs"],
     &["platform", "openstack", "ingressVIPs"],
 ];
+/// The keys that decide the nodes' network and number, each list under its map.
+const KEYS: [(&[&str], &[&str]); 3] = [
+    (&[], &["networking", "controlPlane", "compute"]),
+    (&["networking"], &["machineNetwork", "machineCIDR", "clusterNetwork", "serviceNetwork", "networkType"]),
+    (
+        &["platform", "openstack"],
+        &["apiVIP", "apiVIPs", "ingressVIP", "ingressVIPs", "machinesSubnet", "controlPlanePort", "externalDNS"],
+    ),
+];
 
 impl InstallConfig {
     fn problem(&self, node: &Node, cause: &str, hint: &str) -> Problem {
@@ -38,6 +47,18 @@ impl InstallConfig {
             if !matches!((&node.value, kind), (Value::Map(_), "map") | (Value::List(_), "list")) {
                 let cause = format!("{} must be a {kind}", keys.join("."));
                 problems.push(self.problem(node, &cause, "check its indentation"));
+            }
+        }
+        // The installer takes a key in any case, so an edit would give it two.
+        for (map, known) in KEYS {
+            for (key, node) in root.find(map).map(Node::entries).unwrap_or_default() {
+                if let Some(right) = known.iter().find(|right| *right != key && right.eq_ignore_ascii_case(key)) {
+                    problems.push(self.problem(
+                        node,
+                        &format!("{key} has the wrong capitals"),
+                        &format!("write {right}"),
+                    ));
+                }
             }
         }
         for list in RangeList::ALL {
