@@ -1,6 +1,7 @@
 //! What users do with `upi`, one topic a file.
 
 mod adoption;
+mod canaries;
 mod checks;
 mod ci;
 mod cloud_access;
@@ -23,6 +24,7 @@ mod image;
 mod image_kinds;
 mod install;
 mod inventories;
+mod key_effects;
 mod kubernetes;
 mod lifecycle;
 mod lifecycle_kills;

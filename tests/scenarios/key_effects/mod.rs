@@ -1,0 +1,1 @@
+//! The effect of each key on an installed cluster.
