@@ -7,7 +7,9 @@ mod features;
 mod files;
 mod names;
 mod network;
+mod policy;
 mod quota;
+mod reach;
 mod sizing;
 mod volume_quota;
 
@@ -38,6 +40,8 @@ pub enum Check {
     Quota,
     /// VIPs and fixed addresses are free, and floating IPs can be bound
     Addresses,
+    /// The nodes will get addresses and a way out, and Neutron allows their ports
+    Networks,
     /// The cloud has the services and Neutron extensions that the inventory needs
     Extensions,
     /// The certificates in bootstrap.ign have not expired
@@ -153,6 +157,10 @@ impl<'a> Case<'a> {
             Check::Flavors => sizing::check(self, found),
             Check::Placement => names::check_placement(self, found).await?,
             Check::Quota => quota::check(self, found).await?,
+            Check::Networks => {
+                reach::check(self, found).await?;
+                policy::check(self, found).await?;
+            }
             Check::Addresses => addresses::check(self, found).await?,
             Check::Extensions if self.plan.actions.is_empty() && self.plan.problems.is_empty() => {}
             Check::Extensions => features::check(self.run, found).await?,
