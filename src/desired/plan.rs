@@ -103,7 +103,7 @@ pub fn plan(
     let mut builder = Planner::new(&steps, "up");
     let planner = &mut builder;
     graph.groups.iter().for_each(|spec| security_group::plan(spec, world, planner));
-    rename::plan(world, planner);
+    rename::plan(cluster, world, planner);
     cluster.image.iter().for_each(|source| rhcos::plan(source, world, planner));
     graph.network.networks.iter().for_each(|spec| network::plan(spec, world, planner));
     graph.network.subnets.iter().for_each(|spec| subnet::plan(spec, world, planner));

@@ -36,4 +36,5 @@ pub fn domain(dir: &Path) -> Option<String> {
     from_kubeconfig()
         .or_else(|| from_install_config(INSTALL_CONFIG))
         .or_else(|| from_install_config(INSTALL_CONFIG_BACKUP))
+        .or_else(|| ignition::cluster_domain(dir))
 }

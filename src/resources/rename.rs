@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::identity::Renamed;
 use super::{Context, Op, World, neutron, rhcos};
 use crate::cloud::{Request, Service};
 use crate::engine::events::Verb;
@@ -9,9 +10,10 @@ use crate::engine::graph::Kind;
 use crate::engine::plan::{Draft, Finding, Planner};
 use crate::engine::step::Step;
 use crate::error::Result;
+use crate::inventory::Cluster;
 
-pub fn plan(world: &World, planner: &mut Planner) {
-    for renamed in &world.renamed {
+pub fn plan(cluster: &Cluster, world: &World, planner: &mut Planner) {
+    for renamed in world.renamed.iter().chain(&older_upload(cluster, world)) {
         let (kind, given, listed) = (renamed.kind, &renamed.given, &renamed.listed);
         let Some(step) = renamed.step else {
             let message = format!("is now called `{listed}`; it is still used. Name it back, or correct the inventory");
@@ -22,6 +24,15 @@ pub fn plan(world: &World, planner: &mut Planner) {
         planner
             .add(Draft::new(step, Verb::Update, &kind.key(given), op).detail(format!("name it back from `{listed}`")));
     }
+}
+
+/// The image that was recognised only by its content. A pool may still name it as it is called.
+fn older_upload(cluster: &Cluster, world: &World) -> Option<Renamed> {
+    let (Some(source), Some(Ok(rhcos::Verdict::Reuse { id }))) = (&cluster.image, &world.rhcos) else { return None };
+    let listed = world.images.iter().find(|image| image.id == *id)?.name.clone();
+    let is_named = *id == source.name || listed == source.name || cluster.pools().any(|pool| pool.image == listed);
+    let (kind, given, step) = (Kind::Image, source.name.clone(), Some(Step::Image));
+    (!is_named).then(|| Renamed { kind, id: id.clone(), given, listed, step })
 }
 
 pub async fn rename(context: &Context, kind: Kind, id: &str, name: &str) -> Result<()> {

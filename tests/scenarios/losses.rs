@@ -11,6 +11,7 @@ scenarios! {
         a_complete_bootstrap_never_comes_back, a_retired_bootstrap_needs_consent_while_the_api_is_silent,
         the_control_plane_keeps_its_size, a_lost_or_stopped_master_is_drift, only_an_explicit_false_lifts_protection,
         a_root_volume_that_never_booted_goes_unasked, a_kept_root_volume_outlives_its_successor_too,
+        the_domain_is_known_without_an_install_config,
     ],
 }
 
@@ -205,4 +206,10 @@ fn only_an_explicit_false_lifts_protection(tier: Tier) {
     env.upi("up security-groups -e os_protected=false").ok();
     env.upi("down --yes").ok();
     env.assert_nothing_left();
+}
+
+/// The kubeconfig names an address here, as one does that was edited for a tunnel.
+fn the_domain_is_known_without_an_install_config(tier: Tier) {
+    let env = Env::small(tier);
+    env.upi("up security-groups network dns").ok().says(&format!("api.openshift.{}.example. IN A", env.project));
 }

@@ -19,6 +19,7 @@ scenarios! {
     ],
 }
 
+const IMAGE_PATCH: &str = "application/openstack-images-v2.1-json-patch";
 const PLAN: &str = "plan --check --until compute-nodes --output json";
 
 /// Where the things of a kind are listed, if they have a name that can change and that `upi` gave.
@@ -67,7 +68,7 @@ impl Object {
         let path = format!("{collection}/{}", self.id);
         if service == Image {
             let patch = json!([{"op": "replace", "path": "/name", "value": name}]).to_string();
-            let header = [("content-type", "application/openstack-images-v2.1-json-patch")];
+            let header = [("content-type", IMAGE_PATCH)];
             assert!(env.api().send(Image, "PATCH", &path, &header, patch).is_ok());
         } else {
             let singular = collection.rsplit('/').next().unwrap().trim_end_matches('s').replace('-', "_");
@@ -95,14 +96,18 @@ fn object(env: &Env, kind: &str, suffix: &str) -> Object {
     objects(env).into_iter().find(|it| it.kind == kind && it.name == env.name(suffix)).unwrap()
 }
 
+fn upload_image(env: &Env) {
+    env.write("rhcos.raw", super::image::small_disk(7));
+    env.set(json!({"os_image_rhcos": env.name("rhcos"), "os_image_source": {"file": "rhcos.raw"}}));
+}
+
 /// A cluster with something of every kind.
 fn with_every_kind(tier: Tier) -> Env {
     let env = Env::with(tier, Setup { kind: "4.14-kuryr", workers: 2, tls: tier == Tier::Lab, ..Setup::default() });
     let network = env.add("network", json!({"name": "storage"}));
     env.add("subnet", json!({"network_id": network["id"], "cidr": "10.9.0.0/24", "ip_version": 4}));
-    env.write("rhcos.raw", vec![7; 4096]);
+    upload_image(&env);
     env.set(json!({
-        "os_image_rhcos": env.name("rhcos"), "os_image_source": {"file": "rhcos.raw", "disk_format": "raw"},
         "os_compute": {"root_volume": {"size": 30}}, "additionalNetworks": [{"id": network["id"]}],
     }));
     env.upi(BUILD).ok();
@@ -172,6 +177,9 @@ fn strip_marks(env: &Env, playbooks: bool) {
             for key in ["upi-machine", "upi-pool"].into_iter().take(if playbooks { 2 } else { 1 }) {
                 env.api().attempt(Compute, "DELETE", &format!("{path}/metadata/{key}"), Value::Null);
             }
+        } else if service == Image {
+            let patch = json!([{"op": "remove", "path": "/upi_name"}]).to_string();
+            env.api().send(Image, "PATCH", &path, &[("content-type", IMAGE_PATCH)], patch);
         } else if service == Network && playbooks {
             env.api().put(Network, &path, json!({object.kind.replace('-', "_"): {"description": ""}}));
         }
@@ -181,6 +189,7 @@ fn strip_marks(env: &Env, playbooks: bool) {
 fn a_cluster_without_the_newer_marks_is_known_by_its_attachments(tier: Tier) {
     for playbooks in [false, true] {
         let env = Env::with(tier, Setup { workers: 2, ..Setup::small() });
+        upload_image(&env);
         env.upi(BUILD).ok();
         strip_marks(&env, playbooks);
         let all = objects(&env);

@@ -27,9 +27,10 @@ fn pointer_config(role: &str) -> Value {
     }})
 }
 
-fn bootstrap_config(kubeconfig: &str) -> Value {
+fn bootstrap_config(kubeconfig: &str, project: &str) -> Value {
     // Random, so that no compression fits the config into Nova's user data.
     let filler: Vec<u8> = (0..4000).flat_map(|_| fastrand::u128(..).to_le_bytes()).collect();
+    let dns = format!("spec:\n  baseDomain: openshift.{project}.example\n");
     let unit = "[Service]\nExecStart=/usr/local/bin/bootkube.sh\n[Install]\nWantedBy=multi-user.target\n";
     json!({
         "ignition": {"version": "3.2.0"},
@@ -39,6 +40,7 @@ fn bootstrap_config(kubeconfig: &str) -> Value {
             file("/usr/local/bin/bootkube.sh", "#!/bin/sh\nexit 0\n", 0o555),
             file("/opt/openshift/auth/kubeconfig", kubeconfig, 0o600),
             file("/opt/openshift/tls/root-ca.crt", &PKI.cluster.pem, 0o600),
+            file("/opt/openshift/manifests/cluster-dns-02-config.yml", dns, 0o644),
             file("/opt/openshift/manifests/filler", filler, 0o600),
         ]},
         "systemd": {"units": [{"contents": unit, "enabled": true, "name": "bootkube.service"}]},
@@ -72,7 +74,7 @@ pub fn write_installer_files(dir: &Path, cloud: &str, kubernetes: &str) -> Strin
     fs::create_dir_all(dir.join("auth")).unwrap();
     for (name, text) in [
         ("metadata.json", metadata.to_string()),
-        ("bootstrap.ign", bootstrap_config(&kubeconfig).to_string()),
+        ("bootstrap.ign", bootstrap_config(&kubeconfig, cloud).to_string()),
         ("master.ign", pointer_config("master").to_string()),
         ("worker.ign", pointer_config("worker").to_string()),
         ("auth/kubeadmin-password", "Ab3de-Fg4hj-Km5np-Qr6st".into()),

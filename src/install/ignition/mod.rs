@@ -15,6 +15,7 @@ pub use expiry::earliest_expiry;
 pub use shim::Shim;
 
 use crate::error::{Error, Result};
+use crate::files::yaml;
 use crate::inventory::{Machine, Role};
 
 const BOOTSTRAP: &str = "bootstrap.ign";
@@ -22,6 +23,7 @@ const BOOTSTRAP: &str = "bootstrap.ign";
 pub const BLANK: &[u8] = br#"{"ignition": {"version": "3.2.0"}}"#;
 const HOSTNAME: &str = "/etc/hostname";
 const CLOUD_CA: &str = "/opt/openshift/tls/cloud-ca-cert.pem";
+const DNS_MANIFEST: &str = "/opt/openshift/manifests/cluster-dns-02-config.yml";
 /// Nova's limit, which applies to the base64 form.
 const MAX_USER_DATA: usize = 65_535;
 
@@ -82,6 +84,13 @@ pub fn api_address(dir: &Path) -> Result<Option<IpAddr>> {
     let mut pointers =
         sources.filter_map(|source| reqwest::Url::parse(source).ok()).filter(|url| url.path().starts_with("/config/"));
     Ok(pointers.find_map(|url| url.host_str()?.trim_matches(['[', ']']).parse().ok()))
+}
+
+/// `<name>.<base domain>`, from the manifest that tells the cluster.
+pub fn cluster_domain(dir: &Path) -> Option<String> {
+    let content = config::inline_content(Config::load(&dir.join(BOOTSTRAP)).ok()?.file(DNS_MANIFEST)?)?;
+    let manifest = yaml::parse(DNS_MANIFEST, std::str::from_utf8(&content).ok()?).ok()?;
+    Some(manifest.find(&["spec", "baseDomain"])?.text()?.to_owned())
 }
 
 fn within_user_data_limit(bytes: Vec<u8>, owner: &str) -> Result<Vec<u8>> {

@@ -22,14 +22,15 @@ pub fn holds_record(group: &Common) -> bool {
 
 /// Also reads the record. Without an inventory, only the groups' names matter.
 pub fn restore_network(mut world: World, cluster: Option<&Cluster>) -> Result<World> {
+    let with_vips = cluster.filter(|cluster| !cluster.network.user_managed_balancer);
+    // A VIP's port can show which group is which, and without an IPv4 address it is the other way round.
+    with_vips.into_iter().for_each(|cluster| restore_vips(&mut world, cluster));
     restore_groups(&mut world, cluster);
+    with_vips.into_iter().for_each(|cluster| restore_vips(&mut world, cluster));
     if let Some(cluster) = cluster {
         restore_kuryr(&mut world, cluster);
         if cluster.network.existing_subnets.is_empty() {
             restore_own_network(&mut world, cluster);
-        }
-        if !cluster.network.user_managed_balancer {
-            restore_vips(&mut world, cluster);
         }
     }
     world.with_record()

@@ -17,7 +17,7 @@ use crate::engine::plan::Steps;
 use crate::error::{Error, Result};
 use crate::inventory::ImageSource;
 use crate::resources::World;
-use crate::resources::image::Image;
+use crate::resources::image::{Image, NAME_KEY};
 
 const WAYS_OUT: &str =
     "Give the new image a name of its own in os_image_rhcos, or remove os_image_source to use the one that is there";
@@ -52,6 +52,20 @@ impl Inspector {
             (!is_booted(image, world), !image.is_uploaded_for(&world.owner), &image.created_at, &image.id)
         });
         if named.is_empty() {
+            // An older `upi` kept no name on its upload, so only the content tells that it was renamed.
+            let is_nameless = |image: &&Image| {
+                image.is_uploaded_for(&world.owner)
+                    && image.property(SHA256_KEY).is_some()
+                    && image.property(NAME_KEY).is_none()
+                    && image.status == "active"
+            };
+            for image in world.images.iter().filter(is_nameless) {
+                if let Ok(source) = source
+                    && self.holds(image, source, cloud).await
+                {
+                    return Ok(Verdict::Reuse { id: image.id.clone() });
+                }
+            }
             return self.upload(wanted, source.clone()?, cloud).await.map(Verdict::Upload);
         }
         let mut faults = Vec::new();
@@ -99,6 +113,16 @@ impl Inspector {
             virtual_size: shape.virtual_size,
             digests: Arc::clone(&self.digests),
         })
+    }
+
+    /// Whether an upload of ours is provably of this source.
+    async fn holds(&self, image: &Image, source: &Source, cloud: &Cloud) -> bool {
+        let recorded = [SHA256_KEY, SOURCE_SHA256_KEY].map(|key| image.property(key));
+        if !source.checksums.is_empty() {
+            return recorded.iter().flatten().any(|sum| source.checksums.contains(sum));
+        }
+        let digests = self.digests.get_or_try_init(|| async { open(source, cloud)?.digests().await }).await;
+        digests.is_ok_and(|digests| recorded.iter().flatten().any(|sum| *sum == digests.sha256))
     }
 
     /// Reading the source is slow, so it takes a server that is to boot, or a sign that the source has changed.
