@@ -122,6 +122,7 @@ impl Env {
                 api.put(Compute, &format!("/servers/{id}/metadata"), pick(released, &["metadata"]));
                 api.put(Compute, &format!("/servers/{id}/tags"), pick(released, &["tags"]));
             }
+            "volumes" => drop(api.put(Volume, &format!("/volumes/{id}"), json!({"volume": released}))),
             "configmaps" if released.is_null() => {
                 drop(kube.call("DELETE", &format!("{CONFIG_MAPS}/{id}"), Value::Null))
             }

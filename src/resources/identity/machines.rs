@@ -257,8 +257,8 @@ fn restore_belongings(world: &mut World, names: &Names) {
 fn restore_images(world: &mut World, cluster: Option<&Cluster>) {
     let owner = world.owner.clone();
     let (Some(infra_id), Some(tag)) = (&owner.infra_id, owner.tag()) else { return };
-    let bootstrap = owner.named("bootstrap").and_then(|name| world.server(&name));
-    let in_shim = bootstrap.and_then(|server| server.metadata.get(IGNITION_KEY));
+    let mut ours = world.servers.iter().filter(|server| server.is_ours(&owner, false));
+    let in_shim = ours.find_map(|server| server.metadata.get(IGNITION_KEY));
     let config = ignition::image_name(infra_id);
     let uploaded = cluster.and_then(|cluster| cluster.image.as_ref()).map(|source| &source.name);
     let mut found = Vec::new();
