@@ -10,6 +10,9 @@ use crate::kubernetes::some_of;
 use crate::resources::record::Phase;
 use crate::resources::server::Server;
 
+/// Only a cluster with a `nova-compute` pool opens these, and an older record says no more than that.
+const MIGRATION_PORTS: (u16, u16) = (61152, 61215);
+
 /// What becomes of Nova's guests before the plan is carried out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Guests {
@@ -23,7 +26,11 @@ pub enum Guests {
 fn hosts<'a>(property: &Property<'a>) -> Vec<&'a Server> {
     let (world, record) = (property.world, &property.world.record);
     let declared = property.cluster.into_iter().flat_map(|cluster| &cluster.workers).filter(|pool| pool.nova_compute);
-    let pools: BTreeSet<&String> = declared.map(|pool| &pool.name).chain(&record.nova_pools).collect();
+    let mut pools: BTreeSet<&String> = declared.map(|pool| &pool.name).chain(&record.nova_pools).collect();
+    let mut rules = property.among(&world.groups).into_iter().flat_map(|group| &group.rules);
+    if pools.is_empty() && rules.any(|rule| rule.spec().is_some_and(|spec| spec.ports == Some(MIGRATION_PORTS))) {
+        pools.extend(&record.pools);
+    }
     let in_pool = |server: &&Server| {
         server.place(&world.owner).is_some_and(|(pool, _)| pools.iter().any(|name| name.as_str() == pool))
     };
