@@ -18,8 +18,8 @@ use crate::resources::record::Phase;
 use crate::resources::server::Server;
 use crate::resources::subnet::Subnet;
 use crate::resources::{
-    World, container, dns, flavor, identity, ignition, image, reference, rhcos, root_volume, server, server_group,
-    token,
+    World, container, dns, flavor, identity, ignition, image, reference, rhcos, root_volume, security_group, server,
+    server_group, token,
 };
 
 /// `listing` if `wanted`; otherwise nothing, and no request.
@@ -210,6 +210,12 @@ impl Run {
         world.subnet_pools.retain(|it| !strangers.contains(&it.common.id));
         world.routers.retain(|it| !strangers.contains(&it.common.id));
         world.ports.retain(|port| !strangers.contains(&port.device_id));
+        let security = &self.cluster.security;
+        let restricts = !security.api_sources.is_empty()
+            || !security.ssh_sources.is_empty()
+            || security.extra_rules.iter().any(|rule| rule.source.is_some());
+        let added = when(restricts, security_group::list_added(cloud, &world)).await?;
+        world.groups.extend(added);
 
         let parents: Vec<String> = world
             .ports

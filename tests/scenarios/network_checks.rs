@@ -89,7 +89,7 @@ fn a_widened_policy_needs_no_flag(tier: Tier) {
 
 fn ports_that_could_not_be_used_are_refused(tier: Tier) {
     let env = Env::small(tier);
-    env.bring_subnet(json!({}), json!({}));
+    env.bring_subnet(json!({}), json!({"allocation_pools": [{"start": "10.0.0.2", "end": "10.0.255.254"}]}));
     env.add("network", json!({"name": "bare"}));
     env.add("security_group", json!({"name": "fast", "stateful": false}));
     env.set(json!({"os_load_balancer": "UserManaged", "os_compute": {"networks": [{"id": "bare"}], "security_groups": ["fast"]}}));

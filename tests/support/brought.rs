@@ -10,7 +10,10 @@ impl Env {
     /// It has no router, so the floating IPs are taken out.
     pub fn bring_subnet(&self, network: Value, subnet: Value) -> Value {
         let network = self.add("network", merged(json!({"name": "theirs"}), &network));
-        let usual = json!({"name": "theirs", "network_id": network["id"], "cidr": "10.0.0.0/16", "ip_version": 4});
+        let usual = json!({
+            "name": "theirs", "network_id": network["id"], "cidr": "10.0.0.0/16", "ip_version": 4,
+            "allocation_pools": [{"start": "10.0.0.10", "end": "10.0.255.254"}],
+        });
         self.set(json!({
             "os_machines_subnet": "theirs", "os_external_dns": null, "os_external_network": null,
             "os_api_fip": null, "os_ingress_fip": null, "os_bootstrap_fip": null,
