@@ -165,7 +165,7 @@ fn roles_and_pools_inherit_the_clusters_settings() {
     assert_eq!((&workers[0].root_volume, workers[0].config_drive, workers[1].config_drive), (&None, true, false));
     assert_eq!((workers[1].count, workers[1].flavor.as_str()), (0, "m1.large"));
     assert_eq!(json!(workers[1].metadata), json!({"a": "1", "b": "2"}));
-    assert_eq!(json!(workers[1].labels), json!({"node-role.kubernetes.io/worker-osp": ""}));
+    assert_eq!(json!(workers[1].labels), json!({"node-role.kubernetes.io/osp": ""}));
     assert_eq!(json!(workers[1].taints), json!([{"key": "dedicated", "value": "worker-osp", "effect": "NoSchedule"}]));
 }
 

@@ -63,9 +63,19 @@ impl Node {
         }
     }
 
+    /// Format 1 gave the hosts of every Nova pool the role of the pool `worker-osp`, and none of their own.
+    pub fn has_shared_nova_role(&self, pool: &str) -> bool {
+        let has_role = |role: &str| self.metadata.labels.contains_key(&format!("{ROLE}{role}"));
+        has_role("worker-osp") && !has_role(pool)
+    }
+
     /// Sets what `pool` asks for, and removes what `upi` set earlier and nobody has changed since.
     pub fn mark(&mut self, pool: &Pool) -> Remarking {
-        let (present, wanted, mut done) = (self.marks(), of_pool(pool), Remarking::default());
+        let (present, mut wanted, mut done) = (self.marks(), of_pool(pool), Remarking::default());
+        if pool.nova_compute && self.has_shared_nova_role(&pool.name) {
+            // With both roles it would run two libvirtd over the same guests.
+            wanted.remove(&(format!("{ROLE}{}", pool.name), String::new()));
+        }
         let recorded = self.metadata.annotations.get(RECORD).into_iter().flat_map(|text| text.split(','));
         let (mut ours, dropped): (Marks, Marks) =
             recorded.filter_map(read).partition(|(slot, _)| wanted.contains_key(slot));

@@ -150,8 +150,10 @@ impl Reader<'_> {
         }
         let count = map.require("count", values::number(0..=MAX_NODES), "the number of machines, which may be 0");
         let role = map.or("role", values::choice(&["worker", "nova-compute"]), "worker".to_owned());
-        let pool = self.pool(map, Pool { nova_compute: role == "nova-compute", ..worker.clone() });
-        Some(Pool { name: name?, count: count?, ..pool })
+        let start =
+            Pool { name: name.clone().unwrap_or_default(), nova_compute: role == "nova-compute", ..worker.clone() };
+        let pool = self.pool(map, start);
+        name.and(Some(Pool { count: count?, ..pool }))
     }
 
     fn check_addresses(&mut self, map: &mut Section, pool: &Pool) {

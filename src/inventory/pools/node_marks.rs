@@ -9,15 +9,19 @@ use crate::inventory::values::{self, Parsed};
 use crate::inventory::{Pool, Taint};
 
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
-const NOVA_ROLE: &str = "worker-osp";
+const DEDICATED_TO: &str = "worker-osp";
 
 pub fn read(map: &mut Section, pool: &mut Pool) {
     pool.labels = map.get("labels", labels).unwrap_or_default();
     pool.taints = map.list("taints", taint).unwrap_or_default();
     if pool.nova_compute {
-        pool.labels.entry(format!("node-role.kubernetes.io/{NOVA_ROLE}")).or_default();
-        let taint =
-            Taint { key: "dedicated".to_owned(), value: Some(NOVA_ROLE.to_owned()), effect: "NoSchedule".to_owned() };
+        // What the pool's DaemonSets and MachineConfigPool select.
+        pool.labels.entry(format!("node-role.kubernetes.io/{}", pool.name)).or_default();
+        let taint = Taint {
+            key: "dedicated".to_owned(),
+            value: Some(DEDICATED_TO.to_owned()),
+            effect: "NoSchedule".to_owned(),
+        };
         if !pool.taints.contains(&taint) {
             pool.taints.push(taint);
         }
