@@ -31,10 +31,6 @@ impl Access {
         }
     }
 
-    pub(super) fn installers(dir: &Path) -> Self {
-        Self { kubeconfig: dir.join("auth/kubeconfig"), named: false, infra_id: None }
-    }
-
     /// Refuses a `--kubeconfig` that is of no use, before a hook can be handed it. A silent API is asked again later.
     pub async fn vet(kubeconfig: &Path, infra_id: &str, events: &Events, stop: &Stop) -> Result<()> {
         let access = Self { kubeconfig: kubeconfig.to_owned(), named: true, infra_id: Some(infra_id.to_owned()) };

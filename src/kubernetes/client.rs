@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::io::ErrorKind;
-use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -81,10 +80,6 @@ struct PageMetadata {
 }
 
 impl Kube {
-    pub async fn connect(dir: &Path, events: Events, stop: Stop) -> Result<Kube> {
-        Self::open(&Access::installers(dir), events, stop).await
-    }
-
     /// Reads the kubeconfig. Makes no request.
     pub async fn open(access: &Access, events: Events, stop: Stop) -> Result<Kube> {
         let path = &access.kubeconfig;

@@ -22,6 +22,10 @@ pub fn check(cluster: &Cluster) -> Result<Vec<Problem>> {
         let message = format!("pool {} needs a network agent on each host, which upi does not run", pool.name);
         let hint = "without Open vSwitch and an OVN controller or Neutron agent, a host registers but binds no port";
         warnings.push(Problem::new(message).hint(hint));
+        if pool.console_url.is_some() && settings.control_plane.is_none() {
+            let message = format!("the consoles of pool {} admit only a proxy that shows a certificate", pool.name);
+            warnings.push(Problem::new(message).hint("docs/nova.md says how to set up a proxy that runs elsewhere"));
+        }
     }
     Ok(warnings)
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::catalog::Catalog;
 use super::objects::Stage;
 use super::survey::{Survey, Wanted};
-use super::{Nova, Standing, hosts, readiness};
+use super::{Nova, Standing, hosts, readiness, reboots};
 use crate::error::{Error, Result};
 use crate::kubernetes::{Effect, some_of};
 
@@ -39,7 +39,7 @@ impl Condition {
 }
 
 /// A report must not wait out the retries that a change would.
-async fn briefly<T>(look: impl Future<Output = Result<T>>) -> Result<T> {
+pub async fn briefly<T>(look: impl Future<Output = Result<T>>) -> Result<T> {
     const DEADLINE: Duration = Duration::from_secs(20);
     let late = || Error::failed(format!("Nova's cloud did not answer within {} s", DEADLINE.as_secs()));
     tokio::time::timeout(DEADLINE, look).await.map_err(|_| late())?
@@ -116,7 +116,10 @@ impl Nova {
                     config = live.name();
                     None
                 }
-                "MachineConfigPool" => readiness::pool_obstacle(&live.value, config),
+                "MachineConfigPool" => {
+                    let pool = self.settings.pools.iter().find(|pool| pool.name == live.name());
+                    pool.and_then(|pool| reboots::obstacle(&live.value, config, &survey.nodes, &pool.hosts))
+                }
                 _ if readiness::obstacle(live, 0).is_none() => None,
                 _ => match self.standing(object, survey).await? {
                     Standing::Ready => None,

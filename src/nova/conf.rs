@@ -73,7 +73,6 @@ pub fn control(
     // The default is a worker for each of the node's CPUs; here replicas do the scaling.
     ini.set("conductor", "workers", 1);
     ini.set("scheduler", "workers", 1);
-    ini.set("oslo_middleware", "enable_proxy_headers_parsing", true);
     ini
 }
 
@@ -85,6 +84,8 @@ pub fn compute(settings: &Settings, inputs: &Inputs, pool: &HostPool) -> Ini {
     ini.set("DEFAULT", "resume_guests_state_on_host_boot", true);
     ini.set("libvirt", "virt_type", &pool.virt_type);
     ini.set("libvirt", "live_migration_scheme", "ssh");
+    // SSH carries only libvirt's own talk. Memory and disks go from QEMU to QEMU.
+    ini.set("libvirt", "live_migration_with_native_tls", true);
     ini.set_verbatim("libvirt", "live_migration_inbound_addr", my_ip());
     for (option, cpus) in [("cpu_dedicated_set", &pool.dedicated_cpus), ("cpu_shared_set", &pool.shared_cpus)] {
         if let Some(cpus) = cpus {

@@ -6,8 +6,8 @@ use serde_json::Value;
 use super::api::Api;
 use super::catalog::Catalog;
 use super::objects::{HOST_IMAGES, POOL, Stage};
-use super::survey::{Survey, Wanted, is_compute, is_retired};
-use super::{Change, Nova, Standing, guests, readiness, schema};
+use super::survey::{Survey, Wanted, is_retired};
+use super::{Change, Nova, keys, readiness, reboots, schema};
 use crate::engine::events::Verb;
 use crate::error::{Error, Problem, Result};
 use crate::kubernetes::{Effect, Object, some_of};
@@ -30,12 +30,14 @@ impl Nova {
         let survey = self.survey().await?;
         survey.permit(&self.settings)?;
         let api = self.api(&survey.inputs).await?;
+        self.refuse_reboots(&survey, &api).await?;
         let mut changes: Vec<Change> = (survey.wanted.iter())
             .filter_map(|it| Some(Change::new(verb(&it.object, it.effect)?, it.object.kind.noun, it.object.name(), "")))
             .collect();
         if let Some(plane) = &self.settings.control_plane {
             changes.extend(Catalog::read(&api, &self.settings).await?.edits(Some(plane))?.changes());
         }
+        changes.extend(reboots::changes(&survey));
         let hosts = self.settings.hosts();
         let retired =
             survey.nodes.iter().filter(|node| is_retired(node) && hosts.iter().any(|host| host == node.name()));
@@ -62,6 +64,7 @@ impl Nova {
     pub(super) async fn bring_in(&self, hosts: &[String]) -> Result<()> {
         let survey = self.survey().await?;
         let api = self.api(&survey.inputs).await?;
+        self.wait_until_isolated(&survey, hosts).await?;
         self.recall(&survey.nodes, hosts).await?;
         self.wait_until_up(&api, hosts).await?;
         // As it is on the cluster: the inventory may name an image whose schema has yet to be made.
@@ -73,6 +76,7 @@ impl Nova {
     async fn converge(&self, survey: &Survey, api: &Api) -> Result<()> {
         let (plane, hosts) = (self.settings.control_plane.as_ref(), self.settings.hosts());
         self.stage(survey, Stage::Access).await?;
+        self.point_to_metadata_secret(survey);
         self.stage(survey, Stage::Schema).await?;
         self.record_schema(survey).await?;
         for stage in [Stage::Cells, Stage::UpgradeCheck, Stage::Conductors, Stage::Services, Stage::Api] {
@@ -81,7 +85,7 @@ impl Nova {
         if plane.is_some() {
             self.register(api, plane).await?;
         }
-        self.isolate(survey).await?;
+        self.isolate(survey, api).await?;
         self.recall(&survey.nodes, &hosts).await?;
         self.stage(survey, Stage::HostDaemons).await?;
         self.stage(survey, Stage::Compute).await?;
@@ -98,7 +102,21 @@ impl Nova {
         self.prune(survey).await
     }
 
-    async fn stage(&self, survey: &Survey, stage: Stage) -> Result<()> {
+    /// Once, when the secret is made.
+    fn point_to_metadata_secret(&self, survey: &Survey) {
+        let generated = survey.live.iter().find(|live| live.is("Secret") && live.name() == keys::SECRET);
+        let is_new = generated.is_none_or(|secret| secret.value["data"][keys::METADATA].is_null());
+        if is_new && self.settings.control_plane.as_ref().is_some_and(|plane| plane.metadata_secret.is_none()) {
+            self.events.note(format!(
+                "Neutron's metadata agent needs what `oc -n {} extract secret/{} --keys={} --to=-` prints",
+                self.settings.namespace,
+                keys::SECRET,
+                keys::METADATA
+            ));
+        }
+    }
+
+    pub(super) async fn stage(&self, survey: &Survey, stage: Stage) -> Result<()> {
         let all = || survey.wanted.iter().filter(move |wanted| wanted.stage == stage);
         for wanted in all() {
             match held_back(wanted) {
@@ -170,60 +188,6 @@ impl Nova {
         Ok(())
     }
 
-    /// OpenShift reboots a node for a change of its kernel's arguments, and its drain moves no guest.
-    async fn refuse_reboots(&self, survey: &Survey, api: &Api) -> Result<()> {
-        let changed = survey.wanted.iter().filter(|it| it.effect != Effect::Nothing).map(|it| &it.object);
-        let changed = changed.chain(survey.surplus()).filter(|object| object.kind.name.starts_with("MachineConfig"));
-        let runs = |pool: &str| {
-            survey
-                .wanted
-                .iter()
-                .any(|it| it.live.as_ref().is_some_and(|live| is_compute(live) && live.label(POOL) == Some(pool)))
-        };
-        let hosts: Vec<String> = changed
-            .filter_map(|object| object.label(POOL))
-            .filter(|pool| runs(pool))
-            .flat_map(|pool| survey.hosts_of(pool))
-            .collect();
-        if hosts.is_empty() {
-            return Ok(());
-        }
-        let mut refusals = Vec::new();
-        for record in api.hosts().await?.iter().filter(|record| hosts.contains(&record.host)) {
-            let guests = api.guests(record).await?;
-            if !guests.is_empty() {
-                let why = format!("a change of cpu_dedicated_set reboots {}, which has guests", record.host);
-                refusals.push(guests::refusal(
-                    &why,
-                    &guests,
-                    "add a pool with the new set, and prune this one into it",
-                ));
-            }
-        }
-        Error::all(refusals)
-    }
-
-    async fn isolate(&self, survey: &Survey) -> Result<()> {
-        self.stage(survey, Stage::Isolation).await?;
-        for pool in &self.settings.pools {
-            let of_pool = |object: &&Object| {
-                object.kind.name.starts_with("MachineConfig") && object.label(POOL) == Some(&pool.name)
-            };
-            // At once, so that the nodes reboot once for both the new set and the end of the old.
-            for old in survey.surplus().filter(of_pool) {
-                self.remove(old).await?;
-            }
-            let wanted: Vec<&Object> = survey.wanted.iter().map(|wanted| &wanted.object).filter(of_pool).collect();
-            let [config, machines] = wanted[..] else { continue };
-            let look = async || {
-                let live = self.kube.get(&machines.path()).await?.unwrap_or_default();
-                Ok(Standing::unless(readiness::pool_obstacle(&live, config.name())))
-            };
-            self.wait(machines.kind.noun, machines.name(), &|| look().boxed()).await?;
-        }
-        Ok(())
-    }
-
     async fn prune(&self, survey: &Survey) -> Result<()> {
         let stranded = stranded(survey);
         if !stranded.is_empty() {
@@ -234,7 +198,7 @@ impl Nova {
             return Ok(());
         }
         let isolated = |object: &Object| {
-            object.kind.name.starts_with("MachineConfig")
+            reboots::is_machine_config(object)
                 && self.settings.pools.iter().any(|pool| object.label(POOL) == Some(&pool.name))
         };
         for object in survey.surplus().filter(|object| !isolated(object)) {

@@ -13,7 +13,7 @@ use super::survey::{self, is_retired};
 use super::{Nova, Standing};
 use crate::engine::events::{Progress, Verb};
 use crate::error::{Error, Result};
-use crate::kubernetes::{NODES, Node, Trouble, text};
+use crate::kubernetes::{Node, Trouble, text};
 
 const HOST: &str = "compute-host";
 
@@ -41,10 +41,8 @@ impl Nova {
         Ok(())
     }
 
-    async fn empty_all(&self, api: &Api, hosts: &[String]) -> Result<()> {
-        let (leaving, staying): (Vec<Record>, Vec<Record>) =
-            api.hosts().await?.into_iter().partition(|it| hosts.contains(&it.host));
-        for record in leaving.iter().filter(|record| record.is_enabled()) {
+    pub(super) async fn disable(&self, api: &Api, hosts: &[String]) -> Result<()> {
+        for record in api.hosts().await?.iter().filter(|record| record.is_enabled() && hosts.contains(&record.host)) {
             let disable = async {
                 match api.set_enabled(record, false).await {
                     // Nova neither disables a host that it has yet to discover, nor boots a guest there.
@@ -54,6 +52,13 @@ impl Nova {
             };
             self.begin(Verb::Update, HOST, &record.host).end(disable.await)?;
         }
+        Ok(())
+    }
+
+    async fn empty_all(&self, api: &Api, hosts: &[String]) -> Result<()> {
+        self.disable(api, hosts).await?;
+        let (leaving, staying): (Vec<Record>, Vec<Record>) =
+            api.hosts().await?.into_iter().partition(|it| hosts.contains(&it.host));
         let has_room = staying.iter().any(|record| record.is_up() && record.is_enabled());
         let (mut refusals, mut occupied) = (Vec::new(), Vec::new());
         for record in &leaving {
@@ -102,9 +107,7 @@ impl Nova {
     async fn stop_and_forget(&self, api: &Api, host: &str, progress: &Progress) -> Result<()> {
         self.mark_retired(host, true).await?;
         let stopped = async || {
-            let node = self.kube.get(&format!("{NODES}/{host}")).await?;
-            let answers =
-                node.and_then(|node| serde_json::from_value::<Node>(node).ok()).is_some_and(|node| node.ready());
+            let answers = self.kube.node(host).await?.is_some_and(|node| node.ready());
             let pods = self.pods(&format!("{NAME}=nova-compute")).await?;
             let runs = answers && pods.iter().any(|pod| text(pod, "/spec/nodeName") == Some(host));
             Ok(Standing::unless(runs.then(|| "nova-compute is stopping".into())))

@@ -2,29 +2,58 @@
 
 use std::collections::BTreeMap;
 
+use secrecy::{ExposeSecret, SecretString};
+
 use super::settings::Source;
 use crate::error::Result;
 
+/// Options that Nova or one of its libraries treats as secret, in any section.
+const SECRET_NAMES: [&str; 14] = [
+    "access_token",
+    "approle_role_id",
+    "approle_secret_id",
+    "authorization_code",
+    "backend_argument",
+    "code",
+    "connection",
+    "fixed_key",
+    "passcode",
+    "password",
+    "secret",
+    "slave_connection",
+    "sql_connection",
+    "token",
+];
+const SECRET_ENDINGS: [&str; 6] = ["_password", "_secret", "_secret_key", "_token_id", "hmac_keys", "transport_url"];
+/// Switches that only sound like secrets.
+const NO_SECRETS: [&str; 2] = ["inject_password", "enable_instance_password"];
+
+/// Whether an option of this name may only come from a [`Source`].
+pub fn holds_secret(option: &str) -> bool {
+    let option = &*option.to_ascii_lowercase().replace('-', "_");
+    (SECRET_NAMES.contains(&option) || SECRET_ENDINGS.iter().any(|end| option.ends_with(end)))
+        && !NO_SECRETS.contains(&option)
+}
+
+/// Whether a value is a URL with a password, as a profiler's or a cache's may be. `$option` is a reference to one.
+pub fn has_password(value: &str) -> bool {
+    let authority = value.split_once("://").and_then(|(_, rest)| rest.split('/').next());
+    let password = authority.and_then(|authority| authority.rsplit_once('@')?.0.split_once(':'));
+    password.is_some_and(|(_, password)| !password.is_empty() && !password.starts_with('$'))
+}
+
+/// More than one value repeats the option.
 #[derive(Debug, Clone)]
 enum Setting {
-    /// More than one value repeats the option.
     Plain(Vec<String>),
-    Secret(Source),
+    Secret(Vec<Source>),
+    Generated(SecretString),
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Ini(BTreeMap<(String, String), Setting>);
 
 impl Ini {
-    /// Whether an option of this name may only come from a [`Source`].
-    pub fn holds_secret(option: &str) -> bool {
-        ["transport_url", "connection", "slave_connection", "password", "secret", "token"].contains(&option)
-            || ["_secret", "_secret_key", "_token_id", "hmac_keys", "_client_key"]
-                .iter()
-                .any(|end| option.ends_with(end))
-            || (option.ends_with("_password") && !["inject_password", "enable_instance_password"].contains(&option))
-    }
-
     pub fn set(&mut self, section: &str, option: &str, value: impl ToString) {
         self.set_verbatim(section, option, vec![literal(&value.to_string())]);
     }
@@ -35,7 +64,16 @@ impl Ini {
     }
 
     pub fn set_secret(&mut self, section: &str, option: &str, source: Source) {
-        self.0.insert((section.into(), option.into()), Setting::Secret(source));
+        self.set_secrets(section, option, vec![source]);
+    }
+
+    pub fn set_secrets(&mut self, section: &str, option: &str, sources: Vec<Source>) {
+        self.0.insert((section.into(), option.into()), Setting::Secret(sources));
+    }
+
+    /// A secret that `upi` made.
+    pub fn set_generated(&mut self, section: &str, option: &str, secret: &str) {
+        self.0.insert((section.into(), option.into()), Setting::Generated(secret.into()));
     }
 
     pub fn overlaid(mut self, other: &Ini) -> Ini {
@@ -44,9 +82,9 @@ impl Ini {
     }
 
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
-        self.0.values().filter_map(|setting| match setting {
-            Setting::Secret(source) => Some(source),
-            Setting::Plain(_) => None,
+        self.0.values().flat_map(|setting| match setting {
+            Setting::Secret(sources) => sources.as_slice(),
+            Setting::Plain(_) | Setting::Generated(_) => &[],
         })
     }
 
@@ -56,7 +94,12 @@ impl Ini {
         for ((section, option), setting) in &self.0 {
             match setting {
                 Setting::Plain(values) => plain.extend(values.iter().map(|value| (section, option, value.clone()))),
-                Setting::Secret(source) => secret.push((section, option, literal(&reveal(source)?))),
+                Setting::Secret(sources) => {
+                    for source in sources {
+                        secret.push((section, option, literal(&reveal(source)?)));
+                    }
+                }
+                Setting::Generated(value) => secret.push((section, option, literal(value.expose_secret()))),
             }
         }
         Ok((write(&plain), write(&secret)))
@@ -64,8 +107,9 @@ impl Ini {
 }
 
 /// oslo.config expands `$name`, trims spaces, and strips one pair of quotes.
+/// Of its two escapes for `$`, only this one is right after a backslash.
 fn literal(value: &str) -> String {
-    let escaped = value.replace('$', "$$");
+    let escaped = value.replace('$', r"\$");
     if value.trim() != value || value.starts_with(['"', '\'']) { format!("\"{escaped}\"") } else { escaped }
 }
 
@@ -89,6 +133,6 @@ mod tests {
         ini.set_secret("neutron", "password", Source::default());
         let (plain, secret) = ini.files(|_| Ok("'pa$s' ".into())).unwrap();
         assert_eq!(plain, "[pci]\nalias = a\nalias = $host\n");
-        assert_eq!(secret, "[neutron]\npassword = \"'pa$$s' \"\n");
+        assert_eq!(secret, "[neutron]\npassword = \"'pa\\$s' \"\n");
     }
 }

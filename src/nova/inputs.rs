@@ -1,6 +1,7 @@
 //! What the inventory only points at: secrets, the CA, and the user's own ConfigMap and Secret.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use reqwest::Url;
 
@@ -14,6 +15,8 @@ pub struct Inputs {
     pub endpoints: BTreeMap<&'static str, String>,
     pub memcached: Vec<String>,
     pub ca: Option<String>,
+    /// Empty unless consoles are shared with a proxy or with hosts elsewhere.
+    pub other_console_ca: String,
     /// The name and content of the user's Secret.
     secret: Option<(String, Data)>,
 }
@@ -39,7 +42,10 @@ impl Inputs {
             servers => servers.to_vec(),
         };
         let secret = settings.existing.as_ref().map(|existing| (existing.secret.clone(), secret));
-        Ok(Self { keystone_url, endpoints, memcached, ca: read_ca(settings)?, secret })
+        let ca = read_ca(settings.keystone.ca_file.as_deref(), "nova.keystone.ca_file")?;
+        let other_console_ca =
+            read_ca(settings.console_ca_file.as_deref(), "nova.console_ca_file")?.unwrap_or_default();
+        Ok(Self { keystone_url, endpoints, memcached, ca, other_console_ca, secret })
     }
 
     /// The user's Secret may hold the passwords of Neutron's and Placement's own accounts.
@@ -131,8 +137,9 @@ impl Inputs {
     }
 }
 
-fn sources(settings: &Settings) -> Vec<&Source> {
-    let mut sources = vec![&settings.keystone.service.password, &settings.keystone.admin.password];
+/// Each once, however many services share it.
+fn sources(settings: &Settings) -> BTreeSet<&Source> {
+    let mut sources = BTreeSet::from([&settings.keystone.service.password, &settings.keystone.admin.password]);
     for pool in &settings.pools {
         sources.extend(pool.config.sources().chain([&pool.transport_url]));
     }
@@ -146,11 +153,11 @@ fn sources(settings: &Settings) -> Vec<&Source> {
     sources
 }
 
-fn read_ca(settings: &Settings) -> Result<Option<String>> {
-    let Some(path) = &settings.keystone.ca_file else { return Ok(None) };
-    let pem = crate::files::read_text(path).map_err(|error| error.context("nova.keystone.ca_file"))?;
+fn read_ca(path: Option<&Path>, key: &str) -> Result<Option<String>> {
+    let Some(path) = path else { return Ok(None) };
+    let pem = crate::files::read_text(path).map_err(|error| error.context(key))?;
     if !pem.contains("BEGIN CERTIFICATE") || pem.contains("PRIVATE KEY") {
-        let message = format!("nova.keystone.ca_file: {} must hold PEM certificates, and no key", path.display());
+        let message = format!("{key}: {} must hold PEM certificates, and no key", path.display());
         return Err(Error::refused(message));
     }
     Ok(Some(pem))

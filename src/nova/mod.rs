@@ -2,6 +2,7 @@
 //! hosts the cluster, and nothing here sees that one's credentials.
 
 mod api;
+mod authority;
 mod catalog;
 mod check;
 mod conditions;
@@ -12,8 +13,10 @@ mod hosts;
 mod ini;
 mod inputs;
 mod keys;
+mod namespace;
 mod objects;
 mod readiness;
+mod reboots;
 mod schema;
 mod settings;
 mod survey;
@@ -26,6 +29,7 @@ use std::time::Duration;
 pub use check::check;
 pub use conditions::Condition;
 use futures::future::BoxFuture;
+pub use ini::holds_secret;
 use serde_json::Value;
 pub use teardown::Extent;
 pub use tenant::Undeclared;
@@ -37,7 +41,7 @@ use crate::engine::events::{Events, Progress, Task, Verb};
 use crate::engine::step::Step;
 use crate::error::{Error, Result};
 use crate::inventory::Cluster;
-use crate::kubernetes::Kube;
+use crate::kubernetes::{Access, Kube};
 use crate::stop::Stop;
 
 /// For one Job, rollout or migration. Images are large, and a MachineConfig reboots nodes one by one.
@@ -50,14 +54,23 @@ pub struct Nova {
     events: Events,
     stop: Stop,
     patience: Duration,
+    /// Pools that have had hosts, and may have left the inventory.
+    former_pools: Vec<String>,
 }
 
 impl Nova {
     /// `None` for a cluster that does not ask for Nova. Makes no request.
     pub async fn open(cluster: &Cluster, dir: &Path, events: &Events, stop: &Stop) -> Result<Option<Nova>> {
         let Some(settings) = Settings::of(cluster)? else { return Ok(None) };
-        let kube = Kube::connect(dir, events.clone(), stop.clone()).await?;
-        Ok(Some(Nova { settings, kube, events: events.clone(), stop: stop.clone(), patience: PATIENCE }))
+        let kube = Kube::open(&Access::of(cluster, dir), events.clone(), stop.clone()).await?;
+        Ok(Some(Nova {
+            settings,
+            kube,
+            events: events.clone(),
+            stop: stop.clone(),
+            patience: PATIENCE,
+            former_pools: Vec::new(),
+        }))
     }
 
     /// The objects that `up` would apply, in its order and without their secrets. The cluster is asked
@@ -65,7 +78,10 @@ impl Nova {
     pub async fn render(cluster: &Cluster, dir: &Path, events: &Events, stop: &Stop) -> Result<Vec<Value>> {
         let Some(settings) = Settings::of(cluster)? else { return Ok(Vec::new()) };
         let inputs = match settings.existing {
-            Some(_) => survey::inputs(&Kube::connect(dir, events.clone(), stop.clone()).await?, &settings).await?,
+            Some(_) => {
+                survey::inputs(&Kube::open(&Access::of(cluster, dir), events.clone(), stop.clone()).await?, &settings)
+                    .await?
+            }
             None => Inputs::new(&settings, &Data::new(), Data::new())?,
         };
         let rendered = objects::render(&settings, &inputs, &Generated::complete(Data::new())?)?;

@@ -54,13 +54,6 @@ pub fn obstacle(live: &Object, excused: i64) -> Option<String> {
     }
 }
 
-/// Until every node of a MachineConfigPool runs with the MachineConfig named `config`.
-pub fn pool_obstacle(pool: &Value, config: &str) -> Option<String> {
-    let has_config = items(pool, "/status/configuration/source").any(|source| text(source, "/name") == Some(config));
-    let (updated, all) = (number(pool, "/status/updatedMachineCount"), number(pool, "/status/machineCount"));
-    (!has_config || updated < all).then(|| format!("its nodes are rebooting with {config}"))
-}
-
 fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
     items(pod, "/status/initContainerStatuses").chain(items(pod, "/status/containerStatuses"))
 }

@@ -1,5 +1,7 @@
 //! One look at the cluster: what is wanted, what is there, and what may not be changed.
 
+use std::collections::BTreeSet;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures::{StreamExt, TryStreamExt};
@@ -10,9 +12,9 @@ use super::keys::{self, Generated};
 use super::objects::{self, CELL, NAME, OURS, POOL, RETIRED, Stage};
 use super::schema::{self, History};
 use super::settings::Settings;
-use super::{Nova, readiness};
+use super::{Nova, namespace, readiness};
 use crate::error::{Error, Result};
-use crate::kubernetes::{Effect, Kube, NODES, Node, Object};
+use crate::kubernetes::{Effect, Kube, NODES, Node, Object, some_of};
 
 pub struct Survey {
     pub inputs: Inputs,
@@ -83,9 +85,9 @@ impl Nova {
                 let message = format!("{} exists, and upi did not make it", object.title());
                 return Err(Error::refused(message).hint("delete it, or choose another namespace or pool name"));
             }
-            // The user's namespace gets the labels that the pods need, but not those that would make it ours.
-            objects::disown(&mut object.value);
-            live = Some(Object { value, ..object });
+            let theirs = Object { value, ..object };
+            namespace::borrow(&mut object, &theirs);
+            live = Some(theirs);
         }
         let effect = match self.kube.effect(&object, live.as_ref().map(|live| &live.value)).await? {
             Effect::Nothing if live.as_ref().is_some_and(readiness::has_failed) => Effect::Replace,
@@ -102,13 +104,17 @@ impl Survey {
 
     /// Ours and no longer wanted, in the order of deletion.
     pub fn surplus(&self) -> impl Iterator<Item = &Object> {
-        let wanted = |live: &Object| self.wanted.iter().any(|wanted| wanted.object.path() == live.path());
-        self.live.iter().filter(move |live| !wanted(live) && live.name() != schema::RECORD)
+        let wanted: BTreeSet<String> = self.wanted.iter().map(|wanted| wanted.object.path()).collect();
+        self.live.iter().filter(move |live| !wanted.contains(&live.path()) && live.name() != schema::RECORD)
     }
 
     /// The nodes on which the pool's DaemonSets run.
     pub fn hosts_of(&self, pool: &str) -> Vec<String> {
         self.nodes.iter().filter(|node| serves(node, pool)).map(|node| node.name().to_owned()).collect()
+    }
+
+    pub fn is_in_pool(&self, settings: &Settings, pool: &str, host: &str) -> bool {
+        is_in_pool(&settings.infra_id, &self.nodes, pool, host)
     }
 
     /// How many of the object's nodes are dead and surplus. Waiting for them would hold up the prune that removes them.
@@ -123,7 +129,7 @@ impl Survey {
         self.surplus().filter(|object| is_compute(object)).filter_map(|object| object.label(POOL)).collect()
     }
 
-    /// Refuses the changes that would cut guests off from their records.
+    /// Refuses the changes that would cut guests off from their records, or lift a guard of the user's.
     pub fn permit(&self, settings: &Settings) -> Result<()> {
         let rollback =
             settings.control_plane.as_ref().and_then(|plane| self.history().permit(&schema::images(plane)).err());
@@ -134,7 +140,18 @@ impl Survey {
                     .hint("add a new pool there, and prune this one")
             })
         });
-        Error::all(rollback.into_iter().chain(moved))
+        let namespaces = self.wanted.iter().filter(|wanted| wanted.object.is("Namespace"));
+        let loosened = namespaces.filter_map(|it| namespace::refuse_loosening(&it.object, it.live.as_ref()?));
+        let misplaced = settings.pools.iter().filter_map(|pool| {
+            let nodes = self.nodes.iter().filter(|node| node.has_shared_nova_role(&pool.name));
+            let hosts: Vec<&str> =
+                nodes.map(Node::name).filter(|name| pool.hosts.iter().any(|it| it == name)).collect();
+            (!hosts.is_empty()).then(|| {
+                Error::refused(format!("pool {} has hosts with the role worker-osp: {}", pool.name, some_of(&hosts)))
+                    .hint("set the pool's count to 0 for one `upi up --prune`, which moves their guests")
+            })
+        });
+        Error::all(rollback.into_iter().chain(moved).chain(loosened).chain(misplaced))
     }
 }
 
@@ -142,8 +159,19 @@ pub fn is_compute(object: &Object) -> bool {
     object.is("DaemonSet") && object.label(NAME) == Some("nova-compute")
 }
 
+fn has_role(node: &Node, pool: &str) -> bool {
+    node.metadata.labels.contains_key(&format!("node-role.kubernetes.io/{pool}"))
+}
+
 pub fn serves(node: &Node, pool: &str) -> bool {
-    node.metadata.labels.contains_key(&format!("node-role.kubernetes.io/{pool}")) && !is_retired(node)
+    has_role(node, pool) && !is_retired(node)
+}
+
+/// Nova remembers a host whose Node has gone, or has lost its label, so `<infra ID>-<pool>-<n>` counts too.
+pub fn is_in_pool(infra_id: &str, nodes: &[Node], pool: &str, host: &str) -> bool {
+    let is_index = |text: &str| text.parse::<usize>().is_ok_and(|index| index.to_string() == text);
+    host.strip_prefix(&format!("{infra_id}-{pool}-")).is_some_and(is_index)
+        || nodes.iter().any(|node| node.name() == host && has_role(node, pool))
 }
 
 pub fn is_retired(node: &Node) -> bool {

@@ -1,36 +1,15 @@
 //! `down nova`: hosts out of Nova, the endpoint out of Keystone, then every object. The databases stay.
 
 use futures::FutureExt;
-use serde_json::{Value, json};
 
 use super::api::Api;
 use super::catalog::Catalog;
-use super::objects::{OURS, POOL, is_ours};
-use super::survey::{self, is_compute, is_retired, serves};
+use super::objects::{OURS, POOL};
+use super::survey::{self, is_compute, is_in_pool, is_retired, serves};
 use super::{Change, Nova, Standing};
 use crate::engine::events::{Events, Verb};
 use crate::error::{Class, Error, Problem, Result};
-use crate::kubernetes::{NODES, Node, Object, some_of, text};
-
-/// The kinds in which a user keeps data, secrets or services.
-const BELONGINGS: [(&str, &str); 10] = [
-    ("api/v1", "persistentvolumeclaims"),
-    ("api/v1", "secrets"),
-    ("api/v1", "configmaps"),
-    ("api/v1", "services"),
-    ("api/v1", "pods"),
-    ("apis/apps/v1", "deployments"),
-    ("apis/apps/v1", "statefulsets"),
-    ("apis/apps/v1", "daemonsets"),
-    ("apis/batch/v1", "jobs"),
-    ("apis/batch/v1", "cronjobs"),
-];
-
-/// What Kubernetes and OpenShift put into every namespace.
-fn is_furniture(object: &Value) -> bool {
-    matches!(text(object, "/metadata/name"), Some("kube-root-ca.crt" | "openshift-service-ca.crt"))
-        || matches!(text(object, "/type"), Some("kubernetes.io/service-account-token" | "kubernetes.io/dockercfg"))
-}
+use crate::kubernetes::{NODES, Node, Object};
 
 fn has_host(live: &[Object], nodes: &[Node]) -> bool {
     let mut pools = live.iter().filter(|object| is_compute(object)).filter_map(|object| object.label(POOL));
@@ -72,6 +51,11 @@ struct Ties {
 }
 
 impl Nova {
+    /// A removal also asks about the hosts of these pools, which a silent cluster could not name.
+    pub fn with_pools(self, former: impl IntoIterator<Item = String>) -> Self {
+        Self { former_pools: former.into_iter().collect(), ..self }
+    }
+
     /// Changes nothing.
     pub async fn plan_down(&self, extent: Extent) -> Result<Vec<Change>> {
         let mut changes = Vec::new();
@@ -81,7 +65,9 @@ impl Nova {
         }
         if extent.objects {
             let live = self.kube.labelled(OURS).await?;
-            changes.extend(live.iter().map(|object| Change::new(Verb::Delete, object.kind.noun, object.name(), "")));
+            let inside = live.iter().filter(|object| !object.is("Namespace"));
+            changes.extend(inside.map(|object| Change::new(Verb::Delete, object.kind.noun, object.name(), "")));
+            changes.extend(self.plan_namespace().await);
         }
         Ok(changes)
     }
@@ -123,8 +109,13 @@ impl Nova {
             Err(error) if extent.abandon_guests => extent.excuse(Err(error), &self.events)?.unwrap_or_default(),
             records => records?,
         };
-        let prefix = format!("{}-", self.settings.infra_id);
-        let hosts = records.into_iter().map(|record| record.host).filter(|host| host.starts_with(&prefix)).collect();
+        // A shared Nova also has the hosts of other clusters, whose IDs may start with ours.
+        let (live, nodes) = cluster.map(|(live, nodes)| (live, nodes.items)).unwrap_or_default();
+        let running = live.iter().filter(|object| is_compute(object)).filter_map(|object| object.label(POOL));
+        let named = self.settings.pools.iter().map(|pool| &pool.name).chain(&self.former_pools);
+        let pools: Vec<&str> = named.map(String::as_str).chain(running).collect();
+        let is_ours = |host: &String| pools.iter().any(|pool| is_in_pool(&self.settings.infra_id, &nodes, pool, host));
+        let hosts = records.into_iter().map(|record| record.host).filter(is_ours).collect();
         Ok(Some(Ties { api, hosts, endpoints }))
     }
 
@@ -140,37 +131,7 @@ impl Nova {
         for node in self.kube.list::<Node>(NODES).await?.items.iter().filter(|node| is_retired(node)) {
             self.mark_retired(node.name(), false).await?;
         }
-        let bare = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.settings.namespace}});
-        let Some(bare) = Object::new(bare) else { return Ok(()) };
-        let Some(value) = self.kube.get(&bare.path()).await? else { return Ok(()) };
-        if is_ours(&value) {
-            let foreign = self.belongings().await?;
-            if foreign.is_empty() {
-                self.remove(&Object { value, ..bare }).await?;
-                let gone = async || {
-                    Ok(Standing::unless(self.kube.get(&bare.path()).await?.map(|_| "it is being emptied".into())))
-                };
-                return self.wait("namespace", bare.name(), &|| gone().boxed()).await;
-            }
-            self.events.note(format!("namespace {} stays, since it holds {}", bare.name(), some_of(&foreign)));
-        }
-        // Applying no field gives up our labels.
-        self.kube.apply(&bare).await?;
-        Ok(())
-    }
-
-    async fn belongings(&self) -> Result<Vec<String>> {
-        let mut found = Vec::new();
-        for (api, plural) in BELONGINGS {
-            let all = self
-                .kube
-                .list::<Value>(&format!("/{api}/namespaces/{}/{plural}", self.settings.namespace))
-                .await?
-                .items;
-            let foreign = all.iter().filter(|object| !is_ours(object) && !is_furniture(object));
-            found.extend(foreign.filter_map(|object| Some(format!("{plural}/{}", text(object, "/metadata/name")?))));
-        }
-        Ok(found)
+        self.leave_namespace().await
     }
 
     pub(super) async fn remove(&self, live: &Object) -> Result<()> {
@@ -179,22 +140,5 @@ impl Nova {
             self.hand_back_nodes(live).await?;
         }
         self.begin(Verb::Delete, live.kind.noun, live.name()).end(self.kube.remove(live).await.map_err(Error::from))
-    }
-
-    /// A node whose pool vanishes under it is left degraded, so each returns to the pool `worker` first.
-    async fn hand_back_nodes(&self, pool: &Object) -> Result<()> {
-        let nobody = json!({"spec": {"nodeSelector": {"matchLabels": {"nova.upi/selects-no-node": ""}}}});
-        self.kube.patch(&pool.path(), &nobody).await?;
-        let prefix = format!("rendered-{}-", pool.name());
-        let look = async || {
-            let nodes = self.kube.list::<Node>(NODES).await?.items;
-            let config =
-                |node: &Node| node.metadata.annotations.get("machineconfiguration.openshift.io/currentConfig").cloned();
-            // What follows the prefix is a digest, unless the config is that of a pool with a longer name.
-            let ours = |config: String| config.strip_prefix(&prefix).is_some_and(|rest| !rest.contains('-'));
-            let left: Vec<&str> = nodes.iter().filter(|node| config(node).is_some_and(ours)).map(Node::name).collect();
-            Ok(Standing::unless((!left.is_empty()).then(|| format!("rebooting as plain workers: {}", some_of(&left)))))
-        };
-        self.wait(pool.kind.noun, pool.name(), &|| look().boxed()).await
     }
 }

@@ -6,7 +6,9 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::Nova;
+use super::conditions::briefly;
 use super::objects::{NAME, OURS, POOL};
+use super::survey::{self, is_in_pool};
 use crate::error::{Error, Result};
 use crate::kubernetes::{Kube, NODES, Node, some_of};
 use crate::lifecycle::health::Check;
@@ -24,12 +26,7 @@ async fn hosts_among(kube: &Kube, infra_id: &str, names: &[String]) -> Result<Ve
         return Ok(Vec::new());
     }
     let nodes = kube.insist(|| kube.list::<Node>(NODES)).await?.items;
-    let in_pool = |name: &str, pool: &str| match nodes.iter().find(|node| node.name() == name) {
-        Some(node) if node.metadata.labels.contains_key(&format!("node-role.kubernetes.io/{pool}")) => true,
-        // Nova remembers a host whose Node has gone, or has lost its label.
-        _ => name.strip_prefix(&format!("{infra_id}-{pool}-")).is_some_and(|index| !index.contains('-')),
-    };
-    Ok(names.iter().filter(|name| pools.iter().any(|pool| in_pool(name, pool))).cloned().collect())
+    Ok(names.iter().filter(|name| pools.iter().any(|pool| is_in_pool(infra_id, &nodes, pool, name))).cloned().collect())
 }
 
 impl Nova {
@@ -48,6 +45,18 @@ impl Tenant for Nova {
     async fn admit(&self, node: &str, limit: Duration) -> Result<()> {
         let hosts = hosts_among(&self.kube, &self.settings.infra_id, &[node.to_owned()]).await?;
         if hosts.is_empty() { Ok(()) } else { self.within(limit).bring_in(&hosts).await }
+    }
+
+    async fn remembered(&self, names: &[String]) -> Result<Vec<String>> {
+        let mut hosts = hosts_among(&self.kube, &self.settings.infra_id, names).await?;
+        if hosts.is_empty() {
+            return Ok(hosts);
+        }
+        let ask = async { self.api(&survey::inputs(&self.kube, &self.settings).await?).await?.hosts().await };
+        // The missing worker may be why Nova is silent, so it must be made regardless.
+        let records = self.stop.or_abandon(briefly(ask)).await?.unwrap_or_default();
+        hosts.retain(|host| records.iter().any(|record| record.host == *host));
+        Ok(hosts)
     }
 
     async fn conditions(&self) -> Vec<Check> {

@@ -106,6 +106,7 @@ impl NovaRemoval {
         let extent = Extent { objects: !with_hosts, abandon_guests };
         let nova = Nova::open(cluster, dir, &site.events, &site.stop).await;
         let Some(nova) = extent.excuse(nova, &site.events)?.flatten() else { return Ok(None) };
+        let nova = nova.with_pools(world.record.nova_pools.iter().cloned());
         let changes = with_hooks(cluster, NOVA_HOOK, nova.plan_down(extent).await?);
         let hooks = Hooks::new(cluster, dir, site.events.clone(), site.stop.clone());
         Ok(Some(Self { nova, extent, hooks, changes, rest, demolition }))

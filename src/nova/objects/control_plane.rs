@@ -8,11 +8,14 @@ use super::{HOST_IMAGES, INSTANCE, NAME, Renderer, Stage, merge};
 use crate::error::Result;
 use crate::nova::conf::{self, CONFIG_DIR};
 use crate::nova::ini::Ini;
+use crate::nova::inputs::Data;
+use crate::nova::keys::{self, CONSOLE_CA, CONSOLE_CLIENT};
 use crate::nova::settings::{ControlPlane, Service, Source};
 
 const API_PORT: u16 = 8774;
 const METADATA_PORT: u16 = 8775;
 const CONSOLE_PORT: u16 = 6080;
+const SHARED_SECRET: &str = "metadata_proxy_shared_secret";
 
 /// One Deployment.
 struct Part<'a> {
@@ -23,6 +26,8 @@ struct Part<'a> {
     database: &'a Source,
     bus: &'a Source,
     options: Ini,
+    /// Further files for its Secret.
+    keys: Data,
 }
 
 pub fn render(out: &mut Renderer, plane: &ControlPlane) -> Result<()> {
@@ -34,6 +39,7 @@ pub fn render(out: &mut Renderer, plane: &ControlPlane) -> Result<()> {
         database: &plane.cell0_database,
         bus: &plane.transport_url,
         options: Ini::default(),
+        keys: Data::new(),
     };
     worker(out, plane, top(Stage::Conductors, "nova-conductor", &plane.conductor))?;
     worker(out, plane, top(Stage::Services, "nova-scheduler", &plane.scheduler))?;
@@ -49,18 +55,38 @@ pub fn render(out: &mut Renderer, plane: &ControlPlane) -> Result<()> {
         let mut proxy = part(Stage::Services, "nova-novncproxy", "novncproxy", &cell.console_proxy);
         proxy.options.set_verbatim("vnc", "novncproxy_host", vec!["$my_ip".into()]);
         proxy.options.set("vnc", "novncproxy_port", CONSOLE_PORT);
+        use_vencrypt(out, &mut proxy);
         let container = container(daemon(proxy.program), &json!({"tcpSocket": {"port": CONSOLE_PORT}}));
         server(out, plane, proxy, container, CONSOLE_PORT, cell.console_url.as_deref())?;
     }
 
     let mut metadata = top(Stage::Services, "nova-metadata", &plane.metadata);
-    if let Some(secret) = &plane.metadata_secret {
-        metadata.options.set("neutron", "service_metadata_proxy", true);
-        metadata.options.set_secret("neutron", "metadata_proxy_shared_secret", secret.clone());
+    // Without this it would tell guests apart by their address alone.
+    metadata.options.set("neutron", "service_metadata_proxy", true);
+    match &plane.metadata_secret {
+        Some(secret) => metadata.options.set_secret("neutron", SHARED_SECRET, secret.clone()),
+        None => metadata.options.set_generated("neutron", SHARED_SECRET, out.generated.get(keys::METADATA)),
     }
     server(out, plane, metadata, wsgi("nova.wsgi.metadata", METADATA_PORT), METADATA_PORT, None)?;
-    let api = top(Stage::Api, "nova-api", &plane.api);
+    let mut api = top(Stage::Api, "nova-api", &plane.api);
+    // Its links must name the router's scheme and host.
+    api.options.set("oslo_middleware", "enable_proxy_headers_parsing", true);
     server(out, plane, api, wsgi("nova.wsgi.osapi_compute", API_PORT), API_PORT, Some(&plane.public_url))
+}
+
+/// The proxy and a guest's QEMU show each other a certificate.
+fn use_vencrypt(out: &Renderer, proxy: &mut Part) {
+    let generated = out.generated;
+    let schemes = if generated.may_have_plain_consoles() { "vencrypt,none" } else { "vencrypt" };
+    proxy.options.set("vnc", "auth_schemes", schemes);
+    for (option, pem) in [
+        ("vencrypt_ca_certs", [generated.get(CONSOLE_CA[0]), &out.inputs.other_console_ca].concat()),
+        ("vencrypt_client_cert", generated.get(CONSOLE_CLIENT[0]).to_owned()),
+        ("vencrypt_client_key", generated.get(CONSOLE_CLIENT[1]).to_owned()),
+    ] {
+        proxy.options.set("vnc", option, format!("{CONFIG_DIR}/{option}.pem"));
+        proxy.keys.insert(format!("{option}.pem"), pem);
+    }
 }
 
 /// For a pod template.
@@ -127,7 +153,8 @@ fn server(
 fn deployment(out: &mut Renderer, plane: &ControlPlane, part: &Part, mut container: Value) -> Result<()> {
     let Part { stage, program, name, service, .. } = part;
     let ini = conf::control(out.settings, out.inputs, plane, name, part.database, part.bus);
-    let files = out.nova_files(&ini.overlaid(&part.options).overlaid(&service.config))?;
+    let mut files = out.nova_files(&ini.overlaid(&part.options).overlaid(&service.config))?;
+    files.secret.extend(part.keys.clone());
     let labels = json!({NAME: program});
     let config = out.add_files(*stage, name, &labels, &files);
     merge(&mut container, json!({"image": service.image, "resources": service.resources}));

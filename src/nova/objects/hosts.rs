@@ -3,14 +3,18 @@
 use serde_json::{Value, json};
 
 use super::pod::{Files, NOVA_ID, exec, field, probes, shell};
-use super::{CELL, HOST_ACCOUNT, INSTANCE, NAME, POOL, RETIRED, Renderer, Stage, merge};
+use super::{CELL, HOST_ACCOUNT, INSTANCE, NAME, POOL, RETIRED, Renderer, Stage, isolation, merge};
 use crate::error::Result;
 use crate::nova::conf::{self, CONFIG_DIR};
-use crate::nova::keys;
+use crate::nova::keys::{self, CONSOLE_CA, MIGRATION_CA};
 use crate::nova::settings::{Daemon, HostPool};
 
 const SSH_PORT: u16 = 2022;
 const KEYS_DIR: &str = "/etc/nova/migration";
+/// QEMU reads its certificates itself, at each migration. A guest outlives the pod that started it, and then
+/// sees only that pod's folders of the node.
+const PKI_DIR: &str = "/var/lib/libvirt/pki";
+const OTHER_CONSOLE_CA: &str = "other-console-ca.pem";
 
 /// How a container sees a path of its node.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,7 +46,7 @@ struct Set<'a> {
 }
 
 pub fn render(out: &mut Renderer, pool: &HostPool) -> Result<()> {
-    for set in [virtlogd(pool), iscsid(pool), libvirtd(pool), migration_target(pool)] {
+    for set in [virtlogd(pool), iscsid(pool), libvirtd(out, pool), migration_target(pool)] {
         daemon_set(out, Stage::HostDaemons, pool, set);
     }
     let compute = compute(out, pool)?;
@@ -76,6 +80,34 @@ fn ssh_config() -> String {
     )
 }
 
+/// It runs in nova-compute's image, which has `openssl` in every release.
+fn init_container(name: &str, pool: &HostPool, rest: Value) -> Value {
+    let mut container = json!({
+        "name": name,
+        "image": pool.compute.image,
+        "securityContext": {"privileged": true, "runAsUser": 0},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    });
+    merge(&mut container, rest);
+    container
+}
+
+/// The container that issues a node's certificates, and its volume. No other container gets the authorities' keys.
+fn certificates(pool: &HostPool) -> (Value, Value) {
+    let container = json!({
+        "command": shell(include_str!("../scripts/certificates.sh"), &[PKI_DIR, &NOVA_ID.to_string()]),
+        "env": [field("NODE_NAME", "spec.nodeName"), field("NODE_ADDRESS", "status.hostIP")],
+        "volumeMounts": [
+            mount("/var/lib/libvirt", Write),
+            {"name": "authorities", "mountPath": "/etc/nova/authorities", "readOnly": true},
+            file_at(&format!("/etc/nova/{OTHER_CONSOLE_CA}")),
+        ],
+    });
+    let items: Value = MIGRATION_CA.iter().chain(&CONSOLE_CA).map(|key| json!({"key": key, "path": key})).collect();
+    let secret = json!({"secretName": keys::SECRET, "items": items, "defaultMode": 0o400});
+    (init_container("certificates", pool, container), json!({"name": "authorities", "secret": secret}))
+}
+
 fn compute<'a>(out: &Renderer, pool: &'a HostPool) -> Result<Set<'a>> {
     let mut files = out.nova_files(&conf::compute(out.settings, out.inputs, pool))?;
     files.plain.insert("ssh_config".into(), ssh_config());
@@ -86,14 +118,10 @@ fn compute<'a>(out: &Renderer, pool: &'a HostPool) -> Result<Set<'a>> {
         ("/etc/iscsi", Read),
         ("/var/lib/iscsi", Write),
     ];
-    let init = json!({
-        "name": "init",
-        "image": pool.compute.image,
-        "command": shell(include_str!("../scripts/compute-init.sh"), &[&NOVA_ID.to_string()]),
-        "securityContext": {"privileged": true, "runAsUser": 0},
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [mount("/var/lib/nova", Write)],
-    });
+    let arguments = [NOVA_ID.to_string(), isolation::kernel_argument(pool).unwrap_or_default()];
+    let command = shell(include_str!("../scripts/compute-init.sh"), &arguments.each_ref().map(String::as_str));
+    let init =
+        init_container("init", pool, json!({"command": command, "volumeMounts": [mount("/var/lib/nova", Write)]}));
     Ok(Set {
         program: "nova-compute",
         daemon: &pool.compute,
@@ -121,12 +149,17 @@ fn compute<'a>(out: &Renderer, pool: &'a HostPool) -> Result<Set<'a>> {
     })
 }
 
-fn libvirtd(pool: &HostPool) -> Set<'_> {
+fn libvirtd<'a>(out: &Renderer, pool: &'a HostPool) -> Set<'a> {
     let libvirtd = "listen_tcp = 0\nlisten_tls = 0\nunix_sock_group = \"nova\"\nunix_sock_ro_perms = \"0770\"\n\
                     unix_sock_rw_perms = \"0770\"\nauth_unix_ro = \"none\"\nauth_unix_rw = \"none\"\n\
                     log_outputs = \"3:stderr\"\n";
-    let qemu = "user = \"nova\"\ngroup = \"nova\"\nstdio_handler = \"logd\"\nmax_files = 32768\n\
-                max_processes = 131072\nmigration_port_min = 61152\nmigration_port_max = 61215\n";
+    let qemu = format!(
+        "user = \"nova\"\ngroup = \"nova\"\nstdio_handler = \"logd\"\nmax_files = 32768\n\
+         max_processes = 131072\nmigration_port_min = 61152\nmigration_port_max = 61215\n\
+         migrate_tls_x509_cert_dir = \"{PKI_DIR}/migration\"\nmigrate_tls_x509_verify = 1\nmigrate_tls_force = 1\n\
+         vnc_tls = 1\nvnc_tls_x509_cert_dir = \"{PKI_DIR}/console\"\nvnc_tls_x509_verify = 1\n"
+    );
+    let (init, authorities) = certificates(pool);
     let own = [
         ("/var/lib/nova", Share),
         ("/var/lib/libvirt", Share),
@@ -143,13 +176,22 @@ fn libvirtd(pool: &HostPool) -> Set<'_> {
         command: shell(include_str!("../scripts/libvirtd.sh"), &[&pool.virt_type]),
         test: exec(&["virsh", "version", "--daemon"]),
         paths: [&DEVICES[..], &own].concat(),
-        files: plain(&[("libvirtd.conf", libvirtd), ("qemu.conf", qemu), ("ssh_config", &ssh_config())]),
+        files: plain(&[
+            ("libvirtd.conf", libvirtd),
+            ("qemu.conf", &qemu),
+            ("ssh_config", &ssh_config()),
+            (OTHER_CONSOLE_CA, &out.inputs.other_console_ca),
+        ]),
         container: json!({
             "volumeMounts": files.into_iter().chain([keys_mount()]).collect::<Value>(),
             // In its scope the runtime's signal may not reach it.
             "lifecycle": {"preStop": exec(&["pkill", "--pidfile", "/run/libvirtd.pid"])},
         }),
-        pod: json!({"hostIPC": true, "volumes": [keys_volume("identity", 0o400, "known_hosts")]}),
+        pod: json!({
+            "hostIPC": true,
+            "initContainers": [init],
+            "volumes": [keys_volume("identity", 0o400, "known_hosts"), authorities],
+        }),
     }
 }
 

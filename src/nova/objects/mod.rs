@@ -2,7 +2,7 @@
 
 mod control_plane;
 mod hosts;
-mod isolation;
+pub mod isolation;
 mod jobs;
 mod pod;
 
@@ -30,6 +30,7 @@ pub const HOST_IMAGES: &str = "nova.upi/host-images";
 
 const HOST_ACCOUNT: &str = "nova";
 const CONTROL_ACCOUNT: &str = "nova-control-plane";
+pub const ACCOUNTS: [&str; 2] = [HOST_ACCOUNT, CONTROL_ACCOUNT];
 
 /// In the order of Nova's upgrade guide. Each is ready before the next is applied.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

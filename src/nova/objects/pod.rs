@@ -29,9 +29,9 @@ pub fn field(variable: &str, path: &str) -> Value {
     json!({"name": variable, "valueFrom": {"fieldRef": {"fieldPath": path}}})
 }
 
-/// Kubernetes expands `$(NAME)` in a command and turns `$$` into `$`, so each `$` of the script is doubled.
+/// Kubernetes expands `$(NAME)` in a command and turns `$$` into `$`, so each `$` is doubled.
 pub fn shell(script: &str, arguments: &[&str]) -> Value {
-    ["/bin/bash", "-c", &script.replace('$', "$$"), "upi"].iter().chain(arguments).copied().collect()
+    ["/bin/bash", "-c", script, "upi"].iter().chain(arguments).map(|word| word.replace('$', "$$")).collect()
 }
 
 /// Startup, readiness and liveness by one test.

@@ -23,6 +23,8 @@ pub struct Settings {
     pub endpoints: BTreeMap<&'static str, String>,
     pub memcached: Vec<String>,
     pub pull_secret: Option<String>,
+    /// The authority of a console proxy, or of hosts, that run elsewhere.
+    pub console_ca_file: Option<PathBuf>,
     /// Absent when the hosts join a control plane that runs elsewhere.
     pub control_plane: Option<ControlPlane>,
     pub pools: Vec<HostPool>,

@@ -8,12 +8,15 @@ use super::reader::{Map, Reader};
 use super::{Account, Cell, ControlPlane, CpuSet, Daemon, Existing, HostPool, Keystone, Service, Settings, Source};
 use crate::error::{Error, Result};
 use crate::inventory::{Block, Cluster, Pool};
-use crate::nova::ini::Ini;
+use crate::nova::ini::{self, Ini};
 
 const INTERFACES: [&str; 3] = ["public", "internal", "admin"];
 const NAME_RULE: &str = "lower-case letters, digits and hyphens";
 /// With the longest prefix and suffix, an object's name must still fit a label.
 const LONGEST_NAME: usize = 35;
+/// Of one `config`. Nova has fewer options than this, and a service's three layers must fit a ConfigMap's 1 MiB.
+const MOST_OPTIONS: usize = 1000;
+const LARGEST_CONFIG_KIB: usize = 128;
 
 impl Settings {
     /// `None` for a cluster that does not ask for Nova.
@@ -103,6 +106,7 @@ fn settings(root: &Map, infra_id: &str, pools: &[&Pool]) -> Settings {
         region: root.text("region").unwrap_or("RegionOne".into()),
         keystone: keystone(&root.map("keystone"), &shared),
         memcached: root.list("memcached"),
+        console_ca_file: root.file("console_ca_file"),
         pull_secret: object_name(&shared.images, "pull_secret"),
         pools: host_pools(&root.map("compute"), &shared, control_plane.as_ref(), infra_id, pools),
         namespace,
@@ -156,21 +160,45 @@ fn account(map: &Map, username: &str, project: &str, password: Source) -> Accoun
 fn config(parent: &Map) -> Ini {
     let is_word =
         |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.:".contains(c));
-    let (sections, mut ini) = (parent.map("config"), Ini::default());
+    let mut ini = Ini::default();
+    if parent.value("config").is_some_and(is_too_large) {
+        let fault = format!("is larger than the limit of {MOST_OPTIONS} options and {LARGEST_CONFIG_KIB} KiB");
+        parent.report("config", &fault, "keep only the options that differ from Nova's defaults");
+        return ini;
+    }
+    let sections = parent.map("config");
     for section in sections.keys() {
         let options = sections.map(section);
         for option in options.keys() {
             let Some(value) = options.value(option) else { continue };
             if !is_word(section) || !is_word(option) || option.contains(':') {
                 options.report(option, "is not an option of nova.conf", "name a section, and an option under it");
-            } else if value.is_object() || Ini::holds_secret(option) {
-                ini.set_secret(section, option, options.source(option).unwrap_or_default());
+            } else if value.is_object() || value[0].is_object() || ini::holds_secret(option) {
+                ini.set_secrets(section, option, options.sources(option));
             } else {
-                ini.set_verbatim(section, option, options.list(option));
+                let values = options.list(option);
+                if values.iter().any(|value| ini::has_password(value)) {
+                    options.report_secret(option);
+                }
+                ini.set_verbatim(section, option, values);
+            }
+        }
+        if section == "libvirt" {
+            // Either would stop every live migration, and the first nova-compute itself.
+            for (option, needed) in [("live_migration_tunnelled", false), ("live_migration_with_native_tls", true)] {
+                if options.flag(option) == Some(!needed) {
+                    options.report(option, "conflicts with the TLS that the hosts require of a migration", "remove it");
+                }
             }
         }
     }
     ini
+}
+
+fn is_too_large(config: &Value) -> bool {
+    let sections = config.as_object().into_iter().flat_map(|sections| sections.values());
+    let options: usize = sections.map(|section| section.as_object().map_or(1, |options| options.len().max(1))).sum();
+    options > MOST_OPTIONS || config.to_string().len() > LARGEST_CONFIG_KIB << 10
 }
 
 fn layered_config(shared: &Shared, maps: &[&Map]) -> Ini {
@@ -286,6 +314,9 @@ fn host_pools(
                 "cannot name DaemonSets",
                 &format!("name the pool with at most {LONGEST_NAME} {NAME_RULE}"),
             );
+        }
+        if pool.name == "control-plane" {
+            own.report(&pool.name, "is the masters' role, so Nova would run on them", "give the pool another name");
         }
         let hosts = (0..pool.count).map(|index| pool.machine(infra_id, index).name).collect();
         host_pool(general, &own.map(&pool.name), shared, ours, &pool.name, hosts)

@@ -1,6 +1,7 @@
 //! Typed access to the `nova` block that gathers every fault, each with its file, line and key.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde_json::Value;
@@ -9,14 +10,18 @@ use super::Source;
 use crate::error::{Error, Problem, Result};
 use crate::inventory::Block;
 
+const SOURCE_FORMS: &str = "write {file: PATH}, {env: VARIABLE} or {secret: KEY}";
+
 pub struct Reader<'a> {
     block: &'a Block,
     problems: RefCell<Vec<Problem>>,
+    /// A map that several pools share is read once for each.
+    reported: RefCell<BTreeSet<String>>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(block: &'a Block) -> Self {
-        Self { block, problems: RefCell::default() }
+        Self { block, problems: RefCell::default(), reported: RefCell::default() }
     }
 
     pub fn root(&'a self) -> Map<'a> {
@@ -36,10 +41,9 @@ impl<'a> Reader<'a> {
     }
 
     fn report(&self, path: &str, fault: &str, hint: &str) {
-        let problem = Problem::new(format!("{} {fault}", self.place(path))).hint(hint);
-        let mut problems = self.problems.borrow_mut();
-        if !problems.contains(&problem) {
-            problems.push(problem);
+        let message = format!("{} {fault}", self.place(path));
+        if self.reported.borrow_mut().insert(message.clone()) {
+            self.problems.borrow_mut().push(Problem::new(message).hint(hint));
         }
     }
 }
@@ -49,7 +53,7 @@ pub struct Map<'a> {
     reader: &'a Reader<'a>,
     path: String,
     entries: Option<&'a serde_json::Map<String, Value>>,
-    asked: RefCell<Vec<String>>,
+    asked: RefCell<BTreeSet<String>>,
 }
 
 impl<'a> Map<'a> {
@@ -81,7 +85,7 @@ impl<'a> Map<'a> {
     }
 
     pub fn value(&self, key: &str) -> Option<&'a Value> {
-        self.asked.borrow_mut().push(key.to_owned());
+        self.asked.borrow_mut().insert(key.to_owned());
         self.entries?.get(key).filter(|value| !value.is_null())
     }
 
@@ -155,33 +159,46 @@ impl<'a> Map<'a> {
 
     /// Where a secret is to be found. The secret itself is never taken from the inventory.
     pub fn source(&self, key: &str) -> Option<Source> {
-        const FORMS: &str = "write {file: PATH}, {env: VARIABLE} or {secret: KEY}";
-        if !self.value(key)?.is_object() {
-            self.report(key, "is a secret, which the inventory must not hold", FORMS);
+        self.source_in(key, self.value(key)?)
+    }
+
+    /// One source or a list of them.
+    pub fn sources(&self, key: &str) -> Vec<Source> {
+        match self.value(key) {
+            Some(Value::Array(items)) => items.iter().filter_map(|item| self.source_in(key, item)).collect(),
+            _ => Vec::from_iter(self.source(key)),
+        }
+    }
+
+    fn source_in(&self, key: &str, value: &'a Value) -> Option<Source> {
+        if !value.is_object() {
+            self.report_secret(key);
             return None;
         }
-        let (map, place) = (self.map(key), self.place(key));
+        let (map, place) = (Map::new(self.reader, self.path_of(key), Some(value)), self.place(key));
         match (map.file("file"), map.text("env"), map.text("secret")) {
             (Some(path), None, None) => Some(Source::file(path, place)),
             (None, Some(name), None) => Some(Source::env(name, place)),
             (None, None, Some(name)) => Some(Source::key(&name, place)),
             _ => {
-                self.report(key, "must name exactly one source", FORMS);
+                self.report(key, "must name exactly one source", SOURCE_FORMS);
                 None
             }
         }
+    }
+
+    pub fn report_secret(&self, key: &str) {
+        self.report(key, "is a secret, which the inventory must not hold", SOURCE_FORMS);
     }
 }
 
 impl Drop for Map<'_> {
     fn drop(&mut self) {
-        let mut known = self.asked.take();
-        known.sort();
-        known.dedup();
-        for key in self.keys().into_iter().filter(|key| !known.iter().any(|known| known == key)) {
+        let known = self.asked.take();
+        for key in self.keys().into_iter().filter(|key| !known.contains(*key)) {
             let hint = match known.iter().find(|known| strsim::damerau_levenshtein(known, key) <= 2) {
                 Some(near) => format!("did you mean `{near}`?"),
-                None => format!("the keys here are {}", known.join(", ")),
+                None => format!("the keys here are {}", Vec::from_iter(known.iter().map(String::as_str)).join(", ")),
             };
             self.report(key, "is not a known key", &hint);
         }
