@@ -20,7 +20,7 @@ from kube_api import Json, Kube, timestamp
 from kube_lab import start_time
 from places import HERE, STATE, VENV
 
-PRIVATE = re.compile(r"/etc/nova|/etc/ssh|/var/lib/nova|/dev/termination-log")
+PRIVATE = re.compile(r"/etc/nova|/etc/ssh|/var/lib/nova|/dev/termination-log|/proc/cmdline")
 LOGS = STATE / "logs/pods"
 STOP_SECONDS = 3  # The rendered grace periods are for real guests.
 
@@ -75,6 +75,9 @@ class Container:
         shutil.copytree(VENV / "etc/nova", self.root / "etc/nova")
         (self.root / "dev").mkdir()
         (self.root / "dev/termination-log").touch()
+        (self.root / "proc").mkdir()
+        cmdline = self.disk / "cmdline"
+        (self.root / "proc/cmdline").write_text(cmdline.read_text() if cmdline.exists() else "")
         volumes = {volume["name"]: volume for volume in self.pod["spec"]["volumes"]}
         for mount in filter(lambda mount: PRIVATE.match(mount["mountPath"]), self.spec["volumeMounts"]):
             volume, target = volumes[mount["name"]], Path(self._moved(mount["mountPath"]))

@@ -1,5 +1,7 @@
 """What a user brings to run Nova on the cluster: databases, message buses, and a region in Keystone."""
 
+import base64
+import hmac
 import subprocess
 import time
 from pathlib import Path
@@ -7,6 +9,7 @@ from typing import Any
 
 import kube_lab
 import openstack_lab
+import requests
 import yaml
 from cloud import Cloud
 from kube_api import MACHINE_CONFIG_POOLS, Kube
@@ -136,7 +139,8 @@ def boot(name: str, host: str | None) -> None:
     if not network["subnets"]:
         nova.create("network", "/v2.0/subnets", "subnet", network_id=network["id"], cidr="192.0.2.0/24", ip_version=4)
     guest = nova.create("compute", "/servers", "server", name=name, flavorRef=flavor["id"], imageRef=image["id"],
-                        networks=[{"uuid": network["id"]}], **({"host": host} if host else {}))
+                        networks=[{"uuid": network["id"]}], user_data=base64.b64encode(f"the user data of {name}".encode()).decode(),
+                        **({"host": host} if host else {}))
     deadline = time.monotonic() + 180
     while guest.get("status") not in ("ACTIVE", "ERROR") and time.monotonic() < deadline:
         time.sleep(1)
@@ -152,6 +156,20 @@ def show() -> None:
         print("host", host["host"], host["state"], host["status"])
     for guest in nova.list("compute", "/servers/detail", "servers"):
         print("guest", guest["name"], guest["status"], guest["OS-EXT-SRV-ATTR:host"])
+
+
+def user_data(name: str, secret: str) -> None:
+    """Asks the cluster's nova-metadata for a guest's user data: as any pod could, then as Neutron's agent does."""
+    (guest,) = Region().list("compute", "/servers/detail", "servers", name=f"^{name}$")
+    address = guest["addresses"]["nova-guests"][0]["addr"]
+    signature = hmac.new(secret.encode(), guest["id"].encode(), "sha256").hexdigest()
+    signed = {"X-Instance-ID": guest["id"], "X-Tenant-ID": guest["tenant_id"], "X-Instance-ID-Signature": signature}
+    with requests.Session() as http:
+        http.trust_env = False
+        for how, headers in (("by address", {}), ("signed", signed)):
+            url = f"http://{NOVA_SERVICES}:8775/openstack/latest/user_data"
+            reply = http.get(url, headers={"X-Forwarded-For": address, **headers}, timeout=120)
+            print(f"{how}: {reply.text if reply.ok else reply.status_code}")
 
 
 def act(name: str, action: str) -> None:

@@ -2,7 +2,8 @@
 # What the lab needs of the machine. `lab up` installs it, or says what is missing.
 
 packages=(mariadb-server rabbitmq-server memcached openssl gcc liberasurecode-dev python3-dev
-  python3-venv python3-requests python3-cryptography python3-yaml uwsgi-core uwsgi-plugin-python3)
+  python3-venv python3-requests python3-cryptography python3-yaml uwsgi-core uwsgi-plugin-python3
+  libvirt-daemon libvirt-clients qemu-system-x86)
 # The system-wide services that those packages bring. The lab runs its own copies, on its own ports.
 declare -A units=([mariadb-server]=mariadb [rabbitmq-server]="rabbitmq-server epmd.socket epmd" [memcached]=memcached)
 policy=/usr/sbin/policy-rc.d

@@ -42,13 +42,6 @@ fn upi(env: &Env, arguments: &str) -> Run {
     env.start(env.command(arguments).envs(SECRETS)).wait().never_says("of-nova")
 }
 
-/// Sets one key of the `nova` block, by its dotted path.
-pub fn set_nova(env: &Env, path: &str, value: Value) {
-    let mut block = env.variables()["nova"].take();
-    *path.split('.').fold(&mut block, |map, key| &mut map[key]) = value;
-    env.set(json!({"nova": block}));
-}
-
 struct Objects(Vec<Value>);
 
 impl Objects {
@@ -119,15 +112,11 @@ fn each_pool_and_cell_has_its_own_settings(tier: Tier) {
     env.write("far-database", "mysql+pymysql://nova:x@db.example/far\n");
     env.write("far-bus", "rabbit://nova:x@mq.example/far\r\n");
     let far = json!({"database": {"file": "far-database"}, "transport_url": {"file": "far-bus"}, "conductor": {"replicas": 3}});
-    set_nova(&env, "control_plane.cells.far", far);
+    env.set_nova("control_plane.cells.far", far);
     upi(&env, "render").exits(2).says("nova.compute.cell is missing");
 
     let far = json!({"cell": "far", "cpu_dedicated_set": "2-5,^3", "libvirtd": {"image": "own/libvirt:1"}});
-    set_nova(
-        &env,
-        "compute",
-        json!({"cell": "cell1", "config": {"pci": {"alias": ["a", "b"]}}, "pools": {"far": far}}),
-    );
+    env.set_nova("compute", json!({"cell": "cell1", "config": {"pci": {"alias": ["a", "b"]}}, "pools": {"far": far}}));
     let objects = Objects::of(&env);
     assert_eq!(objects.names(&["DaemonSet"]).len(), 10);
     assert_eq!(objects.names(&["MachineConfigPool"]), ["far"]);
@@ -217,7 +206,7 @@ fn secrets_are_checked_before_anything_is_made(tier: Tier) {
 fn check_warns_and_plan_shows_the_step(tier: Tier) {
     let env = full_example(tier);
     upi(&env, "check").ok().says("hardware virtualisation").says("network agent");
-    set_nova(&env, "compute.virt_type", json!("qemu"));
+    env.set_nova("compute.virt_type", json!("qemu"));
     upi(&env, "check").ok().never_says("hardware virtualisation").says("network agent");
     let plan = upi(&env, "plan --output json").ok().json();
     assert_eq!(plan["actions"].as_array().unwrap().last().unwrap()["step"], "nova");

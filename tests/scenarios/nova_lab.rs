@@ -1,8 +1,5 @@
 //! Nova's life on a cluster, with its real services. One story, since each start costs a minute of both cores.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-
-use super::nova::set_nova;
 use crate::support::lab::{command as lab_command, run as lab_run};
 use crate::support::prelude::*;
 use crate::support::run::Run;
@@ -33,7 +30,9 @@ fn nova_runs_on_the_cluster_and_loses_no_guest(tier: Tier) {
     nova(&["prepare", env.dir.to_str().unwrap()]);
     env.guests();
     it_comes_up_and_a_second_up_changes_nothing(&env);
+    a_new_host_reboots_before_it_can_get_a_guest(&env);
     pruning_a_host_migrates_its_guests(&env);
+    only_neutrons_agent_gets_a_guests_user_data(&env);
     with_nowhere_to_go_it_refuses(&env);
     a_changed_setting_rolls_the_pods(&env);
     watch_puts_back_what_was_deleted(&env);
@@ -84,6 +83,7 @@ fn known(env: &Env) -> Vec<String> {
 }
 
 fn it_comes_up_and_a_second_up_changes_nothing(env: &Env) {
+    env.upi("up --until install-complete").ok();
     env.upi("up").ok().never_says(PASSWORD);
     assert_eq!(known(env), ["host worker-osp-0 up enabled", "host worker-osp-1 up enabled"]);
     let node = env.kube().get(&format!("/api/v1/nodes/{}", env.name("worker-osp-0")));
@@ -97,12 +97,24 @@ fn it_comes_up_and_a_second_up_changes_nothing(env: &Env) {
     env.upi("test").ok().says("HostsUp");
     assert_eq!(objects(env), before);
 
-    let secret = env.kube().get("/api/v1/namespaces/nova/secrets/nova-api");
-    let conf = BASE64_STANDARD.decode(secret["data"]["secrets.conf"].as_str().unwrap()).unwrap();
-    assert!(String::from_utf8(conf).unwrap().contains(PASSWORD));
+    assert!(env.nova_files("nova-api")["secrets.conf"].contains(PASSWORD));
     for kind in ["configmaps", "pods"] {
         assert!(!env.kube().get(&format!("/api/v1/namespaces/nova/{kind}")).to_string().contains(PASSWORD));
     }
+}
+
+fn a_new_host_reboots_before_it_can_get_a_guest(env: &Env) {
+    assert_eq!(env.guest_events("rebooted"), 2);
+    env.upi(&format!("replace {} --yes", env.name("worker-osp-1"))).ok();
+    assert_eq!(env.guest_events("rebooted"), 3);
+    assert_eq!(known(env), ["host worker-osp-0 up enabled", "host worker-osp-1 up enabled"]);
+    env.assert_blameless();
+}
+
+fn only_neutrons_agent_gets_a_guests_user_data(env: &Env) {
+    let secret = env.nova_files("nova-generated").remove("metadata_secret").unwrap_or_default();
+    assert_eq!(nova(&["user-data", "running", &secret]), "by address: 400\nsigned: the user data of running\n");
+    assert_eq!(nova(&["user-data", "running", ""]), "by address: 400\nsigned: 403\n");
 }
 
 fn pruning_a_host_migrates_its_guests(env: &Env) {
@@ -127,18 +139,18 @@ fn with_nowhere_to_go_it_refuses(env: &Env) {
     set_hosts(env, 0);
     refused("up --prune --yes");
     set_hosts(env, 1);
-    refused("down nova");
+    refused("down nova --yes");
     refused("down --yes");
 
-    set_nova(env, "compute.cpu_dedicated_set", json!("5-7"));
+    env.set_nova("compute.cpu_dedicated_set", json!("5-7"));
     env.upi("up nova").exits(2).says("reboots").says("running (");
-    set_nova(env, "compute.cpu_dedicated_set", json!("4-7"));
+    env.set_nova("compute.cpu_dedicated_set", json!("4-7"));
     assert_eq!(known(env), AFTER_THE_PRUNE);
 }
 
 fn a_changed_setting_rolls_the_pods(env: &Env) {
     let before = pods(env);
-    set_nova(env, "compute.reserved_memory_mb", json!(1234));
+    env.set_nova("compute.reserved_memory_mb", json!(1234));
     env.upi("plan --check").exits(3).says("nova-compute-worker-osp");
     env.upi("test").exits(3).says("ComputeReady");
     let run = env.upi("up nova --output json").ok();
@@ -169,7 +181,7 @@ fn a_new_image_upgrades_in_order_and_cannot_go_back(env: &Env) {
     let version = nova(&["sql", "SELECT version_num FROM two_api.alembic_version"]);
     let set_version = |to: &str| nova(&["sql", &format!("UPDATE two_api.alembic_version SET version_num = '{to}'")]);
     set_version("fedcba987654");
-    set_nova(env, "images.tag", json!("next"));
+    env.set_nova("images.tag", json!("next"));
     let run = env.upi("up nova --output json").exits(1).says("a newer Nova than this image has migrated the databases");
     assert_eq!(changes(&run), ["job nova-schema"]);
 
@@ -189,7 +201,7 @@ fn a_new_image_upgrades_in_order_and_cannot_go_back(env: &Env) {
     assert_eq!(seen, [schema, conductor, api, compute, conductor, api, data]);
     assert_eq!(known(env), AFTER_THE_PRUNE);
 
-    set_nova(env, "images.tag", json!("2024.2"));
+    env.set_nova("images.tag", json!("2024.2"));
     let run = env.upi("up nova --output json").exits(2).says("belongs to schema older");
     assert_eq!(changes(&run), [""; 0]);
 }
@@ -197,7 +209,7 @@ fn a_new_image_upgrades_in_order_and_cannot_go_back(env: &Env) {
 fn down_leaves_no_object_and_keeps_the_databases(env: &Env) {
     nova(&["delete", "running"]);
     nova(&["delete", "stopped"]);
-    env.upi("down nova").ok().writes_nothing();
+    env.upi("down nova --yes").ok();
     assert_eq!([objects(env), pods(env)].concat(), [""; 0]);
     assert!(!env.kube().get("/api/v1/nodes").to_string().contains("nova.upi/retired\":\"\""));
     let count = |rows: &str| nova(&["sql", &format!("SELECT COUNT(*) FROM {rows}")]).trim().to_owned();

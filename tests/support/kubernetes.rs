@@ -25,11 +25,12 @@ const LAB_API: &str = "127.0.0.1:16443";
 const ROUND: Duration = Duration::from_millis(10);
 
 /// The events of `machines.jsonl` that count against the provisioner.
-const BLAME: [&str; 6] = [
+const BLAME: [&str; 7] = [
     "boot-failed",
     "duplicate-name",
     "bootstrap-removed-early",
     "bootstrap-returned",
+    "rebooted-in-service",
     "stray-approved",
     "stray-denied",
 ];

@@ -2,8 +2,10 @@
 //!
 //! Every client is the administrator. Resources need no definition, so a list of an unknown one is empty.
 
+mod apply;
 mod certificates;
 mod controllers;
+mod discovery;
 pub mod guests;
 mod ignition;
 mod kubelet;
@@ -80,6 +82,8 @@ impl Place {
 #[derive(Default)]
 pub struct Kube {
     objects: BTreeMap<Key, Value>,
+    /// What was last applied to each object.
+    applied: BTreeMap<Key, Value>,
     /// Every change. Its position, counted from 1, is its `resourceVersion`.
     history: Vec<(&'static str, Key, Value)>,
     changed: tokio::sync::watch::Sender<usize>,
@@ -99,6 +103,8 @@ impl Kube {
                 "major": "1", "minor": "34", "gitVersion": "v1.34.0", "gitCommit": "", "gitTreeState": "clean",
                 "buildDate": now(), "goVersion": "", "compiler": "gc", "platform": "linux/amd64",
             })),
+            ("GET", _) if path == "/apis" => Ok(self.groups()),
+            ("GET", _) if place.resource.is_empty() && !place.api_version.is_empty() => self.resources(&place),
             _ if place.resource.is_empty() => Err(place.missing()),
             ("GET", true) => Ok(json!({
                 "kind": "List", "apiVersion": place.api_version, "items": self.select(&place, &Query::parse(query)),
@@ -108,9 +114,7 @@ impl Kube {
             ("POST", true) => self.create(path, body),
             ("POST", false) if place.subresource == "eviction" => self.evict(&place, &body),
             ("PUT", false) => self.update(&place, &body, |object| *object = body.clone()),
-            ("PATCH", false) if content_type.contains("apply") && self.get(path).is_none() => {
-                self.create(&path[..path.rfind('/').unwrap_or_default()], body)
-            }
+            ("PATCH", false) if content_type.contains("apply") => self.apply(path, &Query::parse(query), body),
             ("PATCH", false) if body.is_object() => self.patch(path, &body),
             ("DELETE", false) => self.delete(path, &body),
             _ => {
@@ -157,7 +161,7 @@ impl Kube {
         Ok(self.record("ADDED", place.key(), object))
     }
 
-    /// A merge patch. It also stands in for apply, which here never removes a field.
+    /// A merge patch.
     pub fn patch(&mut self, path: &str, patch: &Value) -> Outcome {
         self.update(&Place::of(path), patch, |object| merge(object, patch))
     }

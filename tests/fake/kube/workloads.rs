@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Kube, Outcome, Place, condition, failure};
+use super::{Key, Kube, Outcome, Place, condition, failure};
 use crate::fake::http::Json;
 use crate::fake::now;
 
@@ -113,7 +113,12 @@ impl Kube {
             };
             outcome.unwrap();
         }
-        for deployment in self.all("deployments") {
+        // Nova's are reported ready by `managed_nova.rs`, without pods.
+        let has_pods = |key: &Key, object: &Value| {
+            key.0 == "deployments" && object["metadata"]["labels"]["app.kubernetes.io/part-of"] != "nova"
+        };
+        let deployments = self.objects.iter().filter(|(key, object)| has_pods(key, object));
+        for deployment in Vec::from_iter(deployments.map(|(_, object)| object.clone())) {
             let (metadata, template) = (&deployment["metadata"], &deployment["spec"]["template"]);
             for _ in self.staying(&deployment).len() as i64..deployment["spec"]["replicas"].number() {
                 let pod = json!({"kind": "Pod", "spec": template["spec"], "metadata": {
