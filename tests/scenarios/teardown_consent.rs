@@ -74,15 +74,17 @@ fn the_question_of_a_prune_shows_what_is_made_too(tier: Tier) {
 fn with_a_host(tier: Tier) -> Env {
     let env = Env::of(tier, "4.14", 1);
     let pools = json!([{"name": "osp", "count": 1, "role": "nova-compute"}]);
-    env.set(json!({"os_cp_nodes_number": 1, "os_disposable": true, "os_compute_pools": pools}));
+    env.set(json!({"os_disposable": true, "os_compute_pools": pools}));
     env
 }
 
+/// Its inventory has lost the `nova` block since.
 fn installed_with_a_host(tier: Tier) -> Env {
     let env = with_a_host(tier);
+    add_nova_block(&env);
     env.guests();
-    env.upi("up --until install-complete").ok();
-    env.stop_guests();
+    env.upi("up --until install-complete --timeout 1m").ok();
+    env.set(json!({"nova": null}));
     env
 }
 
@@ -134,7 +136,9 @@ fn hosts_that_no_record_names_are_found(tier: Tier) {
     let down = format!("down --yes --infra-id {}", env.infra_id);
     set_phase("installed");
     assert_guarded(&env, &down);
-    env.api().delete(Compute, &format!("/servers/{}", env.api().server(&env.name("master-0"))["id"].text()));
+    for master in ["master-0", "master-1", "master-2"] {
+        env.api().delete(Compute, &format!("/servers/{}", env.api().server(&env.name(master))["id"].text()));
+    }
     set_phase("building");
     assert_guarded(&env, &down);
     // A `down` that had seen to the guests, and was then cut short.
