@@ -100,7 +100,7 @@ impl Run {
         let lacks_one = wanted.any(|pool| reference::candidates(world, &Kind::Image.key(&pool.image)).is_empty());
         let ids = world.servers.iter().filter_map(|server| server::image_of(server, world));
         let ids = ids.filter(|id| lacks_one && world.images.iter().all(|image| image.id != **id));
-        image::list_named(&self.site.cloud, &Vec::from_iter(ids.cloned())).await
+        image::list_named(&self.site.cloud, &Vec::from_iter(ids.cloned()), &[]).await
     }
 
     /// The other images with the cluster's tag, if one that `up` would upload is not there by name.
@@ -123,7 +123,7 @@ impl Run {
         if let Err(error) = self.infra_id() {
             return Ok(Some(Err(error)));
         }
-        let retired = bootstrap_is_retired(world);
+        let retired = bootstrap_is_retired(world) && !self.revives_bootstrap;
         let is_due = |machine: &&Machine| match world.server(&machine.name) {
             _ if machine.pool.role == Role::Bootstrap && retired => false,
             Some(found) if found.has_run() && !found.is_being_deleted() => {
@@ -133,7 +133,7 @@ impl Run {
         };
         let due = machines.iter().filter(|machine| machine.pool.image == source.name).filter(is_due);
         let booting = due.map(|machine| step_of(machine.pool.role)).collect();
-        site.stop.or_abandon(self.rhcos.judge_for(source, booting, world, &site.cloud, &site.events)).await.map(Some)
+        site.stop.or_abandon(self.rhcos.judge(source, booting, world, &site.cloud, &site.events)).await.map(Some)
     }
 
     async fn observe_dns(&self) -> Result<(Option<Result<dns::Place>>, Vec<dns::RecordSet>)> {

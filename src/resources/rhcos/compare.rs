@@ -31,13 +31,8 @@ pub struct Inspector {
 }
 
 impl Inspector {
-    pub async fn judge(&self, wanted: &ImageSource, world: &World, cloud: &Cloud, events: &Events) -> Result<Verdict> {
-        let is_new = !world.servers.iter().any(|server| server.is_ours(&world.owner, false));
-        self.judge_for(wanted, Steps::from_iter(is_new.then_some(super::STEP)), world, cloud, events).await
-    }
-
     /// `booting` has the steps of the machines that are still to boot from this image.
-    pub async fn judge_for(
+    pub async fn judge(
         &self,
         wanted: &ImageSource,
         booting: Steps,
