@@ -1,7 +1,5 @@
 //! How `upi` reads the cluster's API: the waits, the record of certificates, and the kubeconfig.
 
-use std::process::Command;
-
 use axum::body::{Body, Bytes};
 use axum::routing::get;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -73,11 +71,7 @@ fn an_endless_reply_or_list_is_refused_at_its_limit(tier: Tier) {
     for (step, limit) in
         [("bootstrap-complete", "a reply of over 32 MiB"), ("approve-csrs", "a list of over 1000 pages")]
     {
-        let upi = env.command(&format!("up {step} --timeout 1m"));
-        let mut capped = Command::new("/bin/sh");
-        capped.args(["-c", r#"ulimit -d 262144 && exec "$0" "$@""#]).arg(upi.get_program()).args(upi.get_args());
-        capped.current_dir(&env.dir).env_clear().envs(upi.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        env.start(&mut capped).wait().exits(1).says(limit);
+        env.start(&mut env.capped(&format!("up {step} --timeout 1m"))).wait().exits(1).says(limit);
     }
 }
 
