@@ -164,6 +164,8 @@ fn the_cloud_is_chosen_in_order(tier: Tier) {
     );
     assert_eq!(shown(&env, &[("OS_CLOUD", "variable")])["name"], "variable");
     assert_eq!(shown(&env, &[("OS_CLOUD", ""), ("OS_AUTH_URL", "http://stale.invalid")])["name"], env.project);
+    let mistyped = [("OS_CLOUD", "flag"), ("OS_CLIENT_CONFIG_FILE", "cluods.yaml")];
+    upi(&env, "list", &mistyped).exits(2).says("cluods.yaml, which does not exist");
     upi(&env, "config", &[]).exits(2).says("has no cloud `openstack`").says("flag, ");
 }
 

@@ -139,11 +139,13 @@ impl Environment {
                 values.set(key, entry);
             }
         }
-        for variable in ["OS_CLIENT_CONFIG_FILE", "OS_CLIENT_SECURE_FILE"] {
-            if let Some(path) = self.variable(variable).filter(|path| files.iter().all(|file| file.name != *path)) {
-                values.warnings.push(Problem::new(format!("{variable} names {path}, which does not exist")));
-            }
-        }
+        let missing = |variable: &str| {
+            let path = self.variable(variable).filter(|path| files.iter().all(|file| file.name != *path))?;
+            Some(Problem::new(format!("{variable} names {path}, which does not exist")).hint("correct it, or unset it"))
+        };
+        // Another clouds.yaml may well have a cloud of the same name, in another project.
+        values.problems.extend(missing("OS_CLIENT_CONFIG_FILE"));
+        values.warnings.extend(missing("OS_CLIENT_SECURE_FILE"));
         Ok(values)
     }
 
