@@ -53,6 +53,7 @@ fn no_command_needs_an_unused_service_however_it_fails(tier: Tier) {
         json!({"action": "drop-request"}),
         json!({"action": "hang"}),
     ];
-    let cases: Vec<_> = OPTIONAL.iter().flat_map(|service| faults.iter().map(move |fault| (*service, fault))).collect();
-    each_case(&cases, |(service, fault)| live_without(tier, &[*service], fault));
+    let together = faults.iter().map(|fault| (OPTIONAL.as_slice(), fault));
+    let cases: Vec<_> = OPTIONAL.chunks(1).map(|alone| (alone, &faults[0])).chain(together).collect();
+    each_case(&cases, |(services, fault)| live_without(tier, services, fault));
 }
