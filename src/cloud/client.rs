@@ -9,9 +9,10 @@ use jiff::Timestamp;
 use openstack::session::Session;
 use osauth::ApiVersion;
 use reqwest::Url;
+use secrecy::SecretString;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
 
 use super::error::{ApiError, Cause};
 use super::keystone::{Keystone, Named, Shared};
@@ -51,6 +52,8 @@ pub(super) struct Inner {
     pub transport: Arc<Transport>,
     pub ca_certificates: Vec<String>,
     pub trust: Arc<Trust>,
+    /// The tokens that were issued for guests, until they are revoked.
+    pub issued: Mutex<Vec<SecretString>>,
     extensions: OnceCell<HashSet<String>>,
     compute_version: OnceCell<ApiVersion>,
     doubted: AtomicUsize,
@@ -71,6 +74,7 @@ impl Cloud {
             transport,
             ca_certificates: settings.ca_certificates().to_vec(),
             trust,
+            issued: Mutex::default(),
             extensions: OnceCell::new(),
             compute_version: OnceCell::new(),
             doubted: AtomicUsize::new(0),

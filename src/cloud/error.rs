@@ -120,10 +120,6 @@ impl ApiError {
                 && ["quota", "maximum number", "limit"].iter().any(|sign| message.contains(sign))
     }
 
-    pub fn service(&self) -> &'static str {
-        self.service
-    }
-
     /// Ceph's Swift answers 401 to a user without its roles. From any other service that is a fault.
     pub fn is_closed_to_user(&self) -> bool {
         self.status() == Some(403) || self.status() == Some(401) && self.service == Service::ObjectStore.name()

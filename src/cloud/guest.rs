@@ -71,7 +71,18 @@ impl Cloud {
 
     /// A second login, whose token can be revoked without ending ours.
     pub async fn issue_token(&self) -> Result<Token, ApiError> {
-        self.inner.keystone.issue(&self.stop).await
+        let token = self.inner.keystone.issue(&self.stop).await?;
+        self.inner.issued.lock().await.push(token.value.clone());
+        Ok(token)
+    }
+
+    /// Revokes what is left of the tokens that this session has issued.
+    pub async fn revoke_issued(&self) -> Result<(), ApiError> {
+        let issued = self.inner.issued.lock().await.clone();
+        for token in issued {
+            self.revoke(&token).await?;
+        }
+        Ok(())
     }
 
     pub async fn token_for_credential(&self, id: &str, secret: &str) -> Result<Token, ApiError> {
@@ -83,7 +94,9 @@ impl Cloud {
     /// A token that has ended already counts as revoked.
     pub async fn revoke(&self, token: &SecretString) -> Result<(), ApiError> {
         let request = Request::delete(Service::Identity, &["auth", "tokens"]);
-        self.delete(request.header("x-subject-token", token.expose_secret())).await
+        self.delete(request.header("x-subject-token", token.expose_secret())).await?;
+        self.inner.issued.lock().await.retain(|other| other.expose_secret() != token.expose_secret());
+        Ok(())
     }
 
     /// Downloads as Ignition will: always verifying, against the cloud's CA and the system's roots,

@@ -209,7 +209,7 @@ pub async fn plain(context: &Context) -> Result<Grant, Failure> {
         // If this fails, so does the write.
         _ = std::fs::create_dir_all(files::folder_of(&file));
         if let Err(error) = files::write_private(&file, lines.as_bytes()) {
-            let lasts = format!("the shim's token cannot be kept for revoking, so it lasts until it expires: {error}");
+            let lasts = format!("the shim's token cannot be saved, so no later run can revoke it: {error}");
             context.events.warn(Problem::new(lasts));
         }
     }
@@ -284,6 +284,9 @@ pub async fn revoke(context: &Context, keep: Option<&str>, image_ids: &[String])
             cloud.revoke(&SecretString::from(token)).await?;
         }
         std::fs::remove_file(&file).map_err(fault)?;
+    }
+    if keep.is_none() {
+        cloud.revoke_issued().await?;
     }
     Ok(())
 }

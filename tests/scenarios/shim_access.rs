@@ -16,7 +16,7 @@ scenarios! {
         without_access_rules_the_least_role_is_found, a_swift_that_is_down_holds_no_install,
         a_plain_token_is_revoked_by_infra_id_and_by_reap, an_administrator_revokes_the_token_in_a_shim,
         a_systems_bundle_suits_the_users_own_host, a_shim_that_cannot_fit_is_refused_first,
-        a_root_that_only_this_machine_has_goes_into_the_shim,
+        a_root_that_only_this_machine_has_goes_into_the_shim, a_plain_token_that_cannot_be_saved_is_revoked_by_its_run,
     ],
 }
 
@@ -133,6 +133,16 @@ fn a_plain_token_is_revoked_by_infra_id_and_by_reap(tier: Tier) {
         env.upi(&command.replace("ID", &env.infra_id)).ok();
         assert!(!env.api().accepts_token(&token), "{command}");
     }
+}
+
+fn a_plain_token_that_cannot_be_saved_is_revoked_by_its_run(tier: Tier) {
+    let cloud = Options { denied: ["create_application_credential", "swift"].into(), ..Options::default() };
+    let env = Env::with(tier, Setup::small_on(cloud));
+    env.write(".upi", "not a folder");
+    env.guests();
+    let run = env.upi("up --until bootstrap-cleanup").ok().says("cannot be saved");
+    let proof = run.requests.iter().find(|request| request.method == "GET" && request.path.ends_with("/file"));
+    assert!(!env.api().accepts_token(proof.unwrap().header("x-auth-token")));
 }
 
 fn an_administrator_revokes_the_token_in_a_shim(tier: Tier) {
