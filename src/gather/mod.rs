@@ -12,8 +12,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::error::{Error, Problem, Result};
-use crate::files::{self, yaml};
-use crate::install::{INSTALL_CONFIG, INSTALL_CONFIG_BACKUP, INSTALL_CONFIG_ORIGINAL};
+use crate::files;
 use crate::kubernetes::Access;
 use crate::report::{self, Reporter};
 use crate::run::Site;
@@ -61,7 +60,6 @@ pub async fn write(path: &Path, sources: Sources<'_>, reporter: &Reporter, stop:
     let (mut pieces, more) = tokio::join!(from_cloud, from_cluster);
     pieces.extend(more);
     if let Some((dir, inventory)) = folder {
-        installer_secrets(dir).iter().for_each(|secret| reporter.hide(secret));
         pieces.push(("upi/inventory.json".to_owned(), Ok(Content::Json(inventory.clone()))));
         pieces.push(("upi/events.jsonl".to_owned(), Ok(Content::Text(report::logged_events(dir)))));
     }
@@ -102,17 +100,4 @@ fn pack(top: &str, files: &[(String, String)]) -> std::io::Result<Vec<u8>> {
 /// A name from the cloud must not become a path.
 fn file_name(text: &str) -> String {
     text.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect()
-}
-
-/// None of these files is gathered, but a console or an operator's message may quote one.
-fn installer_secrets(dir: &Path) -> Vec<String> {
-    let pull_secret = |name: &str| -> Option<Value> {
-        serde_json::from_str(yaml::load(&dir.join(name)).ok()?.get("pullSecret")?.text()?).ok()
-    };
-    let pull_secrets: Vec<Value> =
-        [INSTALL_CONFIG, INSTALL_CONFIG_BACKUP, INSTALL_CONFIG_ORIGINAL].into_iter().filter_map(pull_secret).collect();
-    let registries =
-        pull_secrets.iter().filter_map(|secret| secret.get("auths")?.as_object()).flat_map(|auths| auths.values());
-    let logins = registries.filter_map(|registry| registry.get("auth")?.as_str().map(str::to_owned));
-    logins.chain(files::read_text(&dir.join("auth/kubeadmin-password")).ok()).collect()
 }

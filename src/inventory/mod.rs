@@ -75,6 +75,8 @@ pub fn load(dir: &Path, file: &Path, overrides: &[String], infra_id: Option<&str
     let mut outcome = top.finish();
     let shown = outcome.shown.into();
     secrets.add_urls(&shown);
+    secrets.add_installers(dir);
+    cluster.nova.iter().for_each(|block| secrets.add_sources(&block.value, &block.folder));
     if !outcome.problems.is_empty() {
         // A refusal quotes values, and the reporter learns the secrets only from an inventory that was read.
         let redactor = Redactor::hiding(&secrets.named);

@@ -1,8 +1,13 @@
-//! Which of the values that come in through the inventory must never be printed.
+//! Which of the values that come in with the inventory must never be printed.
 
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::section::Entry;
+use crate::files::{read_text, yaml};
+use crate::install::{INSTALL_CONFIG, INSTALL_CONFIG_BACKUP, INSTALL_CONFIG_ORIGINAL};
 
 /// A name that ends in one of these is that of a secret, where `password_file` or `private_network` is not.
 const ENDINGS: [&str; 10] = [
@@ -44,6 +49,36 @@ impl Secrets {
     pub fn from_outside_in<'a>(&self, texts: impl Iterator<Item = &'a String> + Clone) -> Vec<String> {
         let used = self.from_outside.iter().filter(|value| texts.clone().any(|text| text.contains(value.as_str())));
         used.cloned().collect()
+    }
+
+    /// Adds what each `{env: NAME}` and `{file: PATH}` in the `nova` block points at.
+    pub fn add_sources(&mut self, block: &Value, folder: &Path) {
+        for (key, value) in block.as_object().into_iter().flatten() {
+            match (key.as_str(), value.as_str()) {
+                ("env", Some(name)) => self.named.extend(std::env::var(name)),
+                ("file", Some(name)) => self.named.extend(read_text(&folder.join(name))),
+                _ => self.add_sources(value, folder),
+            }
+        }
+    }
+
+    /// Adds the pull secret's logins and the administrator's password, which a console or an operator may quote.
+    pub fn add_installers(&mut self, dir: &Path) {
+        let pull_secret = |name: &str| -> Option<Value> {
+            serde_json::from_str(yaml::load(&dir.join(name)).ok()?.get("pullSecret")?.text()?).ok()
+        };
+        for secret in
+            [INSTALL_CONFIG, INSTALL_CONFIG_BACKUP, INSTALL_CONFIG_ORIGINAL].into_iter().filter_map(pull_secret)
+        {
+            let registries =
+                secret.get("auths").and_then(Value::as_object).into_iter().flat_map(|auths| auths.values());
+            for login in registries.filter_map(|registry| registry.get("auth")?.as_str()) {
+                let decoded = BASE64_STANDARD.decode(login).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+                self.named.extend(decoded.and_then(|text| Some(text.split_once(':')?.1.to_owned())));
+                self.named.push(login.to_owned());
+            }
+        }
+        self.named.extend(read_text(&dir.join("auth/kubeadmin-password")));
     }
 
     /// Adds the password and the query, which may be a signature, of each URL among the inventory's settings.

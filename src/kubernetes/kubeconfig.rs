@@ -14,6 +14,8 @@ use crate::proxy::Proxies;
 /// kube's own loader would choose the proxy, by other rules than `oc`'s, and fail on a `NO_PROXY` that `oc` takes.
 pub async fn load(path: &Path) -> Result<Config> {
     let text = read_text(path).map_err(|error| error.hint(HINT))?;
+    // Of the two readers, only ours notices a token that decoding has altered.
+    crate::files::yaml::parse(&path.display().to_string(), &text).map_err(|error| error.hint(HINT))?;
     let mut file = Kubeconfig::from_yaml(&text).map_err(|_| unusable(path, "it is not a kubeconfig in YAML"))?;
     if let Some(folder) = path.parent() {
         resolve_paths(&mut file, folder);

@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use reqwest::Url;
-
 use super::settings::{Settings, Source, Store};
 use crate::error::{Error, Problem, Result};
 
@@ -62,7 +60,7 @@ impl Inputs {
     pub fn reveal(&self, source: &Source) -> Result<String> {
         let refuse = |fault: String| Error::refused(format!("{}: {fault}", source.place));
         let text = match (&source.store, &self.secret) {
-            (Store::File(path), _) => crate::files::read_text(path).map_err(|error| error.context(&source.place))?,
+            (Store::File(path), _) => crate::files::read_secret(path).map_err(|error| error.context(&source.place))?,
             (Store::Env(name), _) => {
                 std::env::var(name).map_err(|_| refuse(format!("the variable {name} is not set")).hint("export it"))?
             }
@@ -127,13 +125,10 @@ impl Inputs {
         }
     }
 
-    /// `text`, which a pod wrote, without any secret in it.
-    pub fn redact(&self, settings: &Settings, text: &str) -> String {
-        let whole: Vec<String> = sources(settings).into_iter().filter_map(|source| self.reveal(source).ok()).collect();
-        let passwords = whole.iter().filter_map(|url| Some(Url::parse(url).ok()?.password()?.to_owned()));
+    /// Every secret that Nova's pods are given by the user.
+    pub fn secrets(&self, settings: &Settings) -> Vec<String> {
         let existing = self.secret.iter().flat_map(|(_, data)| data.values().cloned());
-        let secrets = whole.iter().cloned().chain(passwords).chain(existing).filter(|secret| !secret.is_empty());
-        secrets.fold(text.to_owned(), |text, secret| text.replace(&secret, "<hidden>"))
+        sources(settings).into_iter().filter_map(|source| self.reveal(source).ok()).chain(existing).collect()
     }
 }
 

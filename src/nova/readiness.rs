@@ -8,6 +8,7 @@ use super::survey::Survey;
 use super::{Nova, Standing};
 use crate::error::{Error, Result};
 use crate::kubernetes::{Conditions, Object, text};
+use crate::report::Redactor;
 
 /// After so many, a container is taken to be broken rather than early.
 const RESTARTS: i64 = 4;
@@ -113,7 +114,7 @@ impl Nova {
         let live = Object { value, ..*object };
         let Some(obstacle) = obstacle(&live, survey.excused(&self.settings, &live)) else { return Ok(Standing::Ready) };
         let pods = self.pods_of(&live).await?;
-        let why = pods.iter().find_map(complaint).map(|complaint| survey.inputs.redact(&self.settings, &complaint));
+        let why = pods.iter().find_map(complaint).map(|complaint| Redactor::strict(&survey.secrets).scrub(&complaint));
         let why = why.or(Conditions::of(Some(&live.value)).why("ReplicaFailure").map(str::to_owned));
         let message = why.map_or(obstacle.clone(), |why| format!("{obstacle}; {why}"));
         let all = || pods.iter().flat_map(containers);

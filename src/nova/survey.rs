@@ -18,6 +18,8 @@ use crate::kubernetes::{Effect, Kube, NODES, Node, Object, some_of};
 
 pub struct Survey {
     pub inputs: Inputs,
+    /// All that the pods are given, and may quote.
+    pub secrets: Vec<String>,
     pub wanted: Vec<Wanted>,
     /// Ours, in the order of deletion.
     pub live: Vec<Object>,
@@ -72,7 +74,9 @@ impl Nova {
             comparisons.extend(Object::new(rendered.object).map(|object| self.compare(rendered.stage, object, &live)));
         }
         let wanted = futures::stream::iter(comparisons).buffered(8).try_collect().await?;
-        Ok(Survey { inputs, wanted, live, nodes: nodes.items })
+        let mut secrets = inputs.secrets(&self.settings);
+        secrets.push(generated.get(keys::METADATA).to_owned());
+        Ok(Survey { inputs, secrets, wanted, live, nodes: nodes.items })
     }
 
     async fn compare(&self, stage: Stage, mut object: Object, ours: &[Object]) -> Result<Wanted> {

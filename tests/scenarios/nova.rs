@@ -12,6 +12,7 @@ scenarios! {
         hosts_join_with_the_users_config_map_and_secret,
         every_fault_of_the_block_is_named_at_once,
         secrets_are_checked_before_anything_is_made,
+        a_password_in_an_old_encoding_is_refused,
         check_warns_and_plan_shows_the_step,
         a_cluster_without_nova_never_meets_it,
         a_host_is_kept_while_nova_cannot_be_asked_about_its_guests,
@@ -187,6 +188,13 @@ fn every_fault_of_the_block_is_named_at_once(tier: Tier) {
 
     env.set(json!({"nova": null}));
     upi(&env, "up").exits(2).writes_nothing().says("the inventory has no `nova` block");
+}
+
+fn a_password_in_an_old_encoding_is_refused(tier: Tier) {
+    let env = full_example(tier);
+    env.write("password", b"#caf\xe9\n");
+    env.set_nova("keystone.password", json!({"file": "password"}));
+    upi(&env, "up").exits(2).says("password:1: this is not UTF-8 text").writes_nothing();
 }
 
 fn secrets_are_checked_before_anything_is_made(tier: Tier) {
