@@ -26,10 +26,8 @@ pub fn candidates<'a>(world: &'a World, key: &Key) -> Vec<&'a str> {
             world.groups.iter().map(|item| neutron(&item.common, item.shared.unwrap_or(!has_own))).collect()
         }
         Kind::Subnet => {
-            // An administrator's subnet on this project's own network is open to it too.
-            let open =
-                |id: &str| world.networks.iter().any(|it| it.common.id == id && neutron(&it.common, it.shared).2);
-            world.subnets.iter().map(|item| neutron(&item.common, open(&item.network_id))).collect()
+            let shared = |id: &str| world.networks.iter().any(|network| network.common.id == id && network.shared);
+            world.subnets.iter().map(|item| neutron(&item.common, shared(&item.network_id))).collect()
         }
         _ => Vec::new(),
     };

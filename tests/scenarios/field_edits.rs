@@ -115,6 +115,7 @@ fn subjects(env: &Env, record_sets: &str) -> Vec<Subject> {
                 ("dns_nameservers", json!(["192.0.2.1"]), Mended("removes 192.0.2.1")),
                 ("allocation_pools", pool, Users),
                 ("host_routes", route.clone(), Users),
+                ("service_types", json!([]), Users),
                 described(),
             ],
         ),
@@ -172,7 +173,7 @@ fn subjects(env: &Env, record_sets: &str) -> Vec<Subject> {
             "floating-ip",
             "floatingip",
             &floating[0],
-            vec![("port_id", Value::Null, Mended("bind")), ("fixed_ip_address", json!("10.0.0.5"), Users), described()],
+            vec![("port_id", Value::Null, Mended("bind")), ("fixed_ip_address", json!("10.0.0.5"), Held), described()],
         ),
         Subject {
             kind: "dns-record",

@@ -99,7 +99,7 @@ fn ports_that_could_not_be_used_are_refused(tier: Tier) {
     );
 }
 
-/// A group and a network that RBAC shares, and an administrator's subnet on the project's own network.
+/// A group, a network and its subnet, which RBAC shares with this project alone.
 fn what_others_share_can_be_named(tier: Tier) {
     let env = Env::small(tier);
     let (admin, project) = (env.admin(), &env.api().project_id);
@@ -109,16 +109,18 @@ fn what_others_share_can_be_named(tier: Tier) {
     let name = format!("for-{}", env.project);
     let group = make("security_group", "security-groups", json!({ "name": name }));
     let shared = make("network", "networks", json!({ "name": name }));
-    make("subnet", "subnets", json!({"network_id": shared["id"], "cidr": "192.168.9.0/24", "ip_version": 4}));
+    make(
+        "subnet",
+        "subnets",
+        json!({"name": name, "network_id": shared["id"], "cidr": "10.0.0.0/16", "ip_version": 4}),
+    );
     for (kind, item) in [("security_group", &group), ("network", &shared)] {
         let policy = json!({"object_type": kind, "object_id": item["id"], "action": "access_as_shared", "target_tenant": project});
         make("rbac_policy", "rbac-policies", policy);
     }
-    let own = env.add("network", json!({"name": "own"}));
-    make("subnet", "subnets", json!({"name": name, "network_id": own["id"], "cidr": "10.0.0.0/16", "ip_version": 4}));
     env.set(json!({
         "os_machines_subnet": name, "os_api_fip": null, "os_ingress_fip": null, "os_bootstrap_fip": null,
-        "os_compute": {"networks": [{"id": name}], "security_groups": [name]},
+        "os_load_balancer": "UserManaged", "os_compute": {"networks": [{"id": name}], "security_groups": [name]},
     }));
     env.upi("check").ok();
 }

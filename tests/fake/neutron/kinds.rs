@@ -120,7 +120,7 @@ impl Kind {
 
     /// Neutron's default policy lets no member update these.
     pub fn is_administrators(self, key: &str) -> bool {
-        ["shared", "router:external", "is_default", "service_types", "mac_address"].contains(&key)
+        ["shared", "router:external", "is_default", "mac_address"].contains(&key)
             || self == Self::Network && key.starts_with("provider:")
     }
 

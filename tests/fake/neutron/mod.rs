@@ -267,6 +267,9 @@ impl Cloud {
             Kind::Router if asked.get("external_gateway_info").is_some() => {
                 self.set_gateway(caller, &mut item, &before)?
             }
+            Kind::FloatingIP if asked["port_id"].is_null() && !asked["fixed_ip_address"].is_null() => {
+                return Err(error(400, "BadRequest", "fixed_ip_address cannot be specified without a port_id."));
+            }
             Kind::FloatingIP if asked.get("port_id").is_some() => {
                 item["fixed_ip_address"] = asked["fixed_ip_address"].clone();
                 self.bind_floating_ip(caller, &mut item)?;
