@@ -4,6 +4,7 @@ mod layout;
 mod machines;
 pub mod plan;
 mod rules;
+mod topology;
 
 use std::net::IpAddr;
 use std::sync::Arc;

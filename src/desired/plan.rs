@@ -125,6 +125,7 @@ pub fn plan(
         server::plan_surplus(&intent.machines, world, planner);
         if retired && !revives {
             server::refuse_resize(cluster.masters.count, world, planner);
+            super::topology::guard(cluster, world, planner);
         }
     }
 

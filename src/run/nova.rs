@@ -36,10 +36,14 @@ impl Run {
 
     /// What the step would do.
     pub async fn plan_nova(&self, intent: &Intent, world: &World) -> Result<Vec<Change>> {
-        if !intent.steps.contains(&Step::Nova) || self.cluster.nova.is_none() {
+        if !intent.steps.contains(&Step::Nova) {
             return Ok(Vec::new());
         }
+        // Without a block too, since `up` refuses a pool that needs one.
         crate::nova::check(&self.cluster)?;
+        if self.cluster.nova.is_none() {
+            return Ok(Vec::new());
+        }
         let nova = if can_run_nova(world) { self.nova().await? } else { None };
         let changes = match nova {
             Some(nova) => nova.plan().await?,

@@ -210,6 +210,9 @@ impl Run {
         world.subnet_pools.retain(|it| !strangers.contains(&it.common.id));
         world.routers.retain(|it| !strangers.contains(&it.common.id));
         world.ports.retain(|port| !strangers.contains(&port.device_id));
+        // One that the inventory has dropped is drift.
+        let dropped = Vec::from_iter((own && !settings.router).then(|| names.router.clone()));
+        world.routers.extend(list_by(cloud, "name", &dropped).await?);
         let security = &self.cluster.security;
         let restricts = !security.api_sources.is_empty()
             || !security.ssh_sources.is_empty()
