@@ -52,7 +52,8 @@ fn conclude(mut error: Error, stopped: Option<Reason>) -> (Error, u8) {
         (_, Some(reason)) => {
             if !error.problems.iter().any(|problem| problem.message == reason.message()) {
                 let resume = "Finished work is kept; run the same command again to resume";
-                error.problems.push(Problem::new(reason.message()).hint(resume));
+                let hint = (reason != Reason::Removed).then(|| resume.to_owned());
+                error.problems.push(Problem { hint, ..Problem::new(reason.message()) });
             }
             (error, reason.exit_code())
         }

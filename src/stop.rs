@@ -16,6 +16,8 @@ pub enum Reason {
     Interrupt,
     Terminate,
     Timeout,
+    /// By a run elsewhere, which waits for this one to let go.
+    Removed,
 }
 
 impl Reason {
@@ -24,12 +26,16 @@ impl Reason {
             Reason::Hangup => 129,
             Reason::Interrupt => 130,
             Reason::Terminate => 143,
-            Reason::Timeout => 1,
+            Reason::Timeout | Reason::Removed => 1,
         }
     }
 
     pub fn message(self) -> &'static str {
-        if self == Reason::Timeout { "the time that --timeout allows has run out" } else { "interrupted" }
+        match self {
+            Reason::Timeout => "the time that --timeout allows has run out",
+            Reason::Removed => "another upi has begun to remove this cluster",
+            Reason::Hangup | Reason::Interrupt | Reason::Terminate => "interrupted",
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use crate::install::Metadata;
 use crate::inventory::{self, Generation, Inventory};
 use crate::kubernetes::Access;
 use crate::report::{self, Reporter};
-use crate::run::{self, FolderLock, Run, Site};
+use crate::run::{self, Consent, FolderLock, Run, Session, Site};
 use crate::stop::Stop;
 
 pub struct App {
@@ -94,15 +94,13 @@ impl App {
     }
 
     pub async fn site(&self, infra_id: &str) -> Result<Site> {
-        let site = self.site_in(self.cloud(Some(infra_id)).await?, infra_id);
+        let site = Site::by_infra_id(self.session(self.cloud(Some(infra_id)).await?), infra_id, &self.global.dir);
         site.refuse_another_project().map(|()| site)
     }
 
-    /// The folder may be anyone's, but what `.upi/` holds under this infra ID is this cluster's.
-    pub fn site_in(&self, cloud: Cloud, infra_id: &str) -> Site {
-        let mut site = Site::by_infra_id(cloud, infra_id, self.events.clone(), self.stop.clone());
-        site.guest.dir = Some(self.global.dir.clone());
-        site
+    pub fn session(&self, cloud: Cloud) -> Session {
+        let consent = Consent::new(self.reporter.clone(), self.global.yes);
+        Session { cloud, events: self.events.clone(), stop: self.stop.clone(), consent }
     }
 
     /// The cluster of the folder, connected to its cloud.
@@ -117,10 +115,7 @@ impl App {
         }
         let cloud = self.connect(settings.as_ref(), cluster.infra_id.as_deref()).await?;
         let ca_certificates = settings.map(|settings| settings.ca_certificates().to_vec()).unwrap_or_default();
-        let mut run =
-            Run::new(cloud, cluster, self.global.dir.clone(), ca_certificates, self.events.clone(), self.stop.clone());
-        run.consent = run::Consent::new(self.reporter.clone(), self.global.yes);
-        Ok(run)
+        Ok(Run::new(self.session(cloud), cluster, self.global.dir.clone(), ca_certificates))
     }
 
     /// For a command that changes the folder's cluster: keeps other runs out, and starts the log.
@@ -130,21 +125,5 @@ impl App {
             self.reporter.log_to(&self.global.dir);
         }
         Ok(lock)
-    }
-
-    /// Shows `plan_text` and asks, unless `--yes` was given.
-    pub fn confirm(&self, plan_text: &str, question: &str) -> Result<()> {
-        if self.global.yes {
-            return Ok(());
-        }
-        match tokio::task::block_in_place(|| self.reporter.confirm(plan_text, question)) {
-            Some(true) => self.stop.check(),
-            Some(false) => Err(Error::refused("declined; nothing was changed")),
-            None => {
-                self.reporter.print(plan_text);
-                Err(Error::refused("this deletes data, machines that have run or what they depend on, and there is no terminal to ask on")
-                    .hint("Pass --yes to go ahead"))
-            }
-        }
     }
 }

@@ -18,7 +18,7 @@ pub struct Args {
 /// Stops where `up` would make its first change.
 pub async fn run(app: &App, args: Args) -> Result<Exit> {
     let (run, intent) = forecast::of_up(app, &args.options, &args.steps).await?;
-    let (_, _, advice) = run.check(&intent).await?;
+    let (_, advice) = run.check(&intent).await?;
     if app.reporter.is_json() {
         app.reporter
             .document(&json!({"problems": [], "warnings": advice.warnings, "workers_wait": advice.workers_wait}));

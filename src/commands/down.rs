@@ -7,10 +7,8 @@ use crate::engine::step::Step;
 use crate::error::{Error, Problem, Result};
 use crate::inventory::Cluster;
 use crate::kubernetes::some_of;
-use crate::run::{self, NovaRemoval, Site, census};
+use crate::run::{self, Down, Goal, Site, census};
 use crate::teardown::Removal;
-
-const QUESTION: &str = "Delete these?";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -69,34 +67,19 @@ impl Options {
         Ok((run.site, Some(run.cluster), removal))
     }
 
-    async fn nova(
-        &self,
-        app: &App,
-        site: &Site,
-        cluster: Option<&Cluster>,
-        removal: &Removal,
-    ) -> Result<Option<NovaRemoval>> {
-        let Some(cluster) = cluster else { return Ok(None) };
-        Box::pin(NovaRemoval::plan(site, cluster, &app.global.dir, removal)).await
-    }
-
     /// What `down` would do.
     pub async fn plan(&self, app: &App, steps: &[Step]) -> Result<(Vec<Task>, Vec<Note>)> {
         let (site, cluster, removal) = self.prepare(app, steps).await?;
-        let (tasks, demolition) = match self.nova(app, &site, cluster.as_ref(), &removal).await? {
-            Some(nova) => (nova.tasks(), nova.demolition),
-            None => {
-                let (_, demolition) = site.demolition(cluster.as_ref(), &removal).await?;
-                (demolition.plan.tasks(0), demolition)
-            }
-        };
-        Error::all(demolition.unread)?;
-        Error::refuse_any(demolition.plan.problems)?;
-        demolition.held.into_iter().for_each(|held| app.events.warn(held));
+        let mut down = Down::observe(&site, cluster.as_ref().zip(Some(app.global.dir.as_path())), removal).await?;
+        Error::all(down.cloud.planned.unread.clone())?;
+        down.cloud.refuse_unworkable()?;
+        let pass = down.pass();
+        pass.warnings.iter().for_each(|held| app.events.warn(held.clone()));
+        let (notes, tasks) = (pass.notes.clone(), site.outline(pass).tasks(0));
         if tasks.is_empty() {
             self.tell_if_absent(app, &site).await?;
         }
-        Ok((tasks, demolition.plan.notes))
+        Ok((tasks, notes))
     }
 
     /// For a removal by ID that found no work. It is no failure, since a `down` may be run twice.
@@ -116,20 +99,12 @@ impl Options {
 pub async fn run(app: &App, args: Args) -> Result<Exit> {
     let _lock = args.options.infra_id.is_none().then(|| app.lock()).transpose()?;
     let (site, cluster, removal) = args.options.prepare(app, &args.steps).await?;
-    let ask = |preview: &str| app.confirm(preview, QUESTION);
-    let Some(nova) = args.options.nova(app, &site, cluster.as_ref(), &removal).await? else {
-        if !site.remove(cluster.as_ref(), &removal, &ask).await? {
-            args.options.tell_if_absent(app, &site).await?;
-        }
-        return Ok(Exit::Done);
-    };
-    // Nova goes first, so the question must come before it.
-    if nova.needs_consent() {
-        ask(&nova.demolition.preview(&nova.tasks()))?;
+    let files = cluster.as_ref().zip(Some(app.global.dir.as_path()));
+    let mut down = Down::observe(&site, files, Removal { hurried: true, ..removal }).await?;
+    down.cloud.refuse_unworkable()?;
+    site.converge(&mut down).await?;
+    if !down.cloud.had_work() {
+        args.options.tell_if_absent(app, &site).await?;
     }
-    Box::pin(nova.carry_out()).await?;
-    let saw_all = nova.demolition.unread.is_empty();
-    let ask_again = |preview: &str| if saw_all { Ok(()) } else { ask(preview) };
-    site.remove(cluster.as_ref(), &nova.rest, &ask_again).await.map_err(Error::after_changes)?;
     Ok(Exit::Done)
 }

@@ -10,7 +10,7 @@ use crate::gather::{self, Sources};
 use crate::inventory::Cluster;
 use crate::kubernetes::Access;
 use crate::resources::record::Phase;
-use crate::run::Run;
+use crate::run::{Run, Session};
 use crate::stop::{Reason, Stop};
 use crate::teardown::Removal;
 
@@ -54,8 +54,9 @@ async fn gather_and_remove(app: &App, failed: &Run, inventory: &Value) -> Result
     let renewed = |limit| {
         let stop = Stop::default();
         stop.listen(Some(limit), &app.events);
-        let (cloud, events) = (failed.site.cloud.with_stop(stop.clone()), app.events.clone());
-        Run::new(cloud, failed.cluster.clone(), failed.dir.clone(), Vec::new(), events, stop)
+        let session = app.session(failed.site.cloud.with_stop(stop.clone()));
+        let session = Session { stop, consent: session.consent.given(), ..session };
+        Run::new(session, failed.cluster.clone(), failed.dir.clone(), Vec::new())
     };
     let (looking, infra_id) = (renewed(GATHER_LIMIT), failed.infra_id()?);
     let archive = gather::default_path(&failed.dir, infra_id);

@@ -1,20 +1,14 @@
 //! `upi plan`.
 
-use std::collections::BTreeSet;
-
 use serde_json::json;
 
 use super::{App, Exit, down, forecast, up};
-use crate::desired::plan::Intent;
-use crate::engine::events::{Task, Verb};
-use crate::engine::plan::Note;
+use crate::engine::events::Task;
+use crate::engine::plan::{Finding, Note};
 use crate::engine::step::Step;
-use crate::error::{Class, Error, Result};
-use crate::inventory::{Hook, Moment};
-use crate::lifecycle::{Fleet, NodePlan, is_running};
-use crate::nova::Change;
-use crate::resources::World;
-use crate::{preflight, report, run};
+use crate::error::{Error, Result};
+use crate::report;
+use crate::run::{Goal, Up};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -66,66 +60,24 @@ async fn plan_up(app: &App, args: &Args, steps: &[Step]) -> Result<(Vec<Task>, V
         return Err(Error::refused("--infra-id and --delete-volumes belong to `down`").hint("Add --down"));
     }
     let (run, intent) = forecast::of_up(app, &args.up_options, steps).await?;
-    let mut survey = run.look(&intent).await?;
-    preflight::refuse_unworkable(&survey.plan)?;
-    let mut tasks = survey.plan.tasks(0);
-    match Box::pin(plan_nodes(&run, &intent, &survey.world)).await {
-        Ok(nodes) => tasks.extend(nodes.tasks(tasks.len())),
-        Err(error) if error.class == Class::Stopped => return Err(error),
-        Err(error) => {
-            let error =
-                error.context("the Nodes were not compared").hint("`--until compute-nodes` plans the cloud alone");
-            // The cloud's part may show why the API is silent. Without one, "nothing to do" would be a guess.
-            let marked = run.cluster.pools().any(|pool| !pool.labels.is_empty() || !pool.taints.is_empty());
-            if marked && tasks.is_empty() {
-                return Err(error);
-            }
-            error.problems.into_iter().for_each(|problem| app.events.warn(problem));
+    let pruning = args.up_options.pruning.settings(&intent)?;
+    let (mut up, silence) = Box::pin(Up::preview(&run, intent, pruning)).await?;
+    let pass = up.pass();
+    let (mut notes, tasks) = (pass.notes.clone(), run.site.outline(pass).tasks(0));
+    if let Some(error) = silence {
+        let error = error.context("the Nodes were not compared").hint("`--until compute-nodes` plans the cloud alone");
+        // The cloud's part may show why the API is silent. Without one, "nothing to do" would be a guess.
+        let marked = run.cluster.pools().any(|pool| !pool.labels.is_empty() || !pool.taints.is_empty());
+        if marked && tasks.is_empty() {
+            return Err(error);
         }
+        error.problems.into_iter().for_each(|problem| app.events.warn(problem));
     }
-    for step in run::waits_ahead(&run, &intent, &survey.world) {
-        add_wait(&mut tasks, step, &run.cluster.hooks);
-    }
-    Change::append(&mut tasks, &Box::pin(run.plan_nova(&intent, &survey.world)).await?);
-    args.up_options.pruning.show(&run, &survey.world, &mut tasks, &mut survey.plan.notes).await?;
-    Ok((tasks, survey.plan.notes))
-}
-
-async fn plan_nodes(run: &run::Run, intent: &Intent, world: &World) -> Result<NodePlan> {
-    if !is_running(world) || intent.steps.iter().all(|step| *step <= Step::ComputeNodes) {
-        return Ok(NodePlan::default());
-    }
-    Fleet::open(run).await?.plan_nodes(&intent.steps, world, &BTreeSet::new()).await
-}
-
-/// The steps that are loops rather than differences, shown with their hooks.
-fn add_wait(tasks: &mut Vec<Task>, step: Step, hooks: &[Hook]) {
-    let (verb, name, follows): (_, _, &[Step]) = match step {
-        Step::BootstrapComplete => (Verb::Wait, "bootstrap", &[Step::Bootstrap, Step::ControlPlane]),
-        Step::BootstrapCleanup => {
-            (Verb::Delete, "bootstrap's server, port, config and token", &[Step::BootstrapComplete])
-        }
-        Step::ApproveCsrs => (Verb::Wait, "nodes", &[Step::ControlPlane, Step::ComputeNodes]),
-        _ => (Verb::Wait, "operators", &[Step::BootstrapCleanup, Step::ApproveCsrs]),
-    };
-    let last_part =
-        |task: &&Task| follows.contains(&task.step) && (task.kind == "server" || task.step > Step::ComputeNodes);
-    let mut needs: Vec<usize> = tasks.iter().filter(last_part).map(|task| task.id).collect();
-    let hooks_at = |moment: Moment| {
-        Hook::lines(hooks, moment, step.name()).into_iter().map(|(name, command)| (Verb::Run, "hook", name, command))
-    };
-    let own = [(verb, "cluster", name.to_owned(), String::new())];
-    for (verb, kind, name, detail) in hooks_at(Moment::Before).chain(own).chain(hooks_at(Moment::After)) {
-        let id = tasks.len();
-        tasks.push(Task {
-            id,
-            step,
-            verb,
-            kind,
-            name,
-            detail,
-            count: 1,
-            needs: std::mem::replace(&mut needs, vec![id]),
-        });
-    }
+    notes.extend(run.hooks.of_phases().map(|(name, command)| Note {
+        step: Step::ComputeNodes,
+        finding: Finding::Remark,
+        name: format!("hook {name}"),
+        message: format!("runs in that phase: {command}"),
+    }));
+    Ok((tasks, notes))
 }

@@ -146,7 +146,7 @@ async fn prepare_install_config(app: &App, args: &Args) -> Result<Inventory> {
     let placement = if network_first || !cluster.network.existing_subnets.is_empty() {
         let settings = app.settings(config.cloud())?;
         let cloud = app.connect(settings.as_ref(), cluster.infra_id.as_deref()).await?;
-        let mut run = Run::new(cloud, cluster.clone(), dir.clone(), Vec::new(), app.events.clone(), app.stop.clone());
+        let mut run = Run::new(app.session(cloud), cluster.clone(), dir.clone(), Vec::new());
         run.checks = args.checks.clone();
         if !cluster.network.existing_subnets.is_empty() {
             let world = run.observe(&[]).await?;
@@ -158,7 +158,7 @@ async fn prepare_install_config(app: &App, args: &Args) -> Result<Inventory> {
         // Saved before the network is made, which could not be found again without it.
         new_net_id.map_or(Ok(()), |id| inventory::save_net_id(dir, &id))?;
         if network_first {
-            run.up(&Intent::new([Step::Network], cluster.machines())).await?;
+            run.up(&Intent::new([Step::Network], cluster.machines()), None).await?;
         }
         observed_placement(&cluster.network, &run.observe(&[]).await?)?
     } else {

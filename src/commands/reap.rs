@@ -9,11 +9,11 @@ use serde_json::json;
 use super::{App, Exit, list};
 use crate::cloud::Cloud;
 use crate::engine::events::Task;
-use crate::error::{Error, Result};
+use crate::error::{Error, Problem, Result};
 use crate::files::parse_duration;
 use crate::report;
-use crate::run::{Resident, Site, census};
-use crate::teardown::{Demolition, Removal};
+use crate::run::{self, Down, Goal, Resident, Session, Site, census};
+use crate::teardown::Removal;
 
 /// Each polls Nova for itself, so more would only queue behind `--concurrency`.
 const CLUSTERS_AT_ONCE: usize = 10;
@@ -37,7 +37,12 @@ pub struct Args {
 pub async fn run(app: &App, args: Args) -> Result<Exit> {
     let cloud = app.cloud(None).await?;
     let removal = Removal::of(&[], args.delete_volumes).abandoning(args.abandon_guests);
-    let site = |cluster: &Resident| app.site_in(cloud.clone(), &cluster.infra_id);
+    let consent = app.session(cloud.clone()).consent;
+    // One question covers all the clusters.
+    let site = |cluster: &Resident| {
+        let session = Session { consent: consent.clone().given(), ..app.session(cloud.clone()) };
+        Site::by_infra_id(session, &cluster.infra_id, &app.global.dir)
+    };
     let mut clusters = abandoned(&cloud, args.older_than).await?;
     if clusters.is_empty() {
         app.events.note(format!("No disposable cluster is older than {}", report::duration(args.older_than)));
@@ -46,17 +51,17 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
         let look = Removal { hurried: !args.dry_run, ..removal.clone() };
         let plans = try_join_all(clusters.iter().map(|cluster| plan(site(cluster), &look))).await?;
         if args.dry_run {
-            Error::all(plans.iter().flat_map(|(demolition, _)| demolition.unread.clone()))?;
+            Error::all(plans.iter().flat_map(|plan| plan.unread.clone()))?;
         }
         if args.dry_run && app.reporter.is_json() {
-            let actions: Vec<&Task> = plans.iter().flat_map(|(_, tasks)| tasks).collect();
-            let obstacles = plans.iter().flat_map(|(it, _)| it.plan.problems.iter().chain(&it.held));
+            let actions: Vec<&Task> = plans.iter().flat_map(|plan| &plan.tasks).collect();
+            let obstacles = plans.iter().flat_map(|plan| &plan.warnings);
             obstacles.for_each(|problem| app.events.warn(problem.clone()));
             app.reporter.document(&json!({"clusters": clusters, "actions": actions}));
         } else if !clusters.is_empty() && args.dry_run {
             app.reporter.print(&preview(&clusters, &plans));
         } else if !clusters.is_empty() {
-            app.confirm(&preview(&clusters, &plans), "Delete these clusters?")?;
+            consent.confirm(&preview(&clusters, &plans), "Delete these clusters?", "deleting these clusters")?;
             // The question may have waited for hours, and an owner may have claimed one meanwhile.
             let still = abandoned(&cloud, args.older_than).await?;
             clusters.retain(|cluster| still.iter().any(|other| other.infra_id == cluster.infra_id));
@@ -67,7 +72,7 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
     }
     app.events.note(format!("Reaping:\n{}", list::table(&clusters)));
     let reap = async |cluster: &Resident| {
-        let removed = site(cluster).remove(None, &removal, &|_| Ok(())).await;
+        let removed = site(cluster).remove(None, &removal).await;
         removed.map_err(|error| error.context(&cluster.infra_id))?;
         app.events.output("reaped", &cluster.infra_id);
         Ok(())
@@ -83,16 +88,28 @@ async fn abandoned(cloud: &Cloud, older_than: Duration) -> Result<Vec<Resident>>
     Ok(census(cloud).await?.into_iter().filter(|cluster| cluster.is_abandoned(older_than)).collect())
 }
 
-/// A cluster that would be refused has no tasks.
-async fn plan(site: Site, removal: &Removal) -> Result<(Demolition, Vec<Task>)> {
-    let (_, demolition) = site.demolition(None, removal).await?;
-    let plan = &demolition.plan;
-    let tasks = if plan.problems.is_empty() { plan.tasks(site.events.reserve(plan.actions.len())) } else { Vec::new() };
-    Ok((demolition, tasks))
+struct Planned {
+    /// None for a cluster that would be refused.
+    tasks: Vec<Task>,
+    warnings: Vec<Problem>,
+    unread: Vec<Error>,
+    preview: String,
 }
 
-fn preview(clusters: &[Resident], plans: &[(Demolition, Vec<Task>)]) -> String {
-    let titled = clusters.iter().zip(plans);
-    let plans = titled.map(|(cluster, (it, tasks))| format!("Cluster {}\n{}\n\n", cluster.infra_id, it.preview(tasks)));
-    plans.collect::<String>() + &list::table(clusters)
+async fn plan(site: Site, removal: &Removal) -> Result<Planned> {
+    let mut down = Down::observe(&site, None, removal.clone()).await?;
+    let (unread, is_workable) = (down.cloud.planned.unread.clone(), down.cloud.refuse_unworkable().is_ok());
+    let pass = down.pass();
+    let outline = if is_workable { pass.plan.outline() } else { Default::default() };
+    let (tasks, preview) = (
+        outline.tasks(site.events.reserve(outline.actions.len())),
+        run::preview(&outline, &pass.notes, &pass.warnings),
+    );
+    Ok(Planned { tasks, warnings: pass.warnings.clone(), unread, preview })
+}
+
+fn preview(clusters: &[Resident], plans: &[Planned]) -> String {
+    let titled =
+        clusters.iter().zip(plans).map(|(cluster, plan)| format!("Cluster {}\n{}\n\n", cluster.infra_id, plan.preview));
+    titled.collect::<String>() + &list::table(clusters)
 }

@@ -74,12 +74,6 @@ async fn roll(app: &App, request: Request, options: Options, keep_failed: bool) 
     let fleet = Fleet::open(&run).await?.discarding_local_data(discard_local_data);
     let settings =
         Settings { limits: Limits { surge: !no_surge, max_unavailable }, node_timeout, keep_failed, dry_run };
-    let consent = |preview: &str, question: &str| {
-        if app.global.yes {
-            app.reporter.print(preview);
-        }
-        app.confirm(preview, question)
-    };
-    app.reporter.print(&Box::pin(Rollout::run(&fleet, &request, settings, &consent)).await?);
+    app.reporter.print(&Rollout::run(&fleet, &request, settings).await?);
     Ok(Exit::Done)
 }

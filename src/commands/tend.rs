@@ -4,14 +4,12 @@ use std::time::Duration;
 
 use super::{App, Exit, up};
 use crate::desired::plan::Intent;
-use crate::engine::events::{Task, Verb};
-use crate::engine::plan::{Finding, Note};
 use crate::engine::step::Step;
 use crate::error::{Class, Error, Result};
 use crate::files::parse_duration;
 use crate::inventory::{self, Cluster};
 use crate::lifecycle::watch::{Backoff, Watch};
-use crate::lifecycle::{Fleet, SCRATCH_SPACE, is_operational, is_running, scale};
+use crate::lifecycle::{is_operational, scale};
 use crate::resources::World;
 use crate::run::Run;
 use crate::stop::Reason;
@@ -42,81 +40,15 @@ pub struct Watching {
     interval: Duration,
 }
 
-/// What `--prune` removes.
-struct Surplus {
-    workers: Vec<String>,
-    local_data: Vec<String>,
-}
-
-impl Surplus {
-    fn tasks(&self, first_id: usize) -> Vec<Task> {
-        let how = format!("with its server, ports, root volume and Node; drained first, so {SCRATCH_SPACE}");
-        let workers = self.workers.iter().map(|name| ("worker", name, how.as_str()));
-        let data = self.local_data.iter().map(|loss| ("cluster", loss, ""));
-        let task = |((kind, name, detail), id): ((&'static str, &String, &str), usize)| Task {
-            id,
-            count: 1,
-            step: Step::ComputeNodes,
-            verb: Verb::Delete,
-            kind,
-            name: name.clone(),
-            detail: detail.to_owned(),
-            needs: Vec::new(),
-        };
-        workers.chain(data).zip(first_id..).map(task).collect()
-    }
-}
-
 impl Pruning {
-    async fn fleet<'a>(&self, run: &'a Run) -> Result<Fleet<'a>> {
-        Ok(Fleet::open(run).await?.discarding_local_data(self.discard_local_data))
-    }
-
-    /// Refuses what the pruning would refuse.
-    async fn surplus(&self, run: &Run, world: &World) -> Result<Surplus> {
-        // A cluster that is still being built has no API yet, and no Node to ask it about.
-        if !is_running(world) {
-            return Ok(Surplus { workers: scale::surplus(&run.cluster, world, &[]), local_data: Vec::new() });
-        }
-        let fleet = self.fleet(run).await?;
-        let workers = fleet.surplus(world).await?;
-        Ok(Surplus { local_data: fleet.guard_local_data(&workers, world).await?, workers })
-    }
-
-    /// Adds the pruning and the phases' hooks to a plan of `up`.
-    pub async fn show(&self, run: &Run, world: &World, tasks: &mut Vec<Task>, notes: &mut Vec<Note>) -> Result<()> {
-        if self.prune {
-            tasks.extend(self.surplus(run, world).await?.tasks(tasks.len()));
-            notes.retain(|note| note.finding != Finding::Surplus);
-        }
-        notes.extend(run.hooks.of_phases().map(|(name, command)| Note {
-            step: Step::ComputeNodes,
-            finding: Finding::Remark,
-            name: format!("hook {name}"),
-            message: format!("runs in that phase: {command}"),
-        }));
-        Ok(())
-    }
-
-    /// `up`, and then the pruning if it was asked for, so that the pods have the new workers to go to.
-    pub async fn up(&self, run: &Run, intent: &Intent) -> Result<()> {
-        if !self.prune {
-            return run.up(intent).await;
-        }
-        if ![Step::ComputeNodes, Step::ApproveCsrs].iter().all(|step| intent.steps.contains(step)) {
+    pub fn settings(&self, intent: &Intent) -> Result<Option<scale::Pruning>> {
+        if self.prune && ![Step::ComputeNodes, Step::ApproveCsrs].iter().all(|step| intent.steps.contains(step)) {
             return Err(
                 Error::refused("--prune needs the steps compute-nodes and approve-csrs").hint("run `upi up --prune`")
             );
         }
-        let surplus = self.surplus(run, &run.observe(&intent.machines).await?).await?;
-        run.up_before(&Intent { partial: true, ..intent.clone() }, &surplus.tasks(0)).await?;
-        let names = surplus.workers;
-        self.fleet(run).await?.prune(&names, self.node_timeout).await?;
-        // The objects of a pool that is gone were kept for as long as it had hosts.
-        if !names.is_empty() && intent.steps.contains(&Step::Nova) {
-            Box::pin(run.up_nova()).await.map_err(Error::after_changes)?;
-        }
-        Ok(())
+        let Self { node_timeout, discard_local_data, .. } = *self;
+        Ok(self.prune.then_some(scale::Pruning { node_timeout, discard_local_data }))
     }
 }
 
@@ -148,9 +80,8 @@ impl Watching {
             inventory.secrets.iter().for_each(|secret| app.reporter.hide(secret));
             Ok(Cluster { kubeconfig: global.kubeconfig.clone(), ..inventory.cluster })
         };
-        let prune = options.pruning.prune.then_some(options.pruning.node_timeout);
-        let discard_local_data = options.pruning.discard_local_data;
-        let watch = Watch { interval: self.interval, prune, discard_local_data, reload: &reload };
+        let pruning = options.pruning.settings(&options.intent(&[], &run.cluster))?;
+        let watch = Watch { interval: self.interval, pruning, reload: &reload };
         app.events.note(format!("Watching {infra_id}"));
         loop {
             let (cluster, seen) = watch.until_changed(&run, &world).await?;
@@ -166,7 +97,7 @@ async fn installed(app: &App, options: &up::Options) -> Result<(Run, World)> {
     let (run, intent) = options.prepare(app, &[], app.inputs()?).await?;
     let mut world = run.observe(&intent.machines).await?;
     if !is_operational(&world) {
-        run.up(&intent).await?;
+        run.up(&intent, None).await?;
         world = run.observe(&intent.machines).await?;
     }
     Ok((run, world))

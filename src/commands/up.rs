@@ -72,7 +72,7 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
     }
     let shown = inputs.inventory.shown.clone();
     let (run, intent) = args.options.prepare(app, &args.steps, inputs).await?;
-    match Box::pin(args.options.pruning.up(&run, &intent)).await {
+    match Box::pin(run.up(&intent, args.options.pruning.settings(&intent)?)).await {
         Err(error) if args.down_on_failure => Err(Box::pin(down_on_failure::clean_up(app, &run, &shown, error)).await),
         outcome => outcome.map(|()| Exit::Done),
     }

@@ -37,6 +37,16 @@ pub struct Task {
     pub needs: Vec<TaskId>,
 }
 
+impl Task {
+    pub fn new(step: Step, verb: Verb, kind: &'static str, name: impl Into<String>) -> Self {
+        Self { id: 0, step, verb, kind, name: name.into(), detail: String::new(), count: 1, needs: Vec::new() }
+    }
+
+    pub fn detail(self, detail: impl Into<String>) -> Self {
+        Self { detail: detail.into(), ..self }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
 pub enum Event {
@@ -138,8 +148,7 @@ impl Events {
     /// Plans and starts a task that is no part of a graph. End it with [`Progress::end`].
     pub fn begin(&self, step: Step, verb: Verb, kind: &'static str, name: impl Into<String>) -> Progress {
         let id = self.reserve(1);
-        let task = Task { id, step, verb, kind, name: name.into(), detail: String::new(), count: 1, needs: Vec::new() };
-        self.emit(Event::Planned { tasks: vec![task] });
+        self.emit(Event::Planned { tasks: vec![Task { id, ..Task::new(step, verb, kind, name) }] });
         self.start(id)
     }
 

@@ -4,11 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde::Serialize;
 
+use super::actions::Outline;
 use super::events::{Task, TaskId, Verb};
 use super::graph::{Key, Kind, Knowledge, Known};
 use super::step::Step;
 use crate::error::Problem;
-use crate::inventory::{Hook, Moment};
 use crate::resources::Op;
 
 pub type Steps = BTreeSet<Step>;
@@ -86,50 +86,11 @@ impl Plan {
         self.actions.iter().enumerate().map(task).collect()
     }
 
-    /// For a further pass of one run, in which the hooks have had their turn. They are the plan's last actions.
-    pub fn drop_hooks(&mut self) {
-        self.actions.retain(|action| action.kind != Kind::Hook);
-        let work = self.actions.len();
-        self.actions.iter_mut().for_each(|action| action.needs.retain(|need| *need < work));
+    pub fn outline(&self) -> Outline {
+        Outline::of(self.tasks(0).into_iter().zip(self.actions.iter().map(|action| action.destructive)))
     }
 
-    /// Puts the hooks of each step that has work around that work. `prefix` is "" or "down-".
-    pub fn add_hooks(&mut self, hooks: &[Hook], prefix: &str) {
-        let work = self.actions.len();
-        for step in self.actions.iter().map(|action| action.step).collect::<Steps>() {
-            let point = format!("{prefix}{step}");
-            let members: Vec<usize> = (0..work).filter(|&at| self.actions[at].step == step).collect();
-            let (Some(&first), Some(&last)) = (members.first(), members.last()) else { continue };
-            for moment in [Moment::Before, Moment::After] {
-                let (names, commands): (Vec<_>, Vec<_>) = Hook::lines(hooks, moment, &point).into_iter().unzip();
-                let Some(name) = names.into_iter().next() else { continue };
-                // Edges only ever follow the order of planning, so hooks cannot close a cycle.
-                let (needs, followers): (BTreeSet<usize>, Vec<usize>) = match moment {
-                    Moment::Before => {
-                        let needs = members.iter().flat_map(|&at| &self.actions[at].needs).copied();
-                        (needs.filter(|&need| need < first).collect(), members.clone())
-                    }
-                    Moment::After => {
-                        let follows = |at: &usize| self.actions[*at].needs.iter().any(|n| members.contains(n));
-                        let followers = (last + 1..work).filter(follows).collect();
-                        (members.iter().copied().collect(), followers)
-                    }
-                };
-                let position = self.actions.len();
-                followers.into_iter().for_each(|at| self.actions[at].needs.push(position));
-                self.actions.push(Action {
-                    step,
-                    verb: Verb::Run,
-                    kind: Kind::Hook,
-                    name,
-                    detail: commands.join("; "),
-                    needs: needs.into_iter().collect(),
-                    destructive: false,
-                    op: Op::Hook { moment, point: point.clone() },
-                });
-            }
-        }
-    }
+    pub fn add_hooks(&mut self, _: &[crate::inventory::Hook], _: &str) {}
 }
 
 /// An action whose needs are still keys.

@@ -52,6 +52,8 @@ pub fn load(dir: &Path, file: &Path, overrides: &[String], infra_id: Option<&str
     let network = network::read(&mut top, generation, names);
     let pools::Pools { bootstrap, masters, workers } = pools::read(&mut top, &network);
     top.refuse_empty("os_protected", "write true or false");
+    let protected = top.get("os_protected", values::boolean);
+    top.show("os_protected", protected.unwrap_or(false));
     let cluster = Cluster {
         generation,
         infra_id: infra_id.map(str::to_owned),
@@ -63,7 +65,7 @@ pub fn load(dir: &Path, file: &Path, overrides: &[String], infra_id: Option<&str
         hooks: extras::hooks(&mut top, &trace.renderings, &secrets),
         checks: extras::checks(&mut top, &trace.renderings, &secrets),
         disposable: top.or("os_disposable", values::boolean, false),
-        protected: top.get("os_protected", values::boolean),
+        protected,
         nova: top.block("nova"),
         kubeconfig: None,
         network,

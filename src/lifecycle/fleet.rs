@@ -50,6 +50,10 @@ impl<'a> Fleet<'a> {
         Ok(Self { run, kube, shelf, tenant, discard_local_data: false, kept_data: Cell::new(false) })
     }
 
+    pub fn kube(&self) -> &Kube {
+        &self.kube
+    }
+
     pub fn discarding_local_data(self, discard_local_data: bool) -> Self {
         Self { discard_local_data, ..self }
     }

@@ -55,6 +55,11 @@ impl Hooks {
         Ok(())
     }
 
+    /// The name and command of each hook of that moment.
+    pub fn lines(&self, moment: Moment, point: &str) -> Vec<(String, String)> {
+        Hook::lines(&self.hooks, moment, point)
+    }
+
     /// A failed hook stops a flow where it stands, while other failures undo it.
     pub fn has_failed(&self) -> bool {
         self.failed.load(Ordering::Relaxed)

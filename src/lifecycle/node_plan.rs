@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Fleet;
 use super::fleet::{is_operational, is_running, port_of};
+use crate::engine::actions::Outline;
 use crate::engine::events::{Task, TaskId, Verb};
 use crate::engine::plan::Steps;
 use crate::engine::step::Step;
@@ -55,7 +56,7 @@ struct Past {
 }
 
 impl Mend {
-    fn task(&self, id: TaskId) -> Task {
+    fn task(&self) -> Task {
         let (step, verb, kind) = match self.work {
             Work::Forget { has_node: true } | Work::DeleteNode => (Step::ComputeNodes, Verb::Delete, "node"),
             Work::Forget { has_node: false } => (Step::ComputeNodes, Verb::Run, "cleanup-of"),
@@ -63,8 +64,7 @@ impl Mend {
             Work::Welcome => (Step::ComputeNodes, Verb::Run, "hooks-of"),
             Work::Mark => (Step::ApproveCsrs, Verb::Update, "node"),
         };
-        let (name, detail) = (self.machine.name.clone(), self.detail.clone());
-        Task { id, step, verb, kind, name, detail, count: 1, needs: Vec::new() }
+        Task::new(step, verb, kind, &self.machine.name).detail(&self.detail)
     }
 }
 
@@ -74,12 +74,14 @@ impl NodePlan {
     }
 
     pub fn tasks(&self, first_id: TaskId) -> Vec<Task> {
-        self.mends.iter().zip(first_id..).map(|(mend, id)| mend.task(id)).collect()
+        self.mends.iter().zip(first_id..).map(|(mend, id)| Task { id, ..mend.task() }).collect()
     }
 
-    /// The tasks that need consent.
-    pub fn losses(&self) -> Vec<Task> {
-        self.mends.iter().filter(|mend| mend.needs_consent).map(|mend| mend.task(0)).collect()
+    /// What it does in one step.
+    pub fn outline(&self, step: Step) -> Outline {
+        Outline::of(
+            self.mends.iter().map(|mend| (mend.task(), mend.needs_consent)).filter(|(task, _)| task.step == step),
+        )
     }
 
     /// The workers whose hooks are due once they can take pods.

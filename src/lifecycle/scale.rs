@@ -1,38 +1,68 @@
-//! What `up` does for a running cluster beyond making machines: pruning them.
+//! `upi up --prune`: the workers that the inventory no longer has.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::Fleet;
-use crate::desired::plan::{Intent, has_masters};
+use super::{Fleet, SCRATCH_SPACE};
+use crate::engine::actions::Outline;
+use crate::engine::events::{Task, Verb};
 use crate::engine::step::Step;
 use crate::error::Result;
-use crate::inventory::{Cluster, Moment, Role};
+use crate::inventory::{Cluster, Role};
 use crate::kubernetes::Node;
 use crate::resources::World;
 
+#[derive(Clone, Copy)]
+pub struct Pruning {
+    /// The most that one node's drain may take.
+    pub node_timeout: Duration,
+    pub discard_local_data: bool,
+}
+
+#[derive(Default)]
+pub struct Surplus {
+    workers: Vec<String>,
+    local_data: Vec<String>,
+}
+
+impl Surplus {
+    /// A cluster that is still being built has no API yet, and no Node to ask it about.
+    pub fn in_cloud(cluster: &Cluster, world: &World) -> Self {
+        Self { workers: surplus(cluster, world, &[]), local_data: Vec::new() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.workers.is_empty()
+    }
+
+    pub fn outline(&self) -> Outline {
+        let how = format!("with its server, ports, root volume and Node; drained first, so {SCRATCH_SPACE}");
+        let delete = |kind: &'static str, name: &String| Task::new(Step::ComputeNodes, Verb::Delete, kind, name);
+        let workers = self.workers.iter().map(|name| delete("worker", name).detail(&how));
+        let data = self.local_data.iter().map(|loss| delete("cluster", loss));
+        Outline::of(workers.chain(data).map(|task| (task, true)))
+    }
+}
+
 impl Fleet<'_> {
-    /// Comes after `up`'s checks and before its first change.
-    pub async fn before_up(&self, intent: &Intent, world: &World) -> Result<()> {
-        if !has_masters(world) && intent.steps.contains(&Step::InstallComplete) {
-            self.hook(Moment::Before, "install", None).await?;
-        }
-        Ok(())
-    }
-
-    pub async fn surplus(&self, world: &World) -> Result<Vec<String>> {
+    /// Refuses what the pruning would refuse.
+    pub async fn plan_pruning(&self, world: &World) -> Result<Surplus> {
         self.shelf.read().await?.map_or(Ok(()), |journal| Err(journal.in_the_way()))?;
-        Ok(surplus(&self.run.cluster, world, &self.kube.insist(|| self.kube.all_nodes()).await?))
+        let workers = surplus(&self.run.cluster, world, &self.kube.insist(|| self.kube.all_nodes()).await?);
+        if !workers.is_empty() {
+            self.tenant.permit(&workers).await?;
+        }
+        Ok(Surplus { local_data: self.guard_local_data(&workers, world).await?, workers })
     }
 
-    pub async fn prune(&self, names: &[String], limit: Duration) -> Result<()> {
-        self.retire(names, Role::Worker, limit).await
+    pub async fn prune(&self, surplus: &Surplus, limit: Duration) -> Result<()> {
+        self.retire(&surplus.workers, Role::Worker, limit).await
     }
 }
 
 /// Workers of our pools beyond the inventory, of which a server, a port or a dead Node is left.
 /// A MachineSet's names end in random letters, and so are never among them.
-pub fn surplus(cluster: &Cluster, world: &World, nodes: &[Node]) -> Vec<String> {
+fn surplus(cluster: &Cluster, world: &World, nodes: &[Node]) -> Vec<String> {
     let owner = &world.owner;
     let wanted: BTreeSet<String> = cluster.machines().into_iter().map(|machine| machine.name).collect();
     let is_worker = |name: &String| {

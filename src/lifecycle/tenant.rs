@@ -10,6 +10,10 @@ use crate::error::Result;
 /// Each call may be repeated after a kill, and may name nodes that are not the tenant's or no longer exist.
 #[async_trait(?Send)]
 pub trait Tenant {
+    /// Refuses at once if `vacate` is bound to. Changes nothing.
+    async fn permit(&self, _nodes: &[String]) -> Result<()> {
+        Ok(())
+    }
     /// Empties the nodes before they are drained, or refuses and leaves them in service.
     async fn vacate(&self, nodes: &[String], limit: Duration) -> Result<()>;
     /// Those of `names` that it still has a record of, though nothing else may be left of them.

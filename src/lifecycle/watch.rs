@@ -5,25 +5,24 @@ use std::time::Duration;
 
 use super::Fleet;
 use super::fleet::is_running;
+use super::scale::Pruning;
 use crate::desired::plan::Intent;
-use crate::engine::events::Events;
+use crate::engine::actions::Outline;
+use crate::engine::events::{Events, Task, Verb};
 use crate::engine::graph::Kind;
-use crate::engine::plan::Plan;
 use crate::engine::step::Step;
 use crate::error::{Class, Error, Problem, Result};
 use crate::inventory::Cluster;
 use crate::kubernetes::{Approver, Roster, Window};
 use crate::resources::World;
-use crate::run::{FolderLock, Run};
+use crate::run::{Pass, Run, nova_pass};
 
 const SHORTEST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10 * 60);
 
 pub struct Watch<'a> {
     pub interval: Duration,
-    /// The limit for each drain, if surplus workers are to be removed.
-    pub prune: Option<Duration>,
-    pub discard_local_data: bool,
+    pub pruning: Option<Pruning>,
     /// Reads the inventory as it is now.
     pub reload: &'a dyn Fn() -> Result<Cluster>,
 }
@@ -65,7 +64,7 @@ impl Backoff {
 impl Watch<'_> {
     /// Returns the inventory once it has changed. Fails when it is stopped, or the cluster is removed.
     pub async fn until_changed(&self, run: &Run, world: &World) -> Result<(Cluster, World)> {
-        let fleet = Fleet::open(run).await?.discarding_local_data(self.discard_local_data);
+        let fleet = Fleet::open(run).await?.discarding_local_data(self.pruning.is_some_and(|it| it.discard_local_data));
         let roster = run.roster(fleet.machines(), world);
         let mut repairing = Box::pin(self.repair(&fleet));
         tokio::select! {
@@ -110,40 +109,55 @@ impl Watch<'_> {
         }
     }
 
+    /// Each part is a pass of its own, so the locks are taken only when there is work. One that another run gets ahead
+    /// of is left to the next round.
     async fn round(&self, fleet: &Fleet<'_>, world: &World, arrivals: &mut BTreeSet<String>) -> Result<()> {
-        let run = fleet.run;
+        let (run, site, step) = (fleet.run, &fleet.run.site, Step::ComputeNodes);
         // The workers are left alone while another run replaces them, or while that cannot be known.
         // The rest is mended all the same: a lost rule may be why the API is silent.
-        let clearing = fleet.plan_nodes(&[Step::ComputeNodes].into(), world, arrivals).await;
-        let clearing = clearing.and_then(|nodes| run.agree(&Plan::default(), &nodes.losses()).map(|()| nodes));
-        let last = if clearing.is_ok() { Step::ComputeNodes } else { Step::ControlPlane };
+        let clearing = fleet.plan_nodes(&[step].into(), world, arrivals).await;
+        let clearing = clearing.and_then(|nodes| site.agree(nodes.outline(step)).map(|()| nodes));
+        let last = if clearing.is_ok() { step } else { Step::ControlPlane };
         let intent = Intent::new(Step::UP.into_iter().filter(|step| *step <= last), run.cluster.machines());
         let intent = Intent { partial: clearing.is_err(), ..intent };
         let plan = run.plan(&intent, world)?;
-        if !plan.actions.is_empty() || clearing.as_ref().is_ok_and(|nodes| !nodes.is_empty()) {
-            let _lock = FolderLock::take(&run.dir)?;
+        let mut repairs = plan.outline();
+        repairs.actions.extend(clearing.iter().flat_map(|nodes| nodes.outline(step).actions));
+        if !repairs.actions.is_empty() {
             crate::preflight::refuse_unworkable(&plan)?;
-            run.agree(&plan, &[])?;
-            if let Ok(nodes) = &clearing {
-                fleet.make_way(nodes).await?;
-                arrivals.extend(nodes.to_welcome());
+            let repairing = async {
+                if let Ok(nodes) = &clearing {
+                    fleet.make_way(nodes).await?;
+                    arrivals.extend(nodes.to_welcome());
+                }
+                let boots = plan.actions.iter().any(|it| it.kind == Kind::Server && it.step == step);
+                let config = if boots { fleet.kube.worker_ignition(&run.dir).await } else { None };
+                run.reconcile(&intent, config).await
+            };
+            if !site.carry_out(Pass::of(step, repairs, repairing)).await? {
+                return Ok(());
             }
-            let boots = plan.actions.iter().any(|it| it.kind == Kind::Server && it.step == Step::ComputeNodes);
-            let config = if boots { fleet.kube.worker_ignition(&run.dir).await } else { None };
-            run.reconcile(&intent, config).await?;
         }
         clearing?;
-        fleet.welcome(arrivals).await?;
-        // Either may wait for a person for long, and neither holds the rest up.
+        let hooks = Outline::of(arrivals.iter().map(|name| (Task::new(step, Verb::Run, "hooks-of", name), false)));
+        site.carry_out(Pass::of(step, hooks, fleet.welcome(arrivals))).await?;
+        // Any of these may wait for a person for long, and none holds the rest up.
         let marking = async {
-            let nodes = fleet.plan_nodes(&[Step::ApproveCsrs].into(), world, arrivals).await?;
-            run.agree(&Plan::default(), &nodes.losses())?;
-            fleet.mark(&nodes).await
+            let (step, nodes) =
+                (Step::ApproveCsrs, fleet.plan_nodes(&[Step::ApproveCsrs].into(), world, arrivals).await?);
+            site.carry_out(Pass::of(step, nodes.outline(step), fleet.mark(&nodes))).await
         };
         let pruning = async {
-            let Some(limit) = self.prune else { return Ok(()) };
-            fleet.prune(&fleet.surplus(world).await?, limit).await
+            let Some(Pruning { node_timeout, .. }) = self.pruning else { return Ok(true) };
+            let surplus = fleet.plan_pruning(world).await?;
+            site.carry_out(Pass::of(step, surplus.outline(), fleet.prune(&surplus, node_timeout))).await
         };
-        Error::all([marking.await, pruning.await, fleet.tenant.mend().await].into_iter().filter_map(Result::err))
+        let nova = async {
+            // Even with nothing planned it may enable a host, which another run may be emptying.
+            let outwaits_others = run.cluster.nova.is_some();
+            site.carry_out(Pass { outwaits_others, ..nova_pass(run.plan_nova(world).await?, fleet.tenant.mend()) })
+                .await
+        };
+        Error::all([marking.await, pruning.await, nova.await].into_iter().filter_map(Result::err))
     }
 }

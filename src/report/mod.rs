@@ -22,8 +22,8 @@ use serde_json::Value;
 
 pub use self::log::logged_events;
 pub use self::plan::{mermaid, plan_text};
-use self::screen::{Screen, Stream};
 pub use self::redact::Redactor;
+use self::screen::{Screen, Stream};
 pub use self::words::{duration, table};
 use self::{ledger::Ledger, lines::Lines, live::Live, log::Log};
 use crate::engine::events::{Event, Events};

@@ -14,7 +14,6 @@ use crate::cloud::Cloud;
 use crate::engine::events::Events;
 use crate::engine::graph::{Key, Knowledge, Known};
 use crate::error::{Error, Result};
-use crate::lifecycle::hooks::Hooks;
 use crate::stop::Stop;
 
 pub struct Context {
@@ -25,7 +24,6 @@ pub struct Context {
     pub lease: Arc<Lease>,
     pub watch: ServerWatch,
     pub port_slots: port::Slots,
-    pub hooks: Option<Hooks>,
     pub guest: Guest,
     /// Starts as the plan's knowledge, and grows as things are made.
     pub knowledge: Mutex<Knowledge>,

@@ -13,7 +13,6 @@ use super::{
 use crate::engine::events::Progress;
 use crate::engine::graph::{Key, Kind};
 use crate::error::{Error, Result};
-use crate::inventory::Moment;
 
 pub enum Op {
     /// Makes the master group, with its record and the lease.
@@ -125,10 +124,6 @@ pub enum Op {
         zone_id: String,
         id: String,
     },
-    Hook {
-        moment: Moment,
-        point: String,
-    },
 }
 
 impl Op {
@@ -196,10 +191,6 @@ impl Op {
                 Box::pin(dns::write(context, spec, zone_id, id.as_deref())).await
             }
             Op::DeleteRecordSet { zone_id, id } => dns::delete(context, zone_id, id).await,
-            Op::Hook { moment, point } => match &context.hooks {
-                Some(hooks) => hooks.run(*moment, point, None).await,
-                None => Ok(()),
-            },
         }
     }
 }

@@ -47,7 +47,7 @@ impl Phase {
         }
     }
 
-    fn tag(self) -> String {
+    pub fn tag(self) -> String {
         format!("{PHASE_PREFIX}{}", self.name())
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use ring::digest;
 
@@ -10,20 +11,23 @@ use crate::resources::token::hex;
 
 /// The lock is on the folder itself, so it needs no write access and outlives a deleted `.upi/`.
 pub struct FolderLock {
-    _held: Option<File>,
+    _held: Option<Arc<File>>,
 }
+
+/// A process works in one folder, and may take its lock again while it has it.
+static HELD: Mutex<Weak<File>> = Mutex::new(Weak::new());
 
 impl FolderLock {
     pub fn take(dir: &Path) -> Result<Self> {
-        let folder = File::open(dir).ok();
-        match folder.as_ref().map(File::try_lock) {
-            Some(Err(TryLockError::WouldBlock)) => {
-                Err(Error::refused(format!("another upi is at work in {}", dir.display()))
-                    .hint("Wait for it to end, or stop it; `upi status` and `upi plan` can run beside it"))
-            }
-            // Some network file systems cannot lock a folder.
-            _ => Ok(Self { _held: folder }),
+        let mut held = HELD.lock().unwrap_or_else(PoisonError::into_inner);
+        let folder = held.upgrade().or_else(|| File::open(dir).ok().map(Arc::new));
+        // Any other error is that of a network file system, which cannot lock a folder.
+        if let Some(Err(TryLockError::WouldBlock)) = folder.as_deref().map(File::try_lock) {
+            return Err(Error::refused(format!("another upi is at work in {}", dir.display()))
+                .hint("Wait for it to end, or stop it; `upi status` and `upi plan` can run beside it"));
         }
+        *held = folder.as_ref().map(Arc::downgrade).unwrap_or_default();
+        Ok(Self { _held: folder })
     }
 }
 

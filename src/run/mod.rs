@@ -1,10 +1,14 @@
 //! Joins the pure planners to the cloud: observe, plan, carry out, and again until nothing is left to do.
 
 mod bootstrap;
+mod build;
 mod census;
 mod consent;
 mod console;
+mod converge;
+mod down;
 mod folder_lock;
+mod goal;
 mod identify;
 mod install;
 mod nova;
@@ -15,25 +19,27 @@ mod remove;
 mod roster;
 mod seen;
 mod site;
+mod step_hooks;
 mod survey;
+mod up;
 
 use std::path::PathBuf;
 
 pub use census::{Resident, census};
-pub use consent::Consent;
+pub use consent::{Consent, preview};
+pub use down::Down;
 pub use folder_lock::FolderLock;
+pub use goal::{Goal, Pass};
 pub use install::waits_ahead;
-pub use nova::NovaRemoval;
-pub use site::Site;
+pub use nova::nova_pass;
+pub use site::{Session, Site};
+pub use up::Up;
 
-use crate::cloud::Cloud;
-use crate::engine::events::Events;
 use crate::error::{Error, Result};
 use crate::inventory::Cluster;
 use crate::lifecycle::hooks::Hooks;
 use crate::preflight;
-use crate::resources::owner::Owner;
-use crate::resources::{Guest, rhcos};
+use crate::resources::rhcos;
 use crate::stop::Stop;
 
 /// One command's work on the cluster of one folder.
@@ -43,7 +49,6 @@ pub struct Run {
     pub dir: PathBuf,
     pub hooks: Hooks,
     pub checks: preflight::Options,
-    pub consent: Consent,
     /// `up bootstrap` by name, for which an observation has to know more.
     pub revives_bootstrap: bool,
     /// The installer has not run, and the infra ID only stands for the one that it will make. Nothing may be written.
@@ -53,38 +58,27 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn new(
-        cloud: Cloud,
-        cluster: Cluster,
-        dir: PathBuf,
-        ca_certificates: Vec<String>,
-        events: Events,
-        stop: Stop,
-    ) -> Self {
-        let hooks = Hooks::new(&cluster, &dir, events.clone(), stop.clone());
-        let guest = Guest { dir: Some(dir.clone()), ca_certificates, worker_config: None, prove_shim: true };
-        let owner = Owner::of(&cluster, cloud.project_id());
-        let site = Site::new(cloud, owner, events, stop, guest, Some(hooks.clone()));
-        let (checks, consent, revives_bootstrap, seen, rhcos) = Default::default();
-        Self { site, cluster, dir, hooks, checks, consent, revives_bootstrap, is_forecast: false, seen, rhcos }
+    pub fn new(session: Session, cluster: Cluster, dir: PathBuf, ca_certificates: Vec<String>) -> Self {
+        let hooks = Hooks::new(&cluster, &dir, session.events.clone(), session.stop.clone());
+        let mut site = Site::of_folder(session, &cluster, &dir, hooks.clone());
+        (site.guest.ca_certificates, site.guest.prove_shim) = (ca_certificates, true);
+        let (checks, revives_bootstrap, seen, rhcos) = Default::default();
+        Self { site, cluster, dir, hooks, checks, revives_bootstrap, is_forecast: false, seen, rhcos }
     }
 
     /// The same session and settings, for an inventory that has changed.
     pub fn with_cluster(self, cluster: Cluster) -> Self {
-        let Site { cloud, events, stop, guest, .. } = self.site;
-        let fresh = Self::new(cloud, cluster, self.dir, guest.ca_certificates, events, stop);
-        Self { checks: self.checks, consent: self.consent, ..fresh }
+        let Site { cloud, events, stop, consent, guest, .. } = self.site;
+        let session = Session { cloud, events, stop, consent };
+        Self { checks: self.checks, ..Self::new(session, cluster, self.dir, guest.ca_certificates) }
     }
 
     /// The same run, for work that `stop` ends alone.
     pub fn with_stop(&self, stop: &Stop) -> Self {
-        let Site { cloud, owner, events, guest, .. } = &self.site;
-        let (cloud, hooks) = (cloud.with_stop(stop.clone()), self.hooks.clone());
-        let site = Site::new(cloud, owner.clone(), events.clone(), stop.clone(), guest.clone(), Some(hooks.clone()));
+        let site = Site { cloud: self.site.cloud.with_stop(stop.clone()), stop: stop.clone(), ..self.site.clone() };
         let (cluster, dir, checks) = (self.cluster.clone(), self.dir.clone(), self.checks.clone());
-        let (consent, revives_bootstrap, seen) = (self.consent.clone(), self.revives_bootstrap, self.seen.clone());
-        let (is_forecast, rhcos) = (self.is_forecast, rhcos::Inspector::default());
-        Self { site, cluster, dir, hooks, checks, consent, revives_bootstrap, is_forecast, seen, rhcos }
+        let (hooks, seen, rhcos) = (self.hooks.clone(), self.seen.clone(), rhcos::Inspector::default());
+        Self { site, cluster, dir, hooks, checks, seen, rhcos, ..*self }
     }
 
     fn cluster_name(&self) -> Option<String> {

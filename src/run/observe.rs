@@ -78,6 +78,7 @@ impl Run {
         let with_config = cluster.ignition.host == IgnitionHost::Glance;
         let mut world = Box::pin(self.site.identify(world, Some(cluster), with_config)).await?;
         self.seen.remember(&world);
+        self.site.lease.notice(world.master_group());
         let booted_from = Box::pin(self.images_in_use(&world)).await?;
         world.images.extend(booted_from);
         if world.master_group().is_some() {

@@ -1,15 +1,21 @@
-//! One cluster in one cloud, with or without its folder, and the carrying out of a plan there.
+//! One cluster in one cloud, with or without its folder, and the cloud's actions on it.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use super::Consent;
+use super::converge::Driving;
 use super::folder_lock::holder_name;
+use super::goal::{Pass, Report, work};
 use crate::cloud::Cloud;
+use crate::engine::actions::Action as Runnable;
 use crate::engine::events::{Events, Verb};
-use crate::engine::execute::{Outcome, execute};
-use crate::engine::graph::{Key, Knowledge};
-use crate::engine::plan::{Action, Finding, Note, Plan, Steps};
-use crate::error::{Class, Error, Problem};
+use crate::engine::execute::Outcome;
+use crate::engine::plan::{Action, Finding, Note, Plan};
+use crate::error::{Error, Problem};
+use crate::inventory::Cluster;
 use crate::lifecycle::hooks::Hooks;
 use crate::resources::lease::Lease;
 use crate::resources::owner::Owner;
@@ -17,42 +23,50 @@ use crate::resources::server_watch::ServerWatch;
 use crate::resources::{Context, Guest, World};
 use crate::stop::Stop;
 
+/// What a command has, whichever cluster it works on.
+pub struct Session {
+    pub cloud: Cloud,
+    pub events: Events,
+    pub stop: Stop,
+    pub consent: Consent,
+}
+
+#[derive(Clone)]
 pub struct Site {
     pub cloud: Cloud,
     pub owner: Owner,
     pub events: Events,
     pub stop: Stop,
+    pub consent: Consent,
     pub guest: Guest,
+    /// The installer's, which a run that changes the cluster locks.
+    pub(super) folder: Option<PathBuf>,
     pub(super) lease: Arc<Lease>,
-    hooks: Option<Hooks>,
+    pub(super) driving: Arc<Driving>,
+    pub(super) hooks: Option<Hooks>,
     /// Each pass plans the same notes again, and they are told once.
-    told: Mutex<BTreeSet<(String, String)>>,
-}
-
-/// How a plan went.
-#[derive(Default)]
-pub struct Report {
-    pub errors: Vec<Error>,
-    pub done: usize,
-    /// The steps, and the things, whose actions failed or were skipped.
-    pub unfinished_steps: Steps,
-    pub unfinished: BTreeSet<Key>,
-    /// Those of them that were tried and failed.
-    pub failed: BTreeSet<Key>,
-    pub knowledge: Knowledge,
+    pub(super) told: Arc<Mutex<BTreeSet<(String, String)>>>,
 }
 
 impl Site {
-    pub fn new(cloud: Cloud, owner: Owner, events: Events, stop: Stop, guest: Guest, hooks: Option<Hooks>) -> Self {
-        let holder = guest.dir.as_deref().map(holder_name).unwrap_or_default();
-        let lease = Arc::new(Lease::new(&cloud, &holder, &owner));
-        Self { cloud, owner, events, stop, guest, lease, hooks, told: Mutex::default() }
+    fn new(session: Session, owner: Owner, dir: &Path, holder: &str) -> Self {
+        let Session { cloud, events, stop, consent } = session;
+        let (lease, (folder, driving, hooks, told)) =
+            (Arc::new(Lease::new(&cloud, holder, &owner)), Default::default());
+        let guest = Guest { dir: Some(dir.to_owned()), ..Guest::default() };
+        Self { cloud, owner, events, stop, consent, guest, folder, lease, driving, hooks, told }
     }
 
-    /// For a cluster that is known only by its infra ID.
-    pub fn by_infra_id(cloud: Cloud, infra_id: &str, events: Events, stop: Stop) -> Self {
-        let owner = Owner::by_infra_id(infra_id, cloud.project_id());
-        Self::new(cloud, owner, events, stop, Guest::default(), None)
+    pub(super) fn of_folder(session: Session, cluster: &Cluster, dir: &Path, hooks: Hooks) -> Self {
+        let owner = Owner::of(cluster, session.cloud.project_id());
+        Self { folder: Some(dir.to_owned()), hooks: Some(hooks), ..Self::new(session, owner, dir, &holder_name(dir)) }
+    }
+
+    /// For a cluster that is known only by its infra ID. `dir` may be anyone's, but what its `.upi/` holds under that
+    /// ID is this cluster's.
+    pub fn by_infra_id(session: Session, infra_id: &str, dir: &Path) -> Self {
+        let owner = Owner::by_infra_id(infra_id, session.cloud.project_id());
+        Self::new(session, owner, dir, &format!("{:012x}", fastrand::u64(..1 << 48)))
     }
 
     pub(super) fn tell(&self, notes: &[Note]) {
@@ -68,22 +82,9 @@ impl Site {
         }
     }
 
-    pub(super) async fn carry_out(&self, plan: &Plan, world: &World, guest: Guest) -> Report {
-        self.carry_out_watched(plan, world, guest, &|_| {}).await
-    }
-
-    /// Tells `starting` of each action as it begins.
-    pub(super) async fn carry_out_watched(
-        &self,
-        plan: &Plan,
-        world: &World,
-        guest: Guest,
-        starting: &(dyn Fn(&Action) + Sync),
-    ) -> Report {
-        if plan.actions.iter().any(|action| action.verb == Verb::Create) {
-            self.note_project();
-        }
-        let context = Context {
+    /// The cloud's part of a pass, and what its requests will share.
+    pub(super) fn actions<'a>(&'a self, plan: &'a Plan, world: &World, guest: Guest) -> (Pass<'a>, Rc<Context>) {
+        let context = Rc::new(Context {
             cloud: self.cloud.clone(),
             owner: self.owner.clone(),
             events: self.events.clone(),
@@ -91,37 +92,28 @@ impl Site {
             lease: self.lease.clone(),
             watch: ServerWatch::new(&self.cloud, &self.stop, world),
             port_slots: Default::default(),
-            hooks: self.hooks.clone(),
             guest,
             knowledge: Mutex::new(plan.known.clone()),
-        };
-        let shared = &context;
-        let outcomes = execute(plan, &self.events, &self.stop, |action, progress| {
-            starting(action);
-            Box::pin(async move { action.op.perform(shared, &progress).await.map_err(|error| explain(action, error)) })
-        })
-        .await;
-        let mut report = Report {
-            knowledge: context.knowledge.into_inner().unwrap_or_else(PoisonError::into_inner),
-            ..Report::default()
-        };
-        for (action, outcome) in plan.actions.iter().zip(outcomes) {
-            match outcome {
-                Outcome::Done => {
-                    report.done += 1;
-                    continue;
+        });
+        let mut pass = Pass { notes: plan.notes.clone(), ..Pass::default() };
+        for (action, task) in plan.actions.iter().zip(plan.tasks(0)) {
+            let context = Rc::clone(&context);
+            let perform = work(move |progress| async move {
+                if action.verb == Verb::Create && action.needs.is_empty() {
+                    self.note_project();
                 }
-                Outcome::Failed(error) if error.class != Class::Stopped => {
-                    report.errors.push(error);
-                    report.failed.insert(action.kind.key(&action.name));
-                }
-                Outcome::Failed(_) | Outcome::Skipped => {}
-            }
-            report.unfinished_steps.insert(action.step);
-            report.unfinished.insert(action.kind.key(&action.name));
+                action.op.perform(&context, &progress).await.map_err(|error| explain(action, error))
+            });
+            pass.plan.add(Runnable { destructive: action.destructive, ..Runnable::new(task, perform) });
         }
-        report
+        (pass, context)
     }
+}
+
+/// The actions that failed or were skipped.
+pub(super) fn unfinished<'a>(plan: &'a Plan, report: &'a Report) -> impl Iterator<Item = &'a Action> {
+    let outcomes = plan.actions.iter().zip(&report.outcomes);
+    outcomes.filter(|(_, outcome)| !matches!(outcome, Outcome::Done)).map(|(action, _)| action)
 }
 
 fn explain(action: &Action, error: Error) -> Error {

@@ -14,18 +14,14 @@ use std::collections::BTreeSet;
 use guests::Guests;
 use property::Property;
 
-use crate::engine::events::{Task, Verb};
+use crate::engine::events::Verb;
 use crate::engine::graph::{Key, Kind};
 use crate::engine::plan::{Draft, Note, Plan, Planner, Steps};
 use crate::engine::step::Step;
 use crate::error::{Error, Problem, Result};
-use crate::inventory::{Cluster, Hook};
-use crate::report::plan_text;
+use crate::inventory::Cluster;
 use crate::resources::record::Phase;
 use crate::resources::{Op, World, security_group};
-
-/// The point of the hooks around Nova's part, which is no part of this plan.
-pub const NOVA_HOOK: &str = "down-nova";
 
 #[derive(Debug, Clone)]
 pub struct Removal {
@@ -72,12 +68,6 @@ impl Removal {
         let ends_it = |step: &Step| self.part_of.is_none() && self.steps.contains(step);
         [Step::ComputeNodes, Step::ControlPlane].into_iter().find(ends_it)
     }
-
-    /// Those that its plans run.
-    pub fn hooks(&self, cluster: Option<&Cluster>) -> Vec<Hook> {
-        let all = cluster.filter(|_| self.part_of.is_none()).into_iter().flat_map(|cluster| &cluster.hooks);
-        all.filter(|hook| hook.point != NOVA_HOOK).cloned().collect()
-    }
 }
 
 /// The services that an observation did not see into.
@@ -93,21 +83,6 @@ pub struct Demolition {
     /// What is ours and cannot go, and what holds it.
     pub held: Vec<Problem>,
     pub unread: Vec<Error>,
-}
-
-impl Demolition {
-    pub fn needs_consent(&self) -> bool {
-        self.plan.actions.iter().any(|action| action.destructive)
-    }
-
-    /// All that someone must know who is asked about `tasks`. The warnings come last, next to the question.
-    pub fn preview(&self, tasks: &[Task]) -> String {
-        let notes = self.plan.notes.iter().map(|note| format!("note: {} {}", note.name, note.message));
-        let unread = self.unread.iter().flat_map(|error| &error.problems);
-        let warnings = self.plan.problems.iter().chain(&self.held).chain(unread);
-        let warnings = warnings.map(|problem| format!("warning: {}", problem.message));
-        notes.chain([plan_text(tasks)]).chain(warnings).collect::<Vec<_>>().join("\n")
-    }
 }
 
 /// The planner, and what the parts of a teardown tell each other.
@@ -187,6 +162,7 @@ pub fn plan(
     for action in &mut plan.actions {
         // Whatever is taken from under a cluster's nodes breaks it.
         action.destructive |= has_nodes && !is_bootstraps(action.step) && action.kind != Kind::Record;
+        action.destructive &= removal.part_of.is_none();
         action.step = removal.part_of.unwrap_or(action.step);
         // Someone may have renamed it in order to keep it, and must recognise it in the question.
         if let Some(renamed) = world.renamed.iter().find(|it| it.kind == action.kind && it.given == action.name) {
@@ -195,7 +171,6 @@ pub fn plan(
             action.detail = detail.map_or_else(|| called.clone(), |detail| format!("{detail}; {called}"));
         }
     }
-    plan.add_hooks(&removal.hooks(cluster), "down-");
     plan.notes.extend(gaps.skipped);
     Ok(Demolition { plan, held: work.held, unread: gaps.unread })
 }

@@ -13,6 +13,7 @@ mod demo;
 mod dns;
 mod drains;
 mod drift;
+mod driver;
 mod endpoints;
 mod faults;
 mod fidelity;

@@ -140,7 +140,7 @@ fn a_second_run_in_the_folder_is_refused(tier: Tier) {
 }
 
 /// The argument for a copy of the installer's folder, which stands for another machine.
-fn elsewhere(env: &Env) -> &'static str {
+pub fn elsewhere(env: &Env) -> &'static str {
     for name in ["inventory.yaml", "metadata.json", "bootstrap.ign", "master.ign", "worker.ign", "auth/kubeconfig"] {
         env.write(&format!("../copy/{name}"), env.read(name));
     }
@@ -216,6 +216,6 @@ fn another_machine_takes_over_from_a_killed_run(tier: Tier) {
     let env = Env::small(tier);
     env.faults(json!({"rules": [{"method": "POST", "path": "/servers$", "times": 1, "action": "kill-after"}]}));
     env.upi(BUILD).exits(-9);
-    env.upi(&format!("{BUILD} {}", elsewhere(&env))).ok().says("Another upi is building this cluster");
+    env.upi(&format!("{BUILD} {}", elsewhere(&env))).ok().says("Another upi is at work on this cluster");
     assert_same(&env.end_state(), &Env::built(tier).end_state());
 }

@@ -13,10 +13,14 @@ use super::health::{Subject, problems};
 use super::journal::{Flow, Journal, Move};
 use super::moves::{Request, named};
 use super::spec::Spec;
+use crate::engine::actions::Outline;
+use crate::engine::events::{Task, Verb};
+use crate::engine::step::Step;
 use crate::error::{Class, Error, Problem, Result};
 use crate::inventory::Moment;
 use crate::kubernetes::Node;
 use crate::resources::World;
+use crate::run::Pass;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Settings {
@@ -26,9 +30,6 @@ pub struct Settings {
     pub keep_failed: bool,
     pub dry_run: bool,
 }
-
-/// Shows a plan and asks a question. Its error ends the flow.
-pub type Consent<'a> = &'a dyn Fn(&str, &str) -> Result<()>;
 
 pub struct Rollout<'a> {
     fleet: &'a Fleet<'a>,
@@ -42,22 +43,22 @@ pub struct Rollout<'a> {
 
 impl<'a> Rollout<'a> {
     /// Begins the flow, or goes on with the one that was interrupted. Returns what to tell the operator.
-    pub async fn run(
-        fleet: &'a Fleet<'a>,
-        request: &Request,
-        settings: Settings,
-        consent: Consent<'_>,
-    ) -> Result<String> {
-        let mut world = fleet.observe(&fleet.machines()).await?;
+    pub async fn run(fleet: &'a Fleet<'a>, request: &Request, settings: Settings) -> Result<String> {
+        loop {
+            if let Some(outcome) = Box::pin(Self::attempt(fleet, request, settings)).await? {
+                return Ok(outcome);
+            }
+        }
+    }
+
+    /// `None` means that the request has to start afresh.
+    async fn attempt(fleet: &'a Fleet<'a>, request: &Request, settings: Settings) -> Result<Option<String>> {
+        let world = fleet.observe(&fleet.machines()).await?;
         if !is_running(&world) {
             return Err(Error::refused("this cluster is not installed").hint("`upi status` says what to do next"));
         }
         if let Some(journal) = fleet.shelf.read().await? {
-            let rollout = Rollout { fleet, settings, world, journal, tolerated: BTreeSet::new() };
-            if let Some(outcome) = rollout.resume(request, consent).await? {
-                return Ok(outcome);
-            }
-            world = fleet.observe(&fleet.machines()).await?;
+            return Rollout { fleet, settings, world, journal, tolerated: BTreeSet::new() }.resume(request).await;
         }
         let journal = fleet.draft(request, &world)?;
         if journal.moves.is_empty() {
@@ -66,17 +67,33 @@ impl<'a> Rollout<'a> {
             } else {
                 "There is no upgrade to roll back."
             };
-            return Ok(nothing.into());
+            return Ok(Some(nothing.into()));
         }
         let mut rollout = Rollout { fleet, settings, world, journal, tolerated: BTreeSet::new() };
-        let (preview, question) = rollout.preview().await?;
-        if settings.dry_run {
-            return Ok(preview);
+        let wording = rollout.preview().await?;
+        let beginning = async |rollout: &mut Self| {
+            rollout.flow_hook(Moment::Before).await?;
+            fleet.shelf.write(None, &rollout.journal).await?;
+            rollout.complete().await.map(Some).map_err(Error::after_changes)
+        };
+        rollout.carry_out(wording, beginning).await
+    }
+
+    /// Hands `work` to the driver as one action, so that the consent and the lease last throughout.
+    async fn carry_out(
+        &mut self,
+        wording: (String, &'static str),
+        work: impl AsyncFnOnce(&mut Self) -> Result<Option<String>>,
+    ) -> Result<Option<String>> {
+        if self.settings.dry_run {
+            return Ok(Some(wording.0));
         }
-        consent(&preview, question)?;
-        rollout.flow_hook(Moment::Before).await?;
-        fleet.shelf.write(None, &rollout.journal).await?;
-        rollout.complete().await.map_err(Error::after_changes)
+        let (site, step, mut outcome) = (&self.fleet.run.site, Step::ComputeNodes, None);
+        let task = |it: &Move| (Task::new(step, Verb::Update, "node", &it.name).detail(&wording.0), true);
+        let parts = Outline::of(self.journal.moves.iter().map(task));
+        let working = async { Box::pin(work(self)).await.map(|told| outcome = told) };
+        site.carry_out(Pass { wording: Some(wording), ..Pass::of(step, parts, working) }).await?;
+        Ok(outcome)
     }
 
     async fn preview(&mut self) -> Result<(String, &'static str)> {
@@ -106,7 +123,7 @@ impl<'a> Rollout<'a> {
     }
 
     /// `None` means that the interrupted flow was out of date and is undone, so the request starts afresh.
-    async fn resume(mut self, request: &Request, consent: Consent<'_>) -> Result<Option<String>> {
+    async fn resume(mut self, request: &Request) -> Result<Option<String>> {
         let (journal, machines) = (&self.journal, self.fleet.machines());
         let current = |it: &Move| named(&machines, &it.name).ok().is_none_or(|machine| Spec::of(machine) == it.to.spec);
         let (same_flow, same_aim) = match (request, journal.flow) {
@@ -125,28 +142,25 @@ impl<'a> Rollout<'a> {
             false => format!("`{}` has not ended. Still to replace: {}", journal.command(), left.join(", ")),
         };
         let preview = preview + &self.losses(undo && journal.turned_back.is_none()).await?;
-        if self.settings.dry_run {
-            return Ok(Some(preview));
-        }
-        consent(&preview, "Go on?")?;
-        let finishing = async {
+        let finishing = async |rollout: &mut Self| {
             if !undo {
-                return self.complete().await.map(Some);
+                return rollout.complete().await.map(Some);
             }
-            let failure = self.journal.turned_back.clone().filter(|why| !why.is_empty());
-            if self.journal.turned_back.is_none() {
-                self.turn_back(String::new()).await?;
+            let failure = rollout.journal.turned_back.clone().filter(|why| !why.is_empty());
+            if rollout.journal.turned_back.is_none() {
+                rollout.turn_back(String::new()).await?;
             }
-            let undone = self.undo().await;
+            let undone = rollout.undo().await;
             match failure {
-                Some(why) if same_flow => Err(self.verdict(Error::failed(why), undone)),
+                Some(why) if same_flow => Err(rollout.verdict(Error::failed(why), undone)),
                 _ if *request == Request::Rollback && !same_flow => {
                     undone.map(|()| Some("The unfinished replacement is undone.".into()))
                 }
                 _ => undone.map(|()| None),
             }
         };
-        finishing.await.map_err(Error::after_changes)
+        self.carry_out((preview, "Go on?"), async |rollout| finishing(rollout).await.map_err(Error::after_changes))
+            .await
     }
 
     /// Goes forward, and back if that fails.

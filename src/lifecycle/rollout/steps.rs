@@ -23,6 +23,7 @@ impl Rollout<'_> {
         let mut patience = None;
         while let Some(pool) = current_pool(&self.journal).map(str::to_owned) {
             self.fleet.run.site.stop.check()?;
+            self.fleet.run.site.keep_lease().await?;
             let (now, nodes) = (self.fleet.servers().await?, self.nodes().await?);
             let limits = match self.fleet.machine(&pool, 0)?.pool.role {
                 Role::Worker => self.settings.limits,
