@@ -3,22 +3,9 @@
 use super::rules::Group;
 use super::{Frame, Graph};
 use crate::engine::graph::{Key, Kind};
-use crate::engine::step::Step;
 use crate::inventory::{Machine, Pool, Role};
+use crate::resources::naming::{extra_port_prefix, step_of};
 use crate::resources::{World, floating_ip, ignition, port, reference, server, server_group, trunk};
-
-pub fn step_of(role: Role) -> Step {
-    match role {
-        Role::Bootstrap => Step::Bootstrap,
-        Role::Master => Step::ControlPlane,
-        Role::Worker => Step::ComputeNodes,
-    }
-}
-
-/// Red Hat's name for a machine's ports on a network, less their index.
-pub fn extra_port_prefix(machine: &Machine, network_id: &str) -> String {
-    format!("{}-{}", machine.name, network_id.chars().take(8).collect::<String>())
-}
 
 pub fn add(
     graph: &mut Graph,

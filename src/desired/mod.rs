@@ -11,7 +11,6 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use layout::{Layout, Networks};
-pub use machines::{extra_port_prefix, step_of};
 use rules::Group;
 
 use crate::engine::graph::{Key, Kind};

@@ -156,7 +156,6 @@ pub fn plan(
             boot.detail += "; the API does not say whether the cluster is running, and this can take its address";
         }
     }
-    plan.add_hooks(&cluster.hooks, "");
     Ok(plan)
 }
 

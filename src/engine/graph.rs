@@ -29,7 +29,6 @@ pub enum Kind {
     ShareSnapshot,
     LoadBalancer,
     Container,
-    Hook,
 }
 
 impl Kind {
@@ -59,7 +58,6 @@ impl Kind {
             Kind::ShareSnapshot => "share-snapshot",
             Kind::LoadBalancer => "load-balancer",
             Kind::Container => "container",
-            Kind::Hook => "hook",
         }
     }
 

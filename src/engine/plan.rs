@@ -89,8 +89,6 @@ impl Plan {
     pub fn outline(&self) -> Outline {
         Outline::of(self.tasks(0).into_iter().zip(self.actions.iter().map(|action| action.destructive)))
     }
-
-    pub fn add_hooks(&mut self, _: &[crate::inventory::Hook], _: &str) {}
 }
 
 /// An action whose needs are still keys.

@@ -24,7 +24,7 @@ fn hide(value: &mut Value, secret: bool) {
 
 fn names_secret(key: &str) -> bool {
     let key = key.to_lowercase();
-    SECRET_WORDS.iter().any(|word| key.contains(word)) || key.ends_with("_key") || crate::nova::holds_secret(&key)
+    SECRET_WORDS.iter().any(|word| key.contains(word)) || key.ends_with("_key") || super::holds_secret(&key)
 }
 
 /// Hides the value in a line of settings such as `password = x`, or the user and query of each URL.

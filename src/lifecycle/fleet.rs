@@ -7,16 +7,15 @@ use futures::future::join_all;
 use tokio::time::Instant;
 
 use super::journal::Shelf;
-use super::tenant::Tenant;
+use super::tenant::{Tenant, Undeclared};
 use crate::desired::plan::{Intent, bootstrap_is_retired, has_masters};
-use crate::desired::step_of;
 use crate::engine::events::{Progress, Verb};
 use crate::engine::step::Step;
 use crate::error::{Class, Error, Problem, Result};
 use crate::inventory::{Machine, Moment, Role};
 use crate::kubernetes::{Access, Hold, Joining, Kube};
-use crate::nova::Undeclared;
 use crate::resources::World;
+use crate::resources::naming::step_of;
 use crate::resources::port::Port;
 use crate::resources::record::Phase;
 use crate::run::Run;

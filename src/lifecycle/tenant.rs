@@ -6,6 +6,8 @@ use async_trait::async_trait;
 
 use super::health::Check;
 use crate::error::Result;
+use crate::kubernetes::Kube;
+use crate::nova::{self, Nova};
 
 /// Each call may be repeated after a kill, and may name nodes that are not the tenant's or no longer exist.
 #[async_trait(?Send)]
@@ -21,9 +23,58 @@ pub trait Tenant {
         Ok(Vec::new())
     }
     /// Puts a node into service: it has just joined, or it stays after all.
-    async fn admit(&self, node: &str, limit: Duration) -> Result<()>;
+    async fn admit(&self, _node: &str, _limit: Duration) -> Result<()> {
+        Ok(())
+    }
     /// For `upi test`, and the start and end of a replacement. One look; changes nothing.
-    async fn conditions(&self) -> Vec<Check>;
+    async fn conditions(&self) -> Vec<Check> {
+        Vec::new()
+    }
     /// For each round of `upi up --watch`.
-    async fn mend(&self) -> Result<()>;
+    async fn mend(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[async_trait(?Send)]
+impl Tenant for Nova {
+    async fn vacate(&self, nodes: &[String], limit: Duration) -> Result<()> {
+        Nova::vacate(self, nodes, limit).await
+    }
+
+    async fn remembered(&self, names: &[String]) -> Result<Vec<String>> {
+        Nova::remembered(self, names).await
+    }
+
+    async fn admit(&self, node: &str, limit: Duration) -> Result<()> {
+        Nova::admit(self, node, limit).await
+    }
+
+    async fn conditions(&self) -> Vec<Check> {
+        let conditions = Nova::conditions(self).await.into_iter();
+        conditions
+            .map(|it| Check::new(format!("nova {}", it.name), Ok(Vec::from_iter((!it.ready).then_some(it.reason)))))
+            .collect()
+    }
+
+    async fn mend(&self) -> Result<()> {
+        Nova::mend(self).await
+    }
+}
+
+/// A cluster whose inventory has no `nova` block, though it may have had one.
+pub struct Undeclared {
+    pub kube: Kube,
+    pub infra_id: String,
+}
+
+#[async_trait(?Send)]
+impl Tenant for Undeclared {
+    async fn permit(&self, nodes: &[String]) -> Result<()> {
+        nova::refuse_undeclared(&self.kube, &self.infra_id, nodes).await
+    }
+
+    async fn vacate(&self, nodes: &[String], _: Duration) -> Result<()> {
+        self.permit(nodes).await
+    }
 }

@@ -29,10 +29,9 @@ use std::time::Duration;
 pub use check::check;
 pub use conditions::Condition;
 use futures::future::BoxFuture;
-pub use ini::holds_secret;
 use serde_json::Value;
 pub use teardown::Extent;
-pub use tenant::Undeclared;
+pub use tenant::refuse_undeclared;
 
 use self::inputs::{Data, Inputs};
 use self::keys::Generated;

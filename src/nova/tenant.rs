@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use async_trait::async_trait;
 use serde_json::Value;
 
 use super::Nova;
@@ -11,8 +10,6 @@ use super::objects::{NAME, OURS, POOL};
 use super::survey::{self, is_in_pool};
 use crate::error::{Error, Result};
 use crate::kubernetes::{Kube, NODES, Node, some_of};
-use crate::lifecycle::health::Check;
-use crate::lifecycle::tenant::Tenant;
 
 /// A round of `--watch` has other things to mend, and the next one goes on.
 const MENDING: Duration = Duration::from_secs(60);
@@ -33,21 +30,18 @@ impl Nova {
     fn within(&self, patience: Duration) -> Nova {
         Nova { patience, ..self.clone() }
     }
-}
 
-#[async_trait(?Send)]
-impl Tenant for Nova {
-    async fn vacate(&self, nodes: &[String], limit: Duration) -> Result<()> {
+    pub async fn vacate(&self, nodes: &[String], limit: Duration) -> Result<()> {
         let hosts = hosts_among(&self.kube, &self.settings.infra_id, nodes).await?;
         if hosts.is_empty() { Ok(()) } else { self.within(limit).retire(&hosts).await }
     }
 
-    async fn admit(&self, node: &str, limit: Duration) -> Result<()> {
+    pub async fn admit(&self, node: &str, limit: Duration) -> Result<()> {
         let hosts = hosts_among(&self.kube, &self.settings.infra_id, &[node.to_owned()]).await?;
         if hosts.is_empty() { Ok(()) } else { self.within(limit).bring_in(&hosts).await }
     }
 
-    async fn remembered(&self, names: &[String]) -> Result<Vec<String>> {
+    pub async fn remembered(&self, names: &[String]) -> Result<Vec<String>> {
         let mut hosts = hosts_among(&self.kube, &self.settings.infra_id, names).await?;
         if hosts.is_empty() {
             return Ok(hosts);
@@ -59,44 +53,17 @@ impl Tenant for Nova {
         Ok(hosts)
     }
 
-    async fn conditions(&self) -> Vec<Check> {
-        let conditions = Nova::conditions(self).await.into_iter();
-        conditions
-            .map(|it| Check::new(format!("nova {}", it.name), Ok(Vec::from_iter((!it.ready).then_some(it.reason)))))
-            .collect()
-    }
-
-    async fn mend(&self) -> Result<()> {
+    pub async fn mend(&self) -> Result<()> {
         self.within(MENDING).up().await
     }
 }
 
 /// Guards the hosts of a Nova whose block was taken out of the inventory.
-pub struct Undeclared {
-    pub kube: Kube,
-    pub infra_id: String,
-}
-
-#[async_trait(?Send)]
-impl Tenant for Undeclared {
-    async fn vacate(&self, nodes: &[String], _: Duration) -> Result<()> {
-        let hosts = hosts_among(&self.kube, &self.infra_id, nodes).await?;
-        if hosts.is_empty() {
-            return Ok(());
-        }
-        Err(Error::refused(format!("Nova runs on {}, and the inventory has no `nova` block", some_of(&hosts)))
-            .hint("put the block back, so that their guests can be moved first"))
+pub async fn refuse_undeclared(kube: &Kube, infra_id: &str, nodes: &[String]) -> Result<()> {
+    let hosts = hosts_among(kube, infra_id, nodes).await?;
+    if hosts.is_empty() {
+        return Ok(());
     }
-
-    async fn admit(&self, _: &str, _: Duration) -> Result<()> {
-        Ok(())
-    }
-
-    async fn conditions(&self) -> Vec<Check> {
-        Vec::new()
-    }
-
-    async fn mend(&self) -> Result<()> {
-        Ok(())
-    }
+    Err(Error::refused(format!("Nova runs on {}, and the inventory has no `nova` block", some_of(&hosts)))
+        .hint("put the block back, so that their guests can be moved first"))
 }

@@ -16,16 +16,15 @@ mod volume_quota;
 use std::collections::HashSet;
 
 use clap::ValueEnum;
-pub use network::small_mtu;
 
 use crate::cloud::ApiError;
 use crate::desired::plan::Intent;
-use crate::desired::step_of;
 use crate::engine::graph::Kind;
 use crate::engine::plan::Plan;
 use crate::engine::step::Step;
 use crate::error::{Error, Problem, Result};
 use crate::inventory::{Machine, Pool, Role};
+use crate::resources::naming::step_of;
 use crate::resources::server::Start;
 use crate::resources::{Op, World};
 use crate::run::Run;

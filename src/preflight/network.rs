@@ -5,14 +5,13 @@ use std::net::{IpAddr, Ipv4Addr};
 use super::{Case, Findings, agreement};
 use crate::cloud::Service;
 use crate::engine::graph::Kind;
-use crate::error::Problem;
 use crate::inventory::{IgnitionHost, Role};
 use crate::resources::Op;
+use crate::resources::network::small_mtu;
 
 /// What upstream's inventory comes with.
 const DUMMY_RESOLVERS: [IpAddr; 2] =
     [IpAddr::V4(Ipv4Addr::new(192, 0, 2, 53)), IpAddr::V4(Ipv4Addr::new(192, 0, 2, 153))];
-const LEAST_MTU: u32 = 1400;
 /// What OVN-Kubernetes adds to each packet.
 const OVERLAY_BYTES: u32 = 100;
 
@@ -61,14 +60,6 @@ fn ignition_host(case: &Case) -> Option<String> {
         IgnitionHost::Url(url) => url.parse().ok()?,
     };
     url.domain().map(str::to_owned)
-}
-
-/// A new network's MTU is the cloud's choice, so its maker asks this too.
-pub fn small_mtu(network: &str, mtu: u32) -> Option<Problem> {
-    (mtu < LEAST_MTU).then(|| {
-        Problem::new(format!("network `{network}` has MTU {mtu}, and OVN-Kubernetes has trouble below {LEAST_MTU}"))
-            .hint("Raise it with os_network_mtu if the cloud allows, or use a provider network")
-    })
 }
 
 pub fn check_mtu(case: &Case, findings: &mut Findings) {

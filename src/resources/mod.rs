@@ -10,6 +10,7 @@ pub mod ignition;
 pub mod image;
 pub mod lease;
 pub mod load_balancer;
+pub mod naming;
 pub mod network;
 pub mod neutron;
 mod op;

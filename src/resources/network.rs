@@ -128,10 +128,19 @@ pub async fn create(context: &Context, spec: &Spec) -> Result<()> {
         fields["port_security_enabled"] = true.into();
     }
     let made: Network = neutron::create(context, &spec.key, fields).await?;
-    if let Some(warning) =
-        made.mtu.filter(|_| spec.mtu.is_none()).and_then(|mtu| crate::preflight::small_mtu(&spec.key.name, mtu))
-    {
+    if let Some(warning) = made.mtu.filter(|_| spec.mtu.is_none()).and_then(|mtu| small_mtu(&spec.key.name, mtu)) {
         context.events.warn(warning);
     }
     Ok(())
+}
+
+/// A new network's MTU is the cloud's choice, so its maker asks this too.
+pub fn small_mtu(network: &str, mtu: u32) -> Option<crate::error::Problem> {
+    const LEAST_MTU: u32 = 1400;
+    (mtu < LEAST_MTU).then(|| {
+        crate::error::Problem::new(format!(
+            "network `{network}` has MTU {mtu}, and OVN-Kubernetes has trouble below {LEAST_MTU}"
+        ))
+        .hint("Raise it with os_network_mtu if the cloud allows, or use a provider network")
+    })
 }

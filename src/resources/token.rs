@@ -220,11 +220,7 @@ pub fn random_hex(bytes: usize) -> Result<String> {
     let mut random = vec![0; bytes];
     ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut random)
         .map_err(|_| Error::failed("the system gives no random numbers"))?;
-    Ok(hex(&random))
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    Ok(data_encoding::HEXLOWER.encode(&random))
 }
 
 /// Takes back a grant that will not be used.

@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use ring::digest;
 
 use crate::error::{Error, Result};
-use crate::resources::token::hex;
 
 /// The lock is on the folder itself, so it needs no write access and outlives a deleted `.upi/`.
 pub struct FolderLock {
@@ -43,5 +42,5 @@ pub fn holder_name(dir: &Path) -> String {
         // Two containers on one host can have the same name and path for different folders.
         facts += &format!("{}:{}", folder.dev(), folder.ino());
     }
-    hex(&digest::digest(&digest::SHA256, facts.as_bytes()).as_ref()[..6])
+    data_encoding::HEXLOWER.encode(&digest::digest(&digest::SHA256, facts.as_bytes()).as_ref()[..6])
 }

@@ -7,7 +7,6 @@ use super::config::{Config, data_url};
 use super::{add_bootstrap_parts, single_certificates, within_user_data_limit};
 use crate::error::Result;
 use crate::inventory::{Machine, Proxy};
-use crate::resources::token::hex;
 
 const TEMPLATE: &[u8] = include_bytes!("../../../ignition/bootstrap-shim.json");
 
@@ -53,7 +52,7 @@ impl Shim<'_> {
             resource.insert("httpHeaders".to_owned(), json!([{"name": "X-Auth-Token", "value": token}]));
         }
         if !self.content.is_empty() {
-            let hash = hex(digest(&SHA512, self.content).as_ref());
+            let hash = data_encoding::HEXLOWER.encode(digest(&SHA512, self.content).as_ref());
             resource.insert("verification".to_owned(), json!({"hash": format!("sha512-{hash}")}));
         }
         resource

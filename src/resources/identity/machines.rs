@@ -3,10 +3,10 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{give, is_built};
-use crate::desired::{extra_port_prefix, step_of};
 use crate::engine::graph::Kind;
 use crate::engine::step::Step;
 use crate::inventory::{Cluster, Machine, Role};
+use crate::resources::naming::{extra_port_prefix, step_of};
 use crate::resources::neutron::{age, looks_like_id};
 use crate::resources::owner::Owner;
 use crate::resources::port::Port;

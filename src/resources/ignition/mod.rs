@@ -14,7 +14,7 @@ pub use swift::{is_copied, remove_copy};
 use super::image::{self, Image};
 use super::owner::Owner;
 use super::server::{IGNITION_KEY, POOL_KEY, Server};
-use super::token::{self, hex};
+use super::token::{self};
 use super::{Context, Op, World, neutron};
 use crate::cloud::{ApiError, Cloud, Request, Service};
 use crate::engine::events::Verb;
@@ -63,7 +63,10 @@ fn holds(image: &Image, content: &[u8]) -> bool {
         Some("sha256") => &digest::SHA256,
         _ => return true,
     };
-    image.os_hash_value.as_ref().is_none_or(|hash| *hash == hex(digest::digest(algorithm, content).as_ref()))
+    image
+        .os_hash_value
+        .as_ref()
+        .is_none_or(|hash| *hash == data_encoding::HEXLOWER.encode(digest::digest(algorithm, content).as_ref()))
 }
 
 /// What Swift holds, while a bootstrap server is still to read it.

@@ -9,7 +9,7 @@ use crate::cloud::{ApiError, Cloud, Request, Service};
 use crate::error::Result;
 use crate::resources::container;
 use crate::resources::image::{self, Image};
-use crate::resources::token::{hex, random_hex};
+use crate::resources::token::random_hex;
 
 const OBJECT: &str = "bootstrap.ign";
 const URL_KEY_HEADER: &str = "X-Container-Meta-Temp-Url-Key";
@@ -52,7 +52,14 @@ pub async fn signed_url(cloud: &Cloud, infra_id: &str) -> Result<(String, Timest
     let path = url.path().find("/v1/").map_or(url.path(), |start| &url.path()[start..]);
     let text = format!("GET\n{}\n{path}", expires.as_second());
     let signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes()), text.as_bytes());
-    Ok((format!("{url}?temp_url_sig={}&temp_url_expires={}", hex(signature.as_ref()), expires.as_second()), expires))
+    Ok((
+        format!(
+            "{url}?temp_url_sig={}&temp_url_expires={}",
+            data_encoding::HEXLOWER.encode(signature.as_ref()),
+            expires.as_second()
+        ),
+        expires,
+    ))
 }
 
 /// Copies what an image holds. Whatever deletes that image finds the tag, and so the copy.

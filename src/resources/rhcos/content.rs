@@ -204,7 +204,7 @@ fn name_memory_limit(error: io::Error) -> io::Error {
 }
 
 fn hex(hash: Context) -> String {
-    hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    data_encoding::HEXLOWER.encode(hash.finish().as_ref())
 }
 
 #[cfg(test)]
