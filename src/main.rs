@@ -1,34 +1,24 @@
 //! Installs OpenShift on OpenStack with user-provisioned infrastructure.
 
-mod cli;
-mod cloud;
+mod base;
+mod clients;
 mod commands;
-mod desired;
+mod config;
 mod engine;
-mod error;
-mod files;
-mod gather;
-mod install;
-mod inventory;
-mod kubernetes;
-mod lifecycle;
+mod flows;
 mod nova;
-mod preflight;
-mod proxy;
+mod openstack;
+mod planning;
 mod report;
-mod resources;
-mod run;
-mod stop;
-mod teardown;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::cli::Cli;
+use crate::base::error::{Class, Error, Problem};
+use crate::base::stop::Reason;
 use crate::commands::App;
-use crate::error::{Class, Error, Problem};
-use crate::stop::Reason;
+use crate::commands::cli::Cli;
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {

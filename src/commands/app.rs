@@ -2,16 +2,16 @@
 
 use std::path::PathBuf;
 
-use crate::cli::Global;
-use crate::cloud::{Cloud, Settings};
-use crate::engine::events::{Event, Events};
-use crate::error::{Error, Result};
-use crate::install::Metadata;
-use crate::inventory::{self, Generation, Inventory};
-use crate::kubernetes::Access;
+use crate::base::error::{Error, Result};
+use crate::base::events::{Event, Events};
+use crate::base::stop::Stop;
+use crate::clients::cloud::{Cloud, Settings};
+use crate::clients::kubernetes::Access;
+use crate::commands::cli::Global;
+use crate::config::install::Metadata;
+use crate::config::inventory::{self, Generation, Inventory};
+use crate::flows::{self, Consent, FolderLock, Run, Session, Site};
 use crate::report::{self, Reporter};
-use crate::run::{self, Consent, FolderLock, Run, Session, Site};
-use crate::stop::Stop;
 
 pub struct App {
     pub global: Global,
@@ -111,7 +111,7 @@ impl App {
     pub async fn run_with(&self, Inputs { inventory, settings }: Inputs) -> Result<Run> {
         let cluster = inventory.cluster;
         if cluster.infra_id.is_none() && cluster.generation == Generation::InfraId {
-            return Err(run::no_metadata(&self.global.dir));
+            return Err(flows::no_metadata(&self.global.dir));
         }
         let cloud = self.connect(settings.as_ref(), cluster.infra_id.as_deref()).await?;
         let ca_certificates = settings.map(|settings| settings.ca_certificates().to_vec()).unwrap_or_default();

@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::{App, Exit, forecast, up};
-use crate::engine::step::Step;
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::step::Step;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::app::Inputs;
 use super::{App, Exit};
-use crate::error::Result;
+use crate::base::error::Result;
 
 pub fn run(app: &App) -> Result<Exit> {
     let Inputs { inventory, settings } = app.inputs()?;

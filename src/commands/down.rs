@@ -1,14 +1,14 @@
 //! `upi down`.
 
 use super::{App, Exit};
-use crate::engine::events::Task;
-use crate::engine::plan::Note;
-use crate::engine::step::Step;
-use crate::error::{Error, Problem, Result};
-use crate::inventory::Cluster;
-use crate::kubernetes::some_of;
-use crate::run::{self, Down, Goal, Site, census};
-use crate::teardown::Removal;
+use crate::base::error::{Error, Problem, Result};
+use crate::base::events::Task;
+use crate::base::step::Step;
+use crate::clients::kubernetes::some_of;
+use crate::config::inventory::Cluster;
+use crate::flows::{self, Down, Goal, Site, census};
+use crate::openstack::plan::Note;
+use crate::planning::teardown::Removal;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,7 +56,7 @@ impl Options {
             error.hint(by_id)
         })?;
         if inputs.inventory.cluster.infra_id.is_none() && steps != [Step::Network] {
-            let mut error = run::no_metadata(&app.global.dir);
+            let mut error = flows::no_metadata(&app.global.dir);
             error.problems.iter_mut().for_each(|problem| {
                 problem.hint = Some(format!("{by_id}. A network made before that file goes with `upi down network`"))
             });

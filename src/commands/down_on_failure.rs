@@ -5,14 +5,14 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::App;
-use crate::error::{Class, Error, Result};
-use crate::gather::{self, Sources};
-use crate::inventory::Cluster;
-use crate::kubernetes::Access;
-use crate::resources::record::Phase;
-use crate::run::{Run, Session};
-use crate::stop::{Reason, Stop};
-use crate::teardown::Removal;
+use crate::base::error::{Class, Error, Result};
+use crate::base::stop::{Reason, Stop};
+use crate::clients::kubernetes::Access;
+use crate::config::inventory::Cluster;
+use crate::flows::gather::{self, Sources};
+use crate::flows::{Run, Session};
+use crate::openstack::record::Phase;
+use crate::planning::teardown::Removal;
 
 /// `--timeout` may be the very failure, so what follows it has limits of its own.
 const GATHER_LIMIT: Duration = Duration::from_secs(3 * 60);

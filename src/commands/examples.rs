@@ -66,7 +66,7 @@ mod tests {
     use clap::{CommandFactory, Parser};
 
     use super::*;
-    use crate::cli::Cli;
+    use crate::commands::cli::Cli;
 
     #[test]
     fn every_command_has_examples_that_parse() {

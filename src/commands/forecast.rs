@@ -3,13 +3,13 @@
 use super::app::Inputs;
 use super::prepare::load_inventory;
 use super::{App, up};
-use crate::desired::plan::Intent;
-use crate::engine::step::Step;
-use crate::error::{Error, Result};
-use crate::install::install_config::InstallConfig;
-use crate::install::{INSTALL_CONFIG, INSTALL_CONFIG_BACKUP, earlier_cluster};
-use crate::inventory::{self, Generation};
-use crate::run::Run;
+use crate::base::error::{Error, Result};
+use crate::base::step::Step;
+use crate::config::install::install_config::InstallConfig;
+use crate::config::install::{INSTALL_CONFIG, INSTALL_CONFIG_BACKUP, earlier_cluster};
+use crate::config::inventory::{self, Generation};
+use crate::flows::Run;
+use crate::planning::desired::plan::Intent;
 
 /// Stands for the random end of an ID. The installer's has no capitals, so no cluster has this one.
 const UNKNOWN: &str = "XXXXX";

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::{App, Exit, down};
-use crate::error::{Class, Result};
-use crate::gather::{self, Gathered, Sources};
-use crate::kubernetes::Access;
-use crate::run;
+use crate::base::error::{Class, Result};
+use crate::clients::kubernetes::Access;
+use crate::flows;
+use crate::flows::gather::{self, Gathered, Sources};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,7 +26,7 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
         Some(infra_id) => (infra_id, None),
         None => {
             let inventory = app.inputs()?.inventory;
-            (inventory.cluster.infra_id.clone().ok_or_else(|| run::no_metadata(dir))?, Some(inventory))
+            (inventory.cluster.infra_id.clone().ok_or_else(|| flows::no_metadata(dir))?, Some(inventory))
         }
     };
     let site = match app.site(&infra_id).await {

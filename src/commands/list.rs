@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{App, Exit};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::flows::{Resident, census};
 use crate::report;
-use crate::run::{Resident, census};
 
 pub async fn run(app: &App) -> Result<Exit> {
     let clusters = census(&app.cloud(None).await?).await?;

@@ -8,9 +8,9 @@ use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 
 use super::{App, Exit};
-use crate::cli::Cli;
-use crate::engine::step::Step;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::step::Step;
+use crate::commands::cli::Cli;
 
 #[derive(clap::Args)]
 pub struct Completions {

@@ -2,6 +2,7 @@
 
 mod app;
 pub mod check;
+pub mod cli;
 pub mod config;
 pub mod down;
 mod down_on_failure;

@@ -3,12 +3,12 @@
 use serde_json::json;
 
 use super::{App, Exit, down, forecast, up};
-use crate::engine::events::Task;
-use crate::engine::plan::{Finding, Note};
-use crate::engine::step::Step;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::events::Task;
+use crate::base::step::Step;
+use crate::flows::{Goal, Up};
+use crate::openstack::plan::{Finding, Note};
 use crate::report;
-use crate::run::{Goal, Up};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,18 +6,18 @@ use std::path::Path;
 use ipnet::IpNet;
 
 use super::{App, Exit};
-use crate::desired::plan::Intent;
-use crate::engine::graph::Kind;
-use crate::engine::step::Step;
-use crate::error::{Error, Result};
-use crate::install::install_config::{Attachment, InstallConfig, Named, Placement};
-use crate::install::program::{self, INSTALLER};
-use crate::install::{INSTALL_CONFIG, Metadata, earlier_cluster, manifests};
-use crate::inventory::{self, API_OFFSET, Generation, INGRESS_OFFSET, Inventory, Network, Vip, nth_address};
-use crate::resources::neutron::Common;
-use crate::resources::subnet::Subnet;
-use crate::resources::{World, reference};
-use crate::run::Run;
+use crate::base::error::{Error, Result};
+use crate::base::step::Step;
+use crate::config::install::install_config::{Attachment, InstallConfig, Named, Placement};
+use crate::config::install::program::{self, INSTALLER};
+use crate::config::install::{INSTALL_CONFIG, Metadata, earlier_cluster, manifests};
+use crate::config::inventory::{self, API_OFFSET, Generation, INGRESS_OFFSET, Inventory, Network, Vip, nth_address};
+use crate::flows::Run;
+use crate::openstack::kind::Kind;
+use crate::openstack::neutron::Common;
+use crate::openstack::subnet::Subnet;
+use crate::openstack::{World, reference};
+use crate::planning::desired::plan::Intent;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(value_enum)]
     pub stage: Option<Stage>,
     #[command(flatten)]
-    pub checks: crate::preflight::Options,
+    pub checks: crate::flows::preflight::Options,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

@@ -7,13 +7,13 @@ use futures::{StreamExt, stream};
 use serde_json::json;
 
 use super::{App, Exit, list};
-use crate::cloud::Cloud;
-use crate::engine::events::Task;
-use crate::error::{Error, Problem, Result};
-use crate::files::parse_duration;
+use crate::base::error::{Error, Problem, Result};
+use crate::base::events::Task;
+use crate::clients::cloud::Cloud;
+use crate::config::files::parse_duration;
+use crate::flows::{self, Down, Goal, Resident, Session, Site, census};
+use crate::planning::teardown::Removal;
 use crate::report;
-use crate::run::{self, Down, Goal, Resident, Session, Site, census};
-use crate::teardown::Removal;
 
 /// Each polls Nova for itself, so more would only queue behind `--concurrency`.
 const CLUSTERS_AT_ONCE: usize = 10;
@@ -103,7 +103,7 @@ async fn plan(site: Site, removal: &Removal) -> Result<Planned> {
     let outline = if is_workable { pass.plan.outline() } else { Default::default() };
     let (tasks, preview) = (
         outline.tasks(site.events.reserve(outline.actions.len())),
-        run::preview(&outline, &pass.notes, &pass.warnings),
+        flows::preview(&outline, &pass.notes, &pass.warnings),
     );
     Ok(Planned { tasks, warnings: pass.warnings.clone(), unread, preview })
 }

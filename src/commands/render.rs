@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use super::{App, Exit};
-use crate::error::{Error, Result};
-use crate::install::Metadata;
-use crate::inventory;
+use crate::base::error::{Error, Result};
+use crate::config::install::Metadata;
+use crate::config::inventory;
 use crate::nova::Nova;
 
 pub async fn run(app: &App) -> Result<Exit> {

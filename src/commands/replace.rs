@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::{App, Exit};
-use crate::error::{Error, Result};
-use crate::files::parse_duration;
-use crate::lifecycle::{Fleet, Limits, Request, Rollout, Settings};
-use crate::preflight;
+use crate::base::error::{Error, Result};
+use crate::config::files::parse_duration;
+use crate::flows::lifecycle::{Fleet, Limits, Request, Rollout, Settings};
+use crate::flows::preflight;
 
 #[derive(clap::Args)]
 pub struct UpgradeArgs {

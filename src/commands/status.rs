@@ -6,20 +6,20 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{App, Exit};
-use crate::desired::plan::{Intent, bootstrap_is_retired, has_masters};
-use crate::engine::events::{Task, Verb};
-use crate::engine::plan::{Finding, Plan};
-use crate::engine::step::Step;
-use crate::error::Result;
-use crate::inventory::{Machine, Role};
-use crate::kubernetes::NodeState;
-use crate::lifecycle::Fleet;
-use crate::lifecycle::phase::{self, Activity};
+use crate::base::error::Result;
+use crate::base::events::{Task, Verb};
+use crate::base::step::Step;
+use crate::clients::kubernetes::NodeState;
+use crate::config::inventory::{Machine, Role};
+use crate::flows::lifecycle::Fleet;
+use crate::flows::lifecycle::phase::{self, Activity};
+use crate::flows::{Run, waits_ahead};
+use crate::openstack::World;
+use crate::openstack::plan::{Finding, Plan};
+use crate::openstack::record::Phase;
+use crate::openstack::server::Server;
+use crate::planning::desired::plan::{Intent, bootstrap_is_retired, has_masters};
 use crate::report::table;
-use crate::resources::World;
-use crate::resources::record::Phase;
-use crate::resources::server::Server;
-use crate::run::{Run, waits_ahead};
 
 #[derive(Serialize)]
 struct StepState {
@@ -75,7 +75,7 @@ pub async fn run(app: &App) -> Result<Exit> {
         .map(|task| format!("{} {}: {}", task.kind, task.name, describe(task)));
     let drift: Vec<String> =
         repairs.chain(plan.notes.iter().map(|note| format!("{} {}", note.name, note.message))).collect();
-    let mut problems: Vec<String> = crate::preflight::refuse_unworkable(&plan)
+    let mut problems: Vec<String> = crate::flows::preflight::refuse_unworkable(&plan)
         .err()
         .into_iter()
         .flat_map(|e| e.problems)

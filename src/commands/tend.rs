@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use super::{App, Exit, up};
-use crate::desired::plan::Intent;
-use crate::engine::step::Step;
-use crate::error::{Class, Error, Result};
-use crate::files::parse_duration;
-use crate::inventory::{self, Cluster};
-use crate::lifecycle::watch::{Backoff, Watch};
-use crate::lifecycle::{is_operational, scale};
-use crate::resources::World;
-use crate::run::Run;
-use crate::stop::Reason;
+use crate::base::error::{Class, Error, Result};
+use crate::base::step::Step;
+use crate::base::stop::Reason;
+use crate::config::files::parse_duration;
+use crate::config::inventory::{self, Cluster};
+use crate::flows::Run;
+use crate::flows::lifecycle::watch::{Backoff, Watch};
+use crate::flows::lifecycle::{is_operational, scale};
+use crate::openstack::World;
+use crate::planning::desired::plan::Intent;
 
 /// `plan` takes these too.
 #[derive(clap::Args)]

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::{App, Exit};
-use crate::desired::plan::Intent;
-use crate::engine::events::Verb;
-use crate::engine::step::Step;
-use crate::error::Result;
-use crate::lifecycle::Fleet;
-use crate::lifecycle::health::{self, Check};
+use crate::base::error::Result;
+use crate::base::events::Verb;
+use crate::base::step::Step;
+use crate::flows::lifecycle::Fleet;
+use crate::flows::lifecycle::health::{self, Check};
+use crate::planning::desired::plan::Intent;
 
 pub async fn run(app: &App) -> Result<Exit> {
     let run = app.run().await?;

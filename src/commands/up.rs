@@ -3,12 +3,12 @@
 use super::app::Inputs;
 use super::tend::{Pruning, Watching};
 use super::{App, Exit, down_on_failure};
-use crate::desired::plan::Intent;
-use crate::engine::step::Step;
-use crate::error::Result;
-use crate::inventory::Cluster;
-use crate::preflight;
-use crate::run::{self, Run};
+use crate::base::error::Result;
+use crate::base::step::Step;
+use crate::config::inventory::Cluster;
+use crate::flows::preflight;
+use crate::flows::{self, Run};
+use crate::planning::desired::plan::Intent;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,7 +51,7 @@ impl Options {
         let cluster = &inputs.inventory.cluster;
         let intent = self.intent(named, cluster);
         if cluster.infra_id.is_none() && intent.steps.iter().any(|step| !matches!(step, Step::Network | Step::Image)) {
-            return Err(run::no_metadata(&app.global.dir).hint("Before that, only `upi up network` can run"));
+            return Err(flows::no_metadata(&app.global.dir).hint("Before that, only `upi up network` can run"));
         }
         let mut run = app.run_with(inputs).await?;
         run.site.guest.prove_shim = !self.skip_shim_proof;

@@ -4,10 +4,10 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio_util::sync::CancellationToken;
 
-use super::actions::{Action, Plan};
-use crate::engine::events::{Event, Events, Progress, Task};
-use crate::error::{Error, Result};
-use crate::stop::Stop;
+use crate::base::error::{Error, Result};
+use crate::base::events::{Event, Events, Progress, Task};
+use crate::base::stop::Stop;
+use crate::engine::plan::{Action, Plan};
 
 pub enum Outcome {
     Done,

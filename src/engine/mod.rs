@@ -1,8 +1,4 @@
-//! Steps, plans, their execution and its events. Nothing here knows HTTP.
+//! Orders and executes any plan. It knows no cloud.
 
-pub mod actions;
-pub mod events;
 pub mod execute;
-pub mod graph;
 pub mod plan;
-pub mod step;

@@ -1,248 +1,135 @@
-//! A plan, and the bookkeeping with which each resource kind adds to one.
+//! Actions and their order, whatever they act on.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
-use serde::Serialize;
+use crate::base::events::{Task, TaskId, Verb};
+use crate::base::step::Step;
 
-use super::actions::Outline;
-use super::events::{Task, TaskId, Verb};
-use super::graph::{Key, Kind, Knowledge, Known};
-use super::step::Step;
-use crate::error::Problem;
-use crate::resources::Op;
-
-pub type Steps = BTreeSet<Step>;
-
-pub struct Action {
-    pub step: Step,
-    pub verb: Verb,
-    pub kind: Kind,
-    pub name: String,
-    pub detail: String,
-    /// Positions of other actions in the plan.
-    pub needs: Vec<usize>,
-    /// It deletes a machine that has run, or data.
+pub struct Action<O> {
+    /// Its `needs` are positions in the plan, and it gets its `id` when it is shown.
+    pub task: Task,
+    /// It cannot be undone, and so needs consent.
     pub destructive: bool,
-    pub op: Op,
+    /// It only serves the others, and is abandoned when one of them fails.
+    pub beside: bool,
+    /// For work that reports for itself: what that will do, which is shown in place of `task`.
+    pub parts: Option<Outline>,
+    pub op: O,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Finding {
-    /// Someone else added it to a resource of ours, and it does no harm.
-    Foreign,
-    /// It differs from the inventory in a way that matters, and that `up` cannot or may not mend.
-    Drift,
-    /// A worker that the inventory does not have.
-    Surplus,
-    /// A worker whose flavor, image, volume or zone is not the inventory's.
-    Outdated,
-    /// Data that a teardown leaves.
-    Kept,
-    /// A service in which a teardown did not look.
-    Skipped,
-    Remark,
+pub struct Plan<O> {
+    pub actions: Vec<Action<O>>,
 }
 
-impl Finding {
-    /// Whether the cloud differs from the inventory, so that `plan --check` and `test` must fail.
-    pub fn differs(self) -> bool {
-        matches!(self, Finding::Drift | Finding::Surplus | Finding::Outdated)
+/// A plan as it is shown, in which no action has parts.
+pub type Outline = Plan<()>;
+
+impl<O> Default for Plan<O> {
+    fn default() -> Self {
+        Self { actions: Vec::new() }
     }
 }
 
-/// Something that the plan reports and leaves as it is.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Note {
-    pub step: Step,
-    pub finding: Finding,
-    pub name: String,
-    pub message: String,
+impl<O> Action<O> {
+    pub fn new(task: Task, op: O) -> Self {
+        Self { task, destructive: false, beside: false, parts: None, op }
+    }
+
+    /// Work of `step` that does `parts`. Without any it is bookkeeping, which no plan shows.
+    pub fn of_parts(step: Step, parts: Outline, op: O) -> Self {
+        Self { parts: Some(parts), ..Self::new(Task::new(step, Verb::Run, "cluster", step.name()), op) }
+    }
+
+    pub fn after(mut self, needs: impl IntoIterator<Item = usize>) -> Self {
+        self.task.needs.extend(needs);
+        self
+    }
+
+    pub fn is_shown(&self) -> bool {
+        self.parts.as_ref().is_none_or(|parts| !parts.actions.is_empty())
+    }
 }
 
-#[derive(Default)]
-pub struct Plan {
-    pub actions: Vec<Action>,
-    pub known: Knowledge,
-    pub notes: Vec<Note>,
-    /// Why the plan cannot be carried out.
-    pub problems: Vec<Problem>,
-    /// Things of the user's that an action needs and the cloud does not have. These, too, stop the plan.
-    pub missing: BTreeSet<Key>,
-}
+impl Outline {
+    /// Each task with whether it is destructive.
+    pub fn of(tasks: impl IntoIterator<Item = (Task, bool)>) -> Self {
+        let action = |(task, destructive)| Action { destructive, ..Action::new(task, ()) };
+        Self { actions: tasks.into_iter().map(action).collect() }
+    }
 
-impl Plan {
     pub fn tasks(&self, first_id: TaskId) -> Vec<Task> {
-        let task = |(position, action): (usize, &Action)| Task {
-            id: first_id + position,
-            step: action.step,
-            verb: action.verb,
-            kind: action.kind.name(),
-            name: action.name.clone(),
-            detail: action.detail.clone(),
-            count: action.op.count(),
-            needs: action.needs.iter().map(|need| first_id + need).collect(),
+        let task = |(action, id): (&Action<()>, TaskId)| Task {
+            id,
+            needs: action.task.needs.iter().map(|need| first_id + need).collect(),
+            ..action.task.clone()
         };
-        self.actions.iter().enumerate().map(task).collect()
+        self.actions.iter().zip(first_id..).map(task).collect()
+    }
+}
+
+impl<O> Plan<O> {
+    /// Returns its position.
+    pub fn add(&mut self, action: Action<O>) -> usize {
+        self.actions.push(action);
+        self.actions.len() - 1
+    }
+
+    /// Adds `actions` one after the other, behind `needs`. Returns the position of the last.
+    pub fn add_row(&mut self, actions: Vec<Action<O>>, needs: impl IntoIterator<Item = usize>) -> Option<usize> {
+        let add = |needs: Vec<usize>, action: Action<O>| vec![self.add(action.after(needs))];
+        actions.into_iter().fold(needs.into_iter().collect(), add).pop()
+    }
+
+    /// The positions of what is shown of `step`.
+    pub fn work_of(&self, step: Step) -> Vec<usize> {
+        let belongs = |at: &usize| self.actions[*at].task.step == step && self.actions[*at].is_shown();
+        (0..self.actions.len()).filter(belongs).collect()
+    }
+
+    /// Puts `action` ahead of `members`. Edges only ever follow the order of planning, so this closes no cycle.
+    pub fn add_before(&mut self, members: &[usize], action: Action<O>) {
+        let needs = members.iter().flat_map(|&at| &self.actions[at].task.needs).copied();
+        let needs: BTreeSet<usize> = needs.filter(|need| members.first().is_some_and(|first| need < first)).collect();
+        let position = self.add(action.after(needs));
+        members.iter().for_each(|&at| self.actions[at].task.needs.push(position));
+    }
+
+    /// Puts `action` behind `members`, and ahead of those of the first `planned` actions that follow them.
+    pub fn add_after(&mut self, members: &[usize], planned: usize, action: Action<O>) {
+        let position = self.add(action.after(members.iter().copied()));
+        let later = members.last().map_or(0, |last| last + 1);
+        for follower in &mut self.actions[later..planned] {
+            if members.is_empty() || follower.task.needs.iter().any(|need| members.contains(need)) {
+                follower.task.needs.push(position);
+            }
+        }
     }
 
     pub fn outline(&self) -> Outline {
-        Outline::of(self.tasks(0).into_iter().zip(self.actions.iter().map(|action| action.destructive)))
-    }
-}
-
-/// An action whose needs are still keys.
-pub struct Draft {
-    action: Action,
-    needs: Vec<Key>,
-    after: Vec<Key>,
-    provides: Vec<Key>,
-}
-
-impl Draft {
-    pub fn new(step: Step, verb: Verb, key: &Key, op: Op) -> Self {
-        let (kind, name) = (key.kind, key.name.clone());
-        let action =
-            Action { step, verb, kind, name, detail: String::new(), needs: Vec::new(), destructive: false, op };
-        Self { action, needs: Vec::new(), after: Vec::new(), provides: Vec::new() }
-    }
-
-    /// Makes `key` exist, so that whatever needs it waits for this.
-    pub fn create(step: Step, key: &Key, op: Op) -> Self {
-        Self::new(step, Verb::Create, key, op).provides([key.clone()])
-    }
-
-    pub fn detail(mut self, detail: impl Into<String>) -> Self {
-        self.action.detail = detail.into();
-        self
-    }
-
-    pub fn destructive(mut self, destructive: bool) -> Self {
-        self.action.destructive = destructive;
-        self
-    }
-
-    /// Cannot be done without these. If a step that was not asked for provides one, the plan is refused.
-    pub fn needs(mut self, keys: impl IntoIterator<Item = Key>) -> Self {
-        self.needs.extend(keys);
-        self
-    }
-
-    /// Comes after these, if they are part of this run.
-    pub fn after(mut self, keys: impl IntoIterator<Item = Key>) -> Self {
-        self.after.extend(keys);
-        self
-    }
-
-    pub fn provides(mut self, keys: impl IntoIterator<Item = Key>) -> Self {
-        self.provides.extend(keys);
-        self
-    }
-}
-
-enum Provider {
-    Planned(usize),
-    NotAskedFor(Step),
-}
-
-/// Collects actions in dependency order, and keeps those of the steps that were asked for.
-pub struct Planner {
-    plan: Plan,
-    steps: Steps,
-    command: &'static str,
-    providers: HashMap<Key, Provider>,
-    /// What every later action comes after.
-    gate: Vec<Key>,
-    unmet: BTreeSet<(Step, Step)>,
-}
-
-impl Planner {
-    /// `command` is the one that runs a missing prerequisite: `up` or `down`.
-    pub fn new(steps: &Steps, command: &'static str) -> Self {
-        let (steps, providers) = (steps.clone(), HashMap::new());
-        Self { plan: Plan::default(), steps, command, providers, gate: Vec::new(), unmet: BTreeSet::new() }
-    }
-
-    pub fn asked_for(&self, step: Step) -> bool {
-        self.steps.contains(&step)
-    }
-
-    pub fn add(&mut self, draft: Draft) {
-        let Draft { mut action, needs, after, provides } = draft;
-        if !self.asked_for(action.step) {
-            self.providers.extend(provides.into_iter().map(|key| (key, Provider::NotAskedFor(action.step))));
-            return;
+        let (mut outline, mut starts) = (Outline::default(), Vec::new());
+        for action in &self.actions {
+            let start = outline.actions.len();
+            starts.push(start);
+            let parts = match &action.parts {
+                Some(parts) => {
+                    parts.tasks(start).into_iter().zip(parts.actions.iter().map(|it| it.destructive)).collect()
+                }
+                None => vec![(Task { needs: Vec::new(), ..action.task.clone() }, action.destructive)],
+            };
+            outline.actions.extend(Outline::of(parts).actions);
         }
-        let mut positions = BTreeSet::new();
-        for (key, required) in needs.iter().map(|k| (k, true)).chain(after.iter().chain(&self.gate).map(|k| (k, false)))
-        {
-            match self.providers.get(key) {
-                Some(Provider::Planned(position)) => _ = positions.insert(*position),
-                Some(Provider::NotAskedFor(step)) if required => _ = self.unmet.insert((action.step, *step)),
-                _ => {}
+        starts.push(outline.actions.len());
+        let needed: BTreeSet<usize> = outline.actions.iter().flat_map(|it| &it.task.needs).copied().collect();
+        for (position, action) in self.actions.iter().enumerate() {
+            // What an action waits for: the last parts of those that it needs, or what those in turn wait for.
+            let (mut waiting, mut needs) = (action.task.needs.clone(), BTreeSet::new());
+            while let Some(need) = waiting.pop() {
+                needs.extend((starts[need]..starts[need + 1]).filter(|at| !needed.contains(at)));
+                waiting.extend(self.actions[need].task.needs.iter().filter(|_| !self.actions[need].is_shown()));
             }
+            let parts = &mut outline.actions[starts[position]..starts[position + 1]];
+            parts.iter_mut().filter(|part| part.task.needs.is_empty()).for_each(|part| part.task.needs.extend(&needs));
         }
-        action.needs = positions.into_iter().collect();
-        let position = self.plan.actions.len();
-        self.providers.extend(provides.into_iter().map(|key| (key, Provider::Planned(position))));
-        self.plan.actions.push(action);
-    }
-
-    /// From here on, every action comes after the one that provides `key`.
-    pub fn gate(&mut self, key: Key) {
-        self.gate.push(key);
-    }
-
-    pub fn found(&mut self, key: &Key, known: Known) {
-        self.plan.known.insert(key.clone(), known);
-    }
-
-    pub fn known(&self, key: &Key) -> Option<&Known> {
-        self.plan.known.get(key)
-    }
-
-    pub fn id(&self, key: &Key) -> Option<&str> {
-        self.known(key).map(|known| known.id.as_str())
-    }
-
-    /// Some action makes it, whether or not its step was asked for.
-    pub fn provided(&self, key: &Key) -> bool {
-        self.providers.contains_key(key)
-    }
-
-    /// It exists, or this run makes it.
-    pub fn will_have(&self, key: &Key) -> bool {
-        self.known(key).is_some() || matches!(self.providers.get(key), Some(Provider::Planned(_)))
-    }
-
-    pub fn note(&mut self, step: Step, finding: Finding, name: &str, message: impl Into<String>) {
-        if self.asked_for(step) {
-            self.plan.notes.push(Note { step, finding, name: name.to_owned(), message: message.into() });
-        }
-    }
-
-    pub fn refuse(&mut self, step: Step, problem: Problem) {
-        if self.asked_for(step) && !self.plan.problems.contains(&problem) {
-            self.plan.problems.push(problem);
-        }
-    }
-
-    pub fn missing(&mut self, step: Step, key: &Key) {
-        if self.asked_for(step) {
-            self.plan.missing.insert(key.clone());
-        }
-    }
-
-    pub fn finish(mut self) -> Plan {
-        for step in self.unmet.iter().map(|(step, _)| *step).collect::<Steps>() {
-            let first: Vec<&str> = self.unmet.iter().filter(|pair| pair.0 == step).map(|pair| pair.1.name()).collect();
-            let command = self.command;
-            self.plan
-                .problems
-                .push(Problem::new(format!("`{command} {step}` needs these steps first: {}", first.join(", "))).hint(
-                    format!("Run `upi {command} {} {step}`, or `upi {command}` for every step", first.join(" ")),
-                ));
-        }
-        self.plan
+        outline
     }
 }

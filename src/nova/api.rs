@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::Nova;
 use super::inputs::Inputs;
-use crate::cloud::{self, Cloud, Request, Service};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::clients::cloud::{self, Cloud, Request, Service};
 
 /// From here on, the hosts of a cell that does not answer are listed as unknown instead of left out.
 const MICROVERSION: u16 = 69;

@@ -6,9 +6,9 @@ use serde_json::json;
 use super::api::Api;
 use super::settings::{ControlPlane, Settings};
 use super::{Change, Nova};
-use crate::cloud::{Request, Service};
-use crate::engine::events::Verb;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::events::Verb;
+use crate::clients::cloud::{Request, Service};
 
 #[derive(Clone, Deserialize)]
 struct Entry {

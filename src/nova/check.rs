@@ -2,8 +2,8 @@
 
 use super::inputs::{Data, Inputs};
 use super::settings::Settings;
-use crate::error::{Problem, Result};
-use crate::inventory::Cluster;
+use crate::base::error::{Problem, Result};
+use crate::config::inventory::Cluster;
 
 /// Refuses a faulty block or an unreadable secret. Returns warnings of what `upi` cannot supply.
 pub fn check(cluster: &Cluster) -> Result<Vec<Problem>> {

@@ -9,8 +9,8 @@ use super::catalog::Catalog;
 use super::objects::Stage;
 use super::survey::{Survey, Wanted};
 use super::{Nova, Standing, hosts, readiness, reboots};
-use crate::error::{Error, Result};
-use crate::kubernetes::{Effect, some_of};
+use crate::base::error::{Error, Result};
+use crate::clients::kubernetes::{Effect, some_of};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Condition {

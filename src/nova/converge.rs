@@ -8,9 +8,9 @@ use super::catalog::Catalog;
 use super::objects::{HOST_IMAGES, POOL, Stage};
 use super::survey::{Survey, Wanted, is_retired};
 use super::{Change, Nova, keys, readiness, reboots, schema};
-use crate::engine::events::Verb;
-use crate::error::{Error, Problem, Result};
-use crate::kubernetes::{Effect, Object, some_of};
+use crate::base::error::{Error, Problem, Result};
+use crate::base::events::Verb;
+use crate::clients::kubernetes::{Effect, Object, some_of};
 
 /// A host can be up a moment before it has written the record that discovery looks for.
 const DISCOVERIES: usize = 5;

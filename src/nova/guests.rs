@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::api::{Guest, Migration};
-use crate::error::{Error, Problem};
+use crate::base::error::{Error, Problem};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Next {
@@ -20,7 +20,7 @@ pub fn refusal(why: &str, guests: &[Guest], hint: &str) -> Error {
     let listed: Vec<String> =
         guests.iter().map(|guest| format!("{} ({}, {})", guest.name, guest.id, guest.status)).collect();
     Error {
-        class: crate::error::Class::Refused,
+        class: crate::base::error::Class::Refused,
         problems: vec![Problem::new(format!("{why}: {}", listed.join(", "))).hint(hint)],
     }
 }

@@ -11,9 +11,9 @@ use super::guests::{self, Next};
 use super::objects::{NAME, RETIRED};
 use super::survey::{self, is_retired};
 use super::{Nova, Standing};
-use crate::engine::events::{Progress, Verb};
-use crate::error::{Error, Result};
-use crate::kubernetes::{Node, Trouble, text};
+use crate::base::error::{Error, Result};
+use crate::base::events::{Progress, Verb};
+use crate::clients::kubernetes::{Node, Trouble, text};
 
 const HOST: &str = "compute-host";
 
@@ -157,5 +157,5 @@ impl Nova {
 pub fn not_up(records: &[Record], hosts: &[String]) -> Option<String> {
     let is_up = |host: &&String| records.iter().any(|record| record.host == **host && record.is_up());
     let missing: Vec<&String> = hosts.iter().filter(|host| !is_up(host)).collect();
-    (!missing.is_empty()).then(|| format!("not up in Nova: {}", crate::kubernetes::some_of(&missing)))
+    (!missing.is_empty()).then(|| format!("not up in Nova: {}", crate::clients::kubernetes::some_of(&missing)))
 }

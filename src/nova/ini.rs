@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::settings::Source;
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// Whether a value is a URL with a password, as a profiler's or a cache's may be. `$option` is a reference to one.
 pub fn has_password(value: &str) -> bool {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::settings::{Settings, Source, Store};
-use crate::error::{Error, Problem, Result};
+use crate::base::error::{Error, Problem, Result};
 
 pub type Data = BTreeMap<String, String>;
 
@@ -60,7 +60,9 @@ impl Inputs {
     pub fn reveal(&self, source: &Source) -> Result<String> {
         let refuse = |fault: String| Error::refused(format!("{}: {fault}", source.place));
         let text = match (&source.store, &self.secret) {
-            (Store::File(path), _) => crate::files::read_secret(path).map_err(|error| error.context(&source.place))?,
+            (Store::File(path), _) => {
+                crate::config::files::read_secret(path).map_err(|error| error.context(&source.place))?
+            }
             (Store::Env(name), _) => {
                 std::env::var(name).map_err(|_| refuse(format!("the variable {name} is not set")).hint("export it"))?
             }
@@ -150,7 +152,7 @@ fn sources(settings: &Settings) -> BTreeSet<&Source> {
 
 fn read_ca(path: Option<&Path>, key: &str) -> Result<Option<String>> {
     let Some(path) = path else { return Ok(None) };
-    let pem = crate::files::read_text(path).map_err(|error| error.context(key))?;
+    let pem = crate::config::files::read_text(path).map_err(|error| error.context(key))?;
     if !pem.contains("BEGIN CERTIFICATE") || pem.contains("PRIVATE KEY") {
         let message = format!("{key}: {} must hold PEM certificates, and no key", path.display());
         return Err(Error::refused(message));

@@ -7,7 +7,7 @@ use ring::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair};
 
 use super::authority::{self, Pair};
 use super::inputs::Data;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// The Secret that holds them.
 pub const SECRET: &str = "nova-generated";

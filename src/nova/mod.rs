@@ -36,12 +36,12 @@ pub use tenant::refuse_undeclared;
 use self::inputs::{Data, Inputs};
 use self::keys::Generated;
 use self::settings::Settings;
-use crate::engine::events::{Events, Progress, Task, Verb};
-use crate::engine::step::Step;
-use crate::error::{Error, Result};
-use crate::inventory::Cluster;
-use crate::kubernetes::{Access, Kube};
-use crate::stop::Stop;
+use crate::base::error::{Error, Result};
+use crate::base::events::{Events, Progress, Task, Verb};
+use crate::base::step::Step;
+use crate::base::stop::Stop;
+use crate::clients::kubernetes::{Access, Kube};
+use crate::config::inventory::Cluster;
 
 /// For one Job, rollout or migration. Images are large, and a MachineConfig reboots nodes one by one.
 const PATIENCE: Duration = Duration::from_secs(3600);

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use super::objects::{self, ACCOUNTS, is_ours};
 use super::{Change, Nova, Standing};
-use crate::engine::events::Verb;
-use crate::error::{Error, Result};
-use crate::kubernetes::{Effect, Object, Trouble, some_of, text};
+use crate::base::error::{Error, Result};
+use crate::base::events::Verb;
+use crate::clients::kubernetes::{Effect, Object, Trouble, some_of, text};
 
 const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
 const AT_ONCE: usize = 8;

@@ -6,9 +6,9 @@ use super::objects::{CONFIG, INSTANCE};
 use super::schema::{NEWER_SCHEMA, NO_WAY_BACK};
 use super::survey::Survey;
 use super::{Nova, Standing};
-use crate::error::{Error, Result};
-use crate::kubernetes::{Conditions, Object, text};
-use crate::report::Redactor;
+use crate::base::error::{Error, Result};
+use crate::base::redact::Redactor;
+use crate::clients::kubernetes::{Conditions, Object, text};
 
 /// After so many, a container is taken to be broken rather than early.
 const RESTARTS: i64 = 4;

@@ -8,9 +8,9 @@ use super::api::Api;
 use super::objects::{POOL, Stage, isolation};
 use super::survey::{Survey, is_compute};
 use super::{Change, Nova, Standing, guests};
-use crate::engine::events::Verb;
-use crate::error::{Error, Result};
-use crate::kubernetes::{Effect, NODES, Node, Object, some_of, text};
+use crate::base::error::{Error, Result};
+use crate::base::events::Verb;
+use crate::clients::kubernetes::{Effect, NODES, Node, Object, some_of, text};
 
 /// One of the notes that the machine-config operator keeps on a Node.
 fn noted<'a>(node: &'a Node, key: &str) -> Option<&'a str> {

@@ -5,8 +5,8 @@ use serde_json::json;
 
 use super::objects::labelled;
 use super::settings::ControlPlane;
-use crate::error::{Error, Result};
-use crate::kubernetes::{Object, text};
+use crate::base::error::{Error, Result};
+use crate::clients::kubernetes::{Object, text};
 
 /// The ConfigMap that holds the history.
 pub const RECORD: &str = "nova-schemas";

@@ -13,8 +13,8 @@ use super::objects::{self, CELL, NAME, OURS, POOL, RETIRED, Stage};
 use super::schema::{self, History};
 use super::settings::Settings;
 use super::{Nova, namespace, readiness};
-use crate::error::{Error, Result};
-use crate::kubernetes::{Effect, Kube, NODES, Node, Object, some_of};
+use crate::base::error::{Error, Result};
+use crate::clients::kubernetes::{Effect, Kube, NODES, Node, Object, some_of};
 
 pub struct Survey {
     pub inputs: Inputs,

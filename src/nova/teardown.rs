@@ -7,9 +7,9 @@ use super::catalog::Catalog;
 use super::objects::{OURS, POOL};
 use super::survey::{self, is_compute, is_in_pool, is_retired, serves};
 use super::{Change, Nova, Standing};
-use crate::engine::events::{Events, Verb};
-use crate::error::{Class, Error, Problem, Result};
-use crate::kubernetes::{NODES, Node, Object};
+use crate::base::error::{Class, Error, Problem, Result};
+use crate::base::events::{Events, Verb};
+use crate::clients::kubernetes::{NODES, Node, Object};
 
 fn has_host(live: &[Object], nodes: &[Node]) -> bool {
     let mut pools = live.iter().filter(|object| is_compute(object)).filter_map(|object| object.label(POOL));

@@ -8,8 +8,8 @@ use super::Nova;
 use super::conditions::briefly;
 use super::objects::{NAME, OURS, POOL};
 use super::survey::{self, is_in_pool};
-use crate::error::{Error, Result};
-use crate::kubernetes::{Kube, NODES, Node, some_of};
+use crate::base::error::{Error, Result};
+use crate::clients::kubernetes::{Kube, NODES, Node, some_of};
 
 /// A round of `--watch` has other things to mend, and the next one goes on.
 const MENDING: Duration = Duration::from_secs(60);

@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::ledger::{Ledger, Seen};
-use super::redact::{Redactor, is_unsafe};
-use crate::engine::events::Event;
-use crate::error::Problem;
+use crate::base::error::Problem;
+use crate::base::events::Event;
+use crate::base::redact::{Redactor, is_unsafe};
 
 /// Raised only when a field is removed or changes its meaning.
 const SCHEMA_VERSION: u32 = 1;

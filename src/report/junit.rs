@@ -6,8 +6,8 @@ use std::{fs, io};
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::ledger::{Ledger, Tally};
-use super::redact::Redactor;
-use crate::error::Problem;
+use crate::base::error::Problem;
+use crate::base::redact::Redactor;
 
 pub fn write(
     path: &Path,

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::words;
-use crate::engine::events::{Event, Task, TaskId, Verb};
-use crate::engine::step::Step;
-use crate::error::Problem;
+use crate::base::error::Problem;
+use crate::base::events::{Event, Task, TaskId, Verb};
+use crate::base::step::Step;
 
 /// The kind of a task that JUnit reports as a case of its own.
 const CHECK: &str = "check";

@@ -6,10 +6,10 @@ use console::style;
 use indicatif::HumanBytes;
 
 use super::ledger::Seen;
-use super::redact::Redactor;
 use super::words::{self, forms};
-use crate::engine::events::{Event, Task, Verb};
-use crate::error::Problem;
+use crate::base::error::Problem;
+use crate::base::events::{Event, Task, Verb};
+use crate::base::redact::Redactor;
 
 const REMEMBERED_WARNINGS: usize = 200;
 

@@ -6,9 +6,9 @@ use console::{Term, style};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 use super::ledger::{Ledger, Running, Tally};
-use super::redact::Redactor;
 use super::{lines, summary, words};
-use crate::engine::step::Step;
+use crate::base::redact::Redactor;
+use crate::base::step::Step;
 
 pub const FRAME: Duration = Duration::from_millis(100);
 const MAX_HEIGHT: usize = 30;
@@ -126,7 +126,7 @@ mod tests {
     use std::time::Instant;
 
     use super::*;
-    use crate::engine::events::Event;
+    use crate::base::events::Event;
     use crate::report::ledger::tests::task;
 
     #[test]

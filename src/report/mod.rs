@@ -8,7 +8,6 @@ mod live;
 mod log;
 mod plan;
 mod prompt;
-mod redact;
 mod screen;
 mod summary;
 mod words;
@@ -22,13 +21,13 @@ use serde_json::Value;
 
 pub use self::log::logged_events;
 pub use self::plan::{mermaid, plan_text};
-pub use self::redact::Redactor;
 use self::screen::{Screen, Stream};
 pub use self::words::{duration, table};
 use self::{ledger::Ledger, lines::Lines, live::Live, log::Log};
-use crate::engine::events::{Event, Events};
-use crate::error::{Error, Problem};
-use crate::stop::Stop;
+use crate::base::error::{Error, Problem};
+use crate::base::events::{Event, Events};
+use crate::base::redact::Redactor;
+use crate::base::stop::Stop;
 
 #[derive(clap::ValueEnum, Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub enum Format {

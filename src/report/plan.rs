@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::redact::one_line;
 use super::words::{self, VERBS, counted, forms};
-use crate::engine::events::{Task, TaskId, Verb};
-use crate::engine::step::Step;
+use crate::base::events::{Task, TaskId, Verb};
+use crate::base::redact::one_line;
+use crate::base::step::Step;
 
 /// More alike tasks than this are told as one line.
 const MAX_LISTED: usize = 10;

@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use std::thread;
 
 use super::screen::{Screen, Stream};
-use crate::stop::Stop;
+use crate::base::stop::Stop;
 
 pub fn possible() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()

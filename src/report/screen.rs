@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::live::Live;
-use crate::stop::Stop;
+use crate::base::stop::Stop;
 
 /// What may wait for a slow reader. More is dropped, and the run fails if any of it was for stdout.
 const MOST_WAITING: usize = 32 << 20;

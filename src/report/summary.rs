@@ -3,7 +3,7 @@
 use super::Options;
 use super::ledger::Ledger;
 use super::words::{self, counted, duration, forms, table};
-use crate::engine::events::Verb;
+use crate::base::events::Verb;
 
 pub fn text(options: &Options, ledger: &Ledger, succeeded: bool) -> Option<String> {
     let converges = matches!(options.command, "up" | "down");

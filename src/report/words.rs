@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::engine::events::{Task, Verb};
+use crate::base::events::{Task, Verb};
 
 pub const VERBS: [Verb; 5] = [Verb::Create, Verb::Update, Verb::Delete, Verb::Wait, Verb::Run];
 
@@ -80,7 +80,7 @@ pub fn duration(time: Duration) -> String {
 
 /// Left-aligned columns, two spaces apart. A cell never spills onto another line.
 pub fn table(rows: &[Vec<String>]) -> String {
-    let cells = |row: &Vec<String>| row.iter().map(|cell| super::redact::one_line(cell)).collect();
+    let cells = |row: &Vec<String>| row.iter().map(|cell| crate::base::redact::one_line(cell)).collect();
     let rows: Vec<Vec<String>> = rows.iter().map(cells).collect();
     let widths: Vec<usize> = (0..rows.iter().map(Vec::len).max().unwrap_or(0))
         .map(|column| {

@@ -1,6 +1,6 @@
 //! Each writable field of each kind is edited on a running cluster: it is drift, or docs/drift.md leaves it to the user.
 //!
-//! The kinds are those of `src/engine/graph.rs`, and the fields those that the service returns.
+//! The kinds are those of `src/openstack/kind.rs`, and the fields those that the service returns.
 
 use std::collections::BTreeSet;
 
@@ -210,7 +210,7 @@ fn subjects(env: &Env, record_sets: &str) -> Vec<Subject> {
 fn assert_every_kind_is_there(subjects: &[Subject]) {
     let names = regex::Regex::new(r#"Kind::\w+ => "([a-z-]+)""#).unwrap();
     let kinds =
-        names.captures_iter(include_str!("../../src/engine/graph.rs")).map(|found| found.get(1).unwrap().as_str());
+        names.captures_iter(include_str!("../../src/openstack/kind.rs")).map(|found| found.get(1).unwrap().as_str());
     assert_eq!(
         subjects.iter().map(|it| it.kind).chain(NOT_EDITED).collect::<BTreeSet<_>>(),
         kinds.collect::<BTreeSet<_>>()

@@ -6,9 +6,9 @@ use ipnet::IpNet;
 use serde_json::{Map, Value, json};
 
 use super::draft::Draft;
-use crate::files::yaml::Node;
-use crate::install::install_config::{InstallConfig, RangeList};
-use crate::inventory::{API_OFFSET, INGRESS_OFFSET, nth_address};
+use crate::config::files::yaml::Node;
+use crate::config::install::install_config::{InstallConfig, RangeList};
+use crate::config::inventory::{API_OFFSET, INGRESS_OFFSET, nth_address};
 
 /// The flavor and the other settings of a machine pool.
 pub struct Machines {

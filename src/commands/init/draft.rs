@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::files::yaml::{self, Node};
+use crate::config::files::yaml::{self, Node};
 
 const TEMPLATE: &str = include_str!("../../../inventory/default.yaml");
 const INDENT: &str = "      ";

@@ -2,8 +2,8 @@
 //! giving the default; without a terminal that default is taken.
 
 use super::offers::Menu;
+use crate::base::error::{Error, Problem, Result};
 use crate::commands::App;
-use crate::error::{Error, Problem, Result};
 
 /// A longer list would scroll the question away. Any name can still be typed.
 const MOST_LISTED: usize = 15;

@@ -16,11 +16,11 @@ use self::interview::{Answer, Interview, Question};
 use self::offers::Offers;
 use super::prepare::dir_flag;
 use super::{App, Exit};
-use crate::error::{Error, Result};
-use crate::files;
-use crate::install::install_config::InstallConfig;
-use crate::install::{INSTALL_CONFIG, INSTALL_CONFIG_ORIGINAL, Metadata};
-use crate::inventory::{self, MASTER_MINIMUM, RECOMMENDED_DISK_GIB, WORKER_MINIMUM};
+use crate::base::error::{Error, Result};
+use crate::config::files;
+use crate::config::install::install_config::InstallConfig;
+use crate::config::install::{INSTALL_CONFIG, INSTALL_CONFIG_ORIGINAL, Metadata};
+use crate::config::inventory::{self, MASTER_MINIMUM, RECOMMENDED_DISK_GIB, WORKER_MINIMUM};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,11 +1,11 @@
 //! What the cloud has to choose from, and the choice that is safe to make for the user.
 
-use crate::cloud::{Cloud, Request, Service};
-use crate::error::Result;
-use crate::inventory::RECOMMENDED_DISK_GIB;
-use crate::resources::flavor::{self, Flavor};
-use crate::resources::image;
-use crate::resources::network::Network;
+use crate::base::error::Result;
+use crate::clients::cloud::{Cloud, Request, Service};
+use crate::config::inventory::RECOMMENDED_DISK_GIB;
+use crate::openstack::flavor::{self, Flavor};
+use crate::openstack::image;
+use crate::openstack::network::Network;
 
 /// In GiB. The installer refuses less.
 const DISK_NEEDED: u64 = 25;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::pod::{probes, shell};
 use super::{HOST_IMAGES, INSTANCE, NAME, Renderer, Stage, merge};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::nova::conf::{self, CONFIG_DIR};
 use crate::nova::ini::Ini;
 use crate::nova::inputs::Data;

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::pod::{Files, NOVA_ID, exec, field, probes, shell};
 use super::{CELL, HOST_ACCOUNT, INSTANCE, NAME, POOL, RETIRED, Renderer, Stage, isolation, merge};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::nova::conf::{self, CONFIG_DIR};
 use crate::nova::keys::{self, CONSOLE_CA, MIGRATION_CA};
 use crate::nova::settings::{Daemon, HostPool};

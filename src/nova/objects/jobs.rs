@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::pod::shell;
 use super::{NAME, Renderer, Stage, merge};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::nova::conf;
 use crate::nova::ini::Ini;
 use crate::nova::schema::NEWER_SCHEMA;

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::inputs::Inputs;
 use super::keys::{self, Generated};
 use super::settings::Settings;
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// Selects the objects that are ours.
 pub const OURS: &str = "app.kubernetes.io/managed-by=upi,app.kubernetes.io/part-of=nova";

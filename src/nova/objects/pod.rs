@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::{CONFIG, CONTROL_ACCOUNT, INSTANCE, NAME, Renderer, Stage, merge, our_labels};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::nova::conf::{CA_FILE, CONFIG_DIR};
 use crate::nova::ini::Ini;
 use crate::nova::inputs::Data;

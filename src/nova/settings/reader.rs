@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::Source;
-use crate::error::{Error, Problem, Result};
-use crate::inventory::Block;
+use crate::base::error::{Error, Problem, Result};
+use crate::config::inventory::Block;
 
 const SOURCE_FORMS: &str = "write {file: PATH}, {env: VARIABLE} or {secret: KEY}";
 

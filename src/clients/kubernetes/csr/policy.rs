@@ -1,0 +1,149 @@
+//! Holds each claim against the inventory, the Nodes and Nova.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::Csr;
+use super::claim::{Claim, Kind, require};
+use crate::clients::kubernetes::nodes::Node;
+
+/// What is left of the two clocks' difference after it has been measured.
+const SLACK: SignedDuration = SignedDuration::from_secs(10);
+const UNATTENDED_WINDOW: SignedDuration = SignedDuration::from_hours(2);
+/// Nova's and Neutron's defaults.
+const USUAL_DOMAINS: [&str; 2] = ["novalocal", "openstacklocal"];
+
+/// A server of this cluster, as Nova tells it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Member {
+    pub name: String,
+    pub id: String,
+    /// ACTIVE, and not being deleted.
+    pub active: bool,
+    pub created: Timestamp,
+    /// Fixed and floating, on all its networks.
+    pub addresses: Vec<IpAddr>,
+}
+
+/// How long after its creation a server may ask to join.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Window {
+    /// A person started the run, perhaps the next morning.
+    Open,
+    Unattended,
+}
+
+pub struct Evidence<'a> {
+    pub members: &'a [Member],
+    pub domains: &'a [String],
+    /// How far the API server's clock is ahead of Nova's.
+    pub skew: SignedDuration,
+    pub window: Window,
+}
+
+/// One look at the cluster, arranged by node.
+pub struct Ledger<'a> {
+    expected: BTreeSet<&'a str>,
+    nodes: BTreeMap<&'a str, &'a Node>,
+    requests: BTreeMap<&'a str, Vec<(&'a Csr, Kind)>>,
+}
+
+impl<'a> Ledger<'a> {
+    pub fn new(
+        expected: impl IntoIterator<Item = &'a str>,
+        nodes: &'a [Node],
+        claims: impl IntoIterator<Item = (&'a Csr, &'a Claim)>,
+    ) -> Self {
+        let mut requests: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (csr, claim) in claims {
+            requests.entry(claim.node.as_str()).or_default().push((csr, claim.kind));
+        }
+        let nodes = nodes.iter().map(|node| (node.name(), node)).collect();
+        Ledger { expected: expected.into_iter().collect(), nodes, requests }
+    }
+
+    pub fn node(&self, name: &str) -> Option<&'a Node> {
+        self.nodes.get(name).copied()
+    }
+
+    /// The well-formed requests of one kind for a name.
+    pub fn requests(&self, name: &str, kind: Kind) -> impl Iterator<Item = &'a Csr> {
+        self.requests.get(name).into_iter().flatten().filter(move |(_, its)| *its == kind).map(|(csr, _)| *csr)
+    }
+
+    /// Whether the node's serving certificate was issued after it was last let in. `None` when neither is on record.
+    ///
+    /// Decided requests are removed after an hour, oldest first, and a kubelet without a serving certificate
+    /// never stops asking. So a node with no record and no good request pending has one.
+    pub fn served(&self, name: &str) -> Option<bool> {
+        let approved = |kind| self.requests(name, kind).filter(|csr| csr.approved());
+        let admitted = approved(Kind::Client).map(Csr::age_order).max();
+        let since: Vec<&Csr> = approved(Kind::Serving).filter(|csr| Some(csr.age_order()) > admitted).collect();
+        (admitted.is_some() || !since.is_empty()).then(|| since.iter().any(|csr| csr.issued()))
+    }
+
+    /// The checks that need no call to Nova.
+    pub fn screen(&self, csr: &Csr, claim: &Claim) -> Result<(), String> {
+        let name = claim.node.as_str();
+        require(self.expected.contains(name), || format!("{name:?} is not one of the machines that upi expects"))?;
+        match claim.kind {
+            Kind::Client => {
+                require(self.node(name).is_none(), || format!("a Node called {name} already exists"))?;
+                let later = |other: &&Csr| (other.pending() || other.approved()) && other.age_order() > csr.age_order();
+                require(!self.requests(name, Kind::Client).any(|other| later(&other)), || {
+                    format!("{name} has filed a newer request")
+                })
+            }
+            Kind::Serving => require(self.node(name).is_some(), || format!("there is no Node called {name}")),
+        }
+    }
+
+    /// `Ok` means approve; the error says why it stays pending.
+    pub fn judge(&self, csr: &Csr, claim: &Claim, evidence: &Evidence<'_>) -> Result<(), String> {
+        self.screen(csr, claim)?;
+        let name = claim.node.as_str();
+        let mut namesakes = evidence.members.iter().filter(|member| member.name == name);
+        let server = namesakes.next().ok_or_else(|| format!("Nova has no server called {name}"))?;
+        require(namesakes.next().is_none(), || format!("Nova has more than one server called {name}"))?;
+        require(server.active, || format!("the server {name} is not ACTIVE"))?;
+        let filed = csr.metadata.creation_timestamp.ok_or("it has no creation time")?;
+        let age = filed.duration_since(server.created).saturating_sub(evidence.skew);
+        require(age >= -SLACK, || format!("it is older than the server {name}"))?;
+        if claim.kind == Kind::Client {
+            return require(evidence.window == Window::Open || age <= UNATTENDED_WINDOW, || {
+                format!("it was filed over two hours after {name} was created; a plain `upi up` accepts that")
+            });
+        }
+        require(self.node(name).is_some_and(|node| node.may_belong_to(&server.id)), || {
+            format!("the Node {name} belongs to another server than {}", server.id)
+        })?;
+        let owns = |address: &IpAddr| server.addresses.iter().any(|own| own.to_canonical() == *address);
+        if let Some(address) = claim.addresses.iter().find(|address| !owns(address)) {
+            return Err(format!("{address} is not an address of the server {name}"));
+        }
+        match claim.hosts.iter().find(|host| !is_name_of(name, host, evidence.domains)) {
+            Some(host) => Err(format!("{host:?} is not a name of the server {name}")),
+            None => Ok(()),
+        }
+    }
+}
+
+fn is_name_of(server: &str, host: &str, domains: &[String]) -> bool {
+    let plain = |name: &str| name.strip_suffix('.').unwrap_or(name).to_ascii_lowercase();
+    let host = plain(host);
+    let listed = |domain: &str| USUAL_DOMAINS.contains(&domain) || domains.iter().any(|own| plain(own) == domain);
+    [plain(server), guest_host_name(server)].iter().any(|stem| match host.strip_prefix(stem.as_str()) {
+        Some("") => true,
+        Some(rest) => rest.strip_prefix('.').is_some_and(|domain| !domain.is_empty() && listed(domain)),
+        None => false,
+    })
+}
+
+/// As Nova derives it from the server's name.
+fn guest_host_name(server: &str) -> String {
+    let dashed = server.chars().take(63).map(|c| if " _.".contains(c) { '-' } else { c.to_ascii_lowercase() });
+    let name: String = dashed.filter(|c| c.is_ascii_alphanumeric() || *c == '-').collect();
+    name.trim_matches('-').to_owned()
+}

@@ -1,0 +1,40 @@
+//! The installer's files. Only `upi prepare` changes any, and only those that the guide has users edit.
+
+mod folder;
+pub mod ignition;
+pub mod install_config;
+pub mod manifests;
+mod metadata;
+pub mod program;
+
+use std::path::Path;
+
+pub use folder::earlier_cluster;
+pub use metadata::Metadata;
+
+use crate::config::files::yaml;
+
+pub const INSTALL_CONFIG: &str = "install-config.yaml";
+/// The installer deletes its input, so `upi prepare` keeps what it hands over under this name.
+pub const INSTALL_CONFIG_BACKUP: &str = "install-config.yaml.prepared";
+/// The user's own file, from before `upi prepare` edited it.
+pub const INSTALL_CONFIG_ORIGINAL: &str = "install-config.yaml.orig";
+
+/// `<name>.<base domain>`, from the first file that still tells it.
+pub fn domain(dir: &Path) -> Option<String> {
+    let from_install_config = |name: &str| {
+        let config = yaml::load(&dir.join(name)).ok()?;
+        let base = config.get("baseDomain")?.text()?.trim_end_matches('.');
+        Some(format!("{}.{base}", config.get("metadata")?.get("name")?.text()?))
+    };
+    let from_kubeconfig = || {
+        let config = yaml::load(&dir.join("auth/kubeconfig")).ok()?;
+        let server = config.get("clusters")?.items().first()?.get("cluster")?.get("server")?.text()?;
+        Some(reqwest::Url::parse(server).ok()?.host_str()?.strip_prefix("api.")?.to_owned())
+    };
+    // The kubeconfig is what the cluster was really made with; a backup may be of an earlier try.
+    from_kubeconfig()
+        .or_else(|| from_install_config(INSTALL_CONFIG))
+        .or_else(|| from_install_config(INSTALL_CONFIG_BACKUP))
+        .or_else(|| ignition::cluster_domain(dir))
+}

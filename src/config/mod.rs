@@ -1,0 +1,5 @@
+//! The user's files in, validated values out.
+
+pub mod files;
+pub mod install;
+pub mod inventory;

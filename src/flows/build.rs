@@ -1,0 +1,145 @@
+//! The goal of bringing the cloud to the inventory.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::PoisonError;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::Run;
+use super::goal::{Goal, Next, Pass, Report};
+use super::reconcile::Survey;
+use super::site::unfinished;
+use crate::base::error::{Error, Result};
+use crate::base::step::Step;
+use crate::flows::preflight;
+use crate::openstack::kind::{Key, Kind, Knowledge};
+use crate::openstack::lease::jitter;
+use crate::openstack::plan::Finding;
+use crate::openstack::record::Phase;
+use crate::openstack::{Context, Guest, dns};
+use crate::planning::desired::plan::Intent;
+
+/// End a run whose work something keeps undoing.
+const MOST_PASSES: usize = 5;
+const MOST_CONTESTS: usize = 20;
+
+pub struct Build<'a> {
+    run: &'a Run,
+    intent: Intent,
+    pub(super) survey: Survey,
+    /// The running cluster's own, in place of `worker.ign`.
+    pub(super) worker_config: Option<Vec<u8>>,
+    /// The surplus workers are about to go, and need no warning.
+    pub(super) prunes: bool,
+    context: Option<Rc<Context>>,
+    passes: usize,
+    /// How often another run founded the cluster at the same moment.
+    contests: usize,
+    doubted: usize,
+    /// What it left undone, and why, where an install can go on without that.
+    pub(super) unfinished: BTreeSet<Key>,
+    pub(super) tolerated: Vec<Error>,
+    pub(super) knowledge: Knowledge,
+}
+
+impl<'a> Build<'a> {
+    pub(super) fn new(run: &'a Run, intent: Intent, survey: Survey) -> Self {
+        let (worker_config, context, passes, contests, unfinished, tolerated, knowledge) = Default::default();
+        let doubted = run.site.cloud.doubted();
+        Self {
+            run,
+            intent,
+            survey,
+            worker_config,
+            prunes: false,
+            context,
+            passes,
+            contests,
+            doubted,
+            unfinished,
+            tolerated,
+            knowledge,
+        }
+    }
+
+    /// Without a zone they are the user's to create, and the wait for the API depends on them.
+    fn tell_dns_records(&self) {
+        let (run, steps, world) = (self.run, &self.intent.steps, &self.survey.world);
+        let is_due = world.record.phase < Phase::Installed || steps.len() == 1;
+        let Some(name) = run.cluster_name().filter(|_| steps.contains(&Step::Dns) && is_due && world.dns.is_none())
+        else {
+            return;
+        };
+        let domain = crate::config::install::domain(&run.dir).unwrap_or_else(|| format!("{name}.<base domain>"));
+        for line in dns::specs(&run.cluster, world, &domain).iter().filter_map(|spec| spec.line(&self.knowledge)) {
+            run.site.events.output("dns-record", line);
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl Goal for Build<'_> {
+    fn pass(&mut self) -> Pass<'_> {
+        let (site, Survey { world, plan }) = (&self.run.site, &self.survey);
+        let guest = Guest { worker_config: self.worker_config.clone(), ..site.guest.clone() };
+        let (mut pass, context) = site.actions(plan, world, guest);
+        pass.notes.retain(|note| !self.prunes || note.finding != Finding::Surplus);
+        self.context = Some(context);
+        let mut hooked = self.intent.steps.clone();
+        hooked.extend(plan.actions.iter().map(|action| action.step));
+        hooked.retain(|step| *step <= Step::ComputeNodes);
+        Pass { hooked: hooked.into_iter().collect(), outwaits_others: true, ..pass }
+    }
+
+    async fn look_again(&mut self) -> Result<()> {
+        self.survey = self.run.look(&self.intent).await?;
+        let plan = &self.survey.plan;
+        preflight::refuse_unworkable(plan)?;
+        if !plan.actions.is_empty() && (self.passes >= MOST_PASSES || self.contests >= MOST_CONTESTS) {
+            let names: Vec<&str> = plan.actions.iter().map(|action| action.name.as_str()).collect();
+            return Err(Error::failed(format!("the cloud keeps drifting from the inventory: {}", names.join(", ")))
+                .hint("Something else is changing these; `upi plan` shows how"));
+        }
+        Ok(())
+    }
+
+    fn judge(&mut self, report: Report) -> Result<Next> {
+        let (site, Survey { world, plan }) = (&self.run.site, &self.survey);
+        if let Some(context) = self.context.take() {
+            self.knowledge = std::mem::take(&mut context.knowledge.lock().unwrap_or_else(PoisonError::into_inner));
+        }
+        self.run.seen.remember_made(&self.knowledge);
+        let is_vital = unfinished(plan, &report).any(|action| !matches!(action.step, Step::ComputeNodes | Step::Dns));
+        self.unfinished = unfinished(plan, &report).map(|action| action.kind.key(&action.name)).collect();
+        let founded = world.master_group().is_none() && site.lease.is_held();
+        // Nothing was there before, no other run came, and every reply arrived: there is nothing to look for.
+        let certain = founded && self.passes + self.contests == 0 && site.cloud.doubted() == self.doubted;
+        if plan.actions.is_empty() || !report.errors.is_empty() || (certain && self.unfinished.is_empty()) {
+            self.tell_dns_records();
+            if is_vital {
+                return Error::all(report.errors).map(|()| Next::Done);
+            }
+            self.tolerated = report.errors;
+            return Ok(Next::Done);
+        }
+        if self.unfinished.iter().any(|key| key.kind == Kind::SecurityGroup) {
+            self.contests += 1;
+            return Ok(Next::Again(jitter()));
+        }
+        self.passes += 1;
+        Ok(Next::Again(Duration::ZERO))
+    }
+}
+
+impl Run {
+    /// Checks and carries out `intent`. `worker_config` is the running cluster's, in place of `worker.ign`.
+    pub async fn reconcile(&self, intent: &Intent, worker_config: Option<Vec<u8>>) -> Result<()> {
+        let survey = self.look(intent).await?;
+        preflight::check(self, intent, &survey.world, &survey.plan).await?;
+        let mut build = Build { worker_config, ..Build::new(self, intent.clone(), survey) };
+        self.site.converge(&mut build).await?;
+        Error::all(build.tolerated)
+    }
+}

@@ -1,0 +1,103 @@
+//! One archive of evidence about a cluster. Whatever cannot be read is named in it, and stops nothing else.
+
+mod cloud;
+mod cluster;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::base::error::{Error, Problem, Result};
+use crate::base::stop::Stop;
+use crate::clients::kubernetes::Access;
+use crate::config::files;
+use crate::flows::Site;
+use crate::report::{self, Reporter};
+
+enum Content {
+    Text(String),
+    Json(Value),
+}
+
+/// A file's name in the archive, and what it holds or why it is missing.
+type Piece = (String, Result<Content>);
+
+pub struct Sources<'a> {
+    pub infra_id: &'a str,
+    /// Or why the cloud cannot be reached.
+    pub site: Result<&'a Site>,
+    /// The installer's folder and its resolved inventory, unless the cluster is known only by its ID.
+    pub folder: Option<(&'a Path, &'a Value)>,
+    /// The way to its API, on the same condition.
+    pub access: Option<Access>,
+}
+
+pub struct Gathered {
+    pub files: Vec<String>,
+    pub missing: Vec<String>,
+}
+
+pub fn default_path(dir: &Path, infra_id: &str) -> PathBuf {
+    dir.join(format!("upi-gather-{infra_id}-{}.tar.gz", Timestamp::now().strftime("%Y%m%d-%H%M%S")))
+}
+
+pub async fn write(path: &Path, sources: Sources<'_>, reporter: &Reporter, stop: &Stop) -> Result<Gathered> {
+    let Sources { infra_id, site, folder, access } = sources;
+    let from_cloud = async {
+        match site {
+            Ok(site) => Box::pin(cloud::evidence(site)).await,
+            Err(error) => vec![("openstack/".to_owned(), Err(error))],
+        }
+    };
+    let from_cluster = async {
+        let Some(access) = &access else { return Vec::new() };
+        Box::pin(cluster::evidence(access, &reporter.events(), stop)).await
+    };
+    let (mut pieces, more) = tokio::join!(from_cloud, from_cluster);
+    pieces.extend(more);
+    if let Some((dir, inventory)) = folder {
+        pieces.push(("upi/inventory.json".to_owned(), Ok(Content::Json(inventory.clone()))));
+        pieces.push(("upi/events.jsonl".to_owned(), Ok(Content::Text(report::logged_events(dir)))));
+    }
+
+    let (mut files, mut missing) = (Vec::new(), Vec::new());
+    for (name, content) in pieces {
+        match content {
+            Ok(Content::Text(text)) => files.push((name, reporter.safe_text(&text))),
+            Ok(Content::Json(value)) => files.push((name, reporter.safe_json(value))),
+            Err(error) => missing.push(format!("{name}: {error}")),
+        }
+    }
+    for gap in &missing {
+        reporter.events().warn(Problem::new(format!("not gathered: {gap}")));
+    }
+    let version = env!("CARGO_PKG_VERSION");
+    let about = json!({"infra_id": infra_id, "upi_version": version, "time": Timestamp::now(), "missing": missing});
+    files.insert(0, ("about.json".to_owned(), reporter.safe_json(about)));
+    let archive = pack(&format!("upi-gather-{infra_id}"), &files)
+        .and_then(|archive| fs::create_dir_all(files::folder_of(path)).map(|()| archive))
+        .map_err(|error| Error::failed(format!("cannot write {}: {error}", path.display())))?;
+    files::write_private(path, &archive)?;
+    Ok(Gathered { files: files.into_iter().map(|(name, _)| name).collect(), missing })
+}
+
+fn pack(top: &str, files: &[(String, String)]) -> std::io::Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
+    for (name, text) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(text.len() as u64);
+        header.set_mode(0o600);
+        header.set_mtime(Timestamp::now().as_second().unsigned_abs());
+        archive.append_data(&mut header, format!("{}/{name}", file_name(top)), text.as_bytes())?;
+    }
+    archive.into_inner()?.finish()
+}
+
+/// A name from the cloud must not become a path.
+fn file_name(text: &str) -> String {
+    text.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect()
+}

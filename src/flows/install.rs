@@ -1,0 +1,148 @@
+//! The install's checks and its waits on the cluster.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::Run;
+use super::reconcile::Survey;
+use super::roster::NovaRoster;
+use crate::base::error::{Error, Result};
+use crate::base::events::Progress;
+use crate::base::step::Step;
+use crate::clients::kubernetes::{Access, Joining, Kube};
+use crate::config::inventory::Moment;
+use crate::flows::preflight;
+use crate::openstack::plan::Plan;
+use crate::openstack::record::Phase;
+use crate::openstack::{World, floating_ip, ignition, token};
+use crate::planning::desired::plan::{Intent, has_masters};
+
+/// The installer's own limits, added up. `--timeout` shortens them.
+const BOOTSTRAP_LIMIT: Duration = Duration::from_secs(75 * 60);
+const INSTALL_LIMIT: Duration = Duration::from_secs(70 * 60);
+/// During an install it starts with the first server, and so also spans the bootstrap.
+pub(super) const APPROVAL_LIMIT: Duration = Duration::from_secs(30 * 60);
+
+/// The steps after `compute-nodes` that the cloud does not show to be done.
+pub fn waits_ahead(run: &Run, intent: &Intent, world: &World) -> Vec<Step> {
+    let phase = world.record.phase;
+    let pending = [
+        (Step::BootstrapComplete, phase < Phase::Bootstrapped),
+        (Step::BootstrapCleanup, phase < Phase::Bootstrapped || bootstrap_remains(run, world)),
+        (Step::ApproveCsrs, phase < Phase::Installed),
+        (Step::InstallComplete, phase < Phase::Installed),
+    ];
+    pending
+        .into_iter()
+        .filter(|(step, pending)| *pending && intent.steps.contains(step))
+        .map(|(step, _)| step)
+        .collect()
+}
+
+fn bootstrap_remains(run: &Run, world: &World) -> bool {
+    let (owner, Some(infra_id)) = (&world.owner, &world.owner.infra_id) else { return false };
+    let machine = run.cluster.bootstrap.machine(infra_id, 0);
+    world.server(&machine.name).is_some()
+        || world.ports.iter().any(|port| port.common.name == machine.port_name && owner.owns(&port.common, true))
+        || world.floating_ips.iter().any(|ip| ip.purpose(owner) == Some(floating_ip::BOOTSTRAP))
+        || world.containers.iter().any(|container| container.name == ignition::container_name(infra_id))
+        || !ignition::images(&world.images, owner).is_empty()
+        || !world.credentials.is_empty()
+        || token::plain_file(&run.dir, infra_id).exists()
+}
+
+fn needs_first(step: Step, first: Step) -> Error {
+    Error::refused(format!("`up {step}` needs these steps first: {first}")).hint(format!("Run `upi up --until {step}`"))
+}
+
+impl Run {
+    /// The checks that `up` starts with.
+    pub async fn check(&self, intent: &Intent) -> Result<(Survey, preflight::Advice)> {
+        let world = match self.observe(&intent.machines).await {
+            Ok(world) => world,
+            Err(error) => return Err(preflight::explain(self, error).await),
+        };
+        // The other faults are worth telling even when no plan can be made.
+        let plan =
+            self.plan(intent, &world).unwrap_or_else(|error| Plan { problems: error.problems, ..Plan::default() });
+        let survey = Survey { world, plan };
+        let talks_to_cluster = !self.is_forecast && intent.steps.iter().any(|step| *step > Step::ComputeNodes);
+        let (access, site) = (Access::of(&self.cluster, &self.dir), &self.site);
+        let no_kube = if talks_to_cluster {
+            Kube::open(&access, site.events.clone(), site.stop.clone()).await.err()
+        } else {
+            None
+        };
+        let advice = preflight::check(self, intent, &survey.world, &survey.plan).await;
+        Error::all([advice.clone().err(), no_kube, self.check_order(intent, &survey).err()].into_iter().flatten())?;
+        Ok((survey, advice?))
+    }
+
+    /// The prerequisites of the steps that follow the cloud's part.
+    fn check_order(&self, intent: &Intent, survey: &Survey) -> Result<()> {
+        let (world, asked) = (&survey.world, |step: Step| intent.steps.contains(&step));
+        let Some(&first) = intent.steps.iter().find(|step| **step > Step::ComputeNodes) else { return Ok(()) };
+        let cleanup_alone = first == Step::BootstrapCleanup && !bootstrap_remains(self, world);
+        if !has_masters(world) && !asked(Step::ControlPlane) && !cleanup_alone {
+            return Err(needs_first(first, Step::ControlPlane));
+        }
+        if asked(Step::Nova) && !asked(Step::InstallComplete) && !super::nova::can_run_nova(world) {
+            return Err(needs_first(Step::Nova, Step::InstallComplete));
+        }
+        // Both end in the bootstrap server's removal, which is safe only once etcd has let it go.
+        let early = world.record.phase < Phase::Bootstrapped
+            && !asked(Step::BootstrapComplete)
+            && bootstrap_remains(self, world);
+        match [Step::BootstrapCleanup, Step::InstallComplete].into_iter().find(|step| asked(*step)) {
+            Some(step) if early => Err(needs_first(step, Step::BootstrapComplete)),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) async fn await_bootstrap(
+        &self,
+        kube: &Kube,
+        server_id: Option<String>,
+        progress: &Progress,
+    ) -> Result<()> {
+        tokio::select! {
+            done = kube.wait_for_bootstrap(progress, BOOTSTRAP_LIMIT) => done?,
+            error = self.bootstrap_failure(server_id.as_deref()) => return Err(error),
+        }
+        self.advance(Phase::Bootstrapped).await
+    }
+
+    pub(super) async fn approve(
+        &self,
+        kube: &Kube,
+        roster: &NovaRoster,
+        names: BTreeSet<String>,
+        phase: Phase,
+        progress: &Progress,
+    ) -> Result<()> {
+        let limit = if phase == Phase::Building { BOOTSTRAP_LIMIT + APPROVAL_LIMIT } else { APPROVAL_LIMIT };
+        kube.approve_nodes(roster, Joining { names, hold: None }, progress, limit).await
+    }
+
+    /// Returns the console's URL, if the cluster has one.
+    pub(super) async fn await_install(&self, kube: &Kube, progress: &Progress) -> Result<Option<String>> {
+        let console = kube.wait_for_install(progress, INSTALL_LIMIT).await?;
+        self.advance(Phase::Installed).await.map(|()| console)
+    }
+
+    /// `phase` is the one in which this run found the cluster.
+    pub(super) async fn finish_install(&self, phase: Phase, console: Option<String>) -> Result<()> {
+        let events = &self.site.events;
+        if phase < Phase::Installed {
+            self.hooks.run(Moment::After, "install", None).await?;
+        }
+        let by_convention = || {
+            crate::config::install::domain(&self.dir)
+                .map(|domain| format!("https://console-openshift-console.apps.{domain}"))
+        };
+        console.or_else(by_convention).into_iter().for_each(|url| events.output("console", url));
+        events.output("kubeconfig", self.cluster.kubeconfig_in(&self.dir).display().to_string());
+        events.output("kubeadmin-password-file", self.dir.join("auth/kubeadmin-password").display().to_string());
+        Ok(())
+    }
+}

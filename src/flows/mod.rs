@@ -1,0 +1,105 @@
+//! Joins the pure planners to the cloud: observe, plan, carry out, and again until nothing is left to do.
+
+mod bootstrap;
+mod build;
+mod census;
+mod consent;
+mod console;
+mod converge;
+mod down;
+mod folder_lock;
+pub mod gather;
+mod goal;
+mod identify;
+mod install;
+pub mod lifecycle;
+mod nova;
+mod observe;
+pub mod preflight;
+mod project_note;
+mod reconcile;
+mod remove;
+mod roster;
+mod seen;
+mod site;
+mod step_hooks;
+mod survey;
+mod up;
+
+use std::path::PathBuf;
+
+pub use census::{Resident, census};
+pub use consent::{Consent, preview};
+pub use down::Down;
+pub use folder_lock::FolderLock;
+pub use goal::{Goal, Pass};
+pub use install::waits_ahead;
+pub use nova::nova_pass;
+pub use site::{Session, Site};
+pub use up::Up;
+
+use crate::base::error::{Error, Result};
+use crate::base::stop::Stop;
+use crate::config::inventory::Cluster;
+use crate::flows::lifecycle::hooks::Hooks;
+use crate::openstack::rhcos;
+
+/// One command's work on the cluster of one folder.
+pub struct Run {
+    pub site: Site,
+    pub cluster: Cluster,
+    pub dir: PathBuf,
+    pub hooks: Hooks,
+    pub checks: preflight::Options,
+    /// `up bootstrap` by name, for which an observation has to know more.
+    pub revives_bootstrap: bool,
+    /// The installer has not run, and the infra ID only stands for the one that it will make. Nothing may be written.
+    pub is_forecast: bool,
+    seen: seen::Seen,
+    rhcos: rhcos::Inspector,
+}
+
+impl Run {
+    pub fn new(session: Session, cluster: Cluster, dir: PathBuf, ca_certificates: Vec<String>) -> Self {
+        let hooks = Hooks::new(&cluster, &dir, session.events.clone(), session.stop.clone());
+        let mut site = Site::of_folder(session, &cluster, &dir, hooks.clone());
+        (site.guest.ca_certificates, site.guest.prove_shim) = (ca_certificates, true);
+        let (checks, revives_bootstrap, seen, rhcos) = Default::default();
+        Self { site, cluster, dir, hooks, checks, revives_bootstrap, is_forecast: false, seen, rhcos }
+    }
+
+    /// The same session and settings, for an inventory that has changed.
+    pub fn with_cluster(self, cluster: Cluster) -> Self {
+        let Site { cloud, events, stop, consent, guest, .. } = self.site;
+        let session = Session { cloud, events, stop, consent };
+        Self { checks: self.checks, ..Self::new(session, cluster, self.dir, guest.ca_certificates) }
+    }
+
+    /// The same run, for work that `stop` ends alone.
+    pub fn with_stop(&self, stop: &Stop) -> Self {
+        let site = Site { cloud: self.site.cloud.with_stop(stop.clone()), stop: stop.clone(), ..self.site.clone() };
+        let (cluster, dir, checks) = (self.cluster.clone(), self.dir.clone(), self.checks.clone());
+        let (hooks, seen, rhcos) = (self.hooks.clone(), self.seen.clone(), rhcos::Inspector::default());
+        Self { site, cluster, dir, hooks, checks, seen, rhcos, ..*self }
+    }
+
+    fn cluster_name(&self) -> Option<String> {
+        if self.is_forecast {
+            return Some(self.cluster.infra_id.as_deref()?.rsplit_once('-')?.0.to_owned());
+        }
+        Some(crate::config::install::Metadata::load(&self.dir).ok()??.cluster_name)
+    }
+
+    pub fn infra_id(&self) -> Result<&str> {
+        self.cluster.infra_id.as_deref().ok_or_else(|| no_metadata(&self.dir))
+    }
+}
+
+pub fn no_metadata(dir: &std::path::Path) -> Error {
+    let hint = match crate::config::install::earlier_cluster(dir) {
+        Some(earlier) => format!("The folder holds a cluster's credentials, so {}", earlier.way_back()),
+        None => "Run `upi prepare` or `openshift-install create ignition-configs` there, or name the installer's folder with --dir".to_owned(),
+    };
+    Error::refused(format!("{} is missing, so the cluster has no infra ID", dir.join("metadata.json").display()))
+        .hint(hint)
+}

@@ -1,0 +1,71 @@
+//! The `nova` step of `up`.
+
+use super::Run;
+use super::goal::Pass;
+use crate::base::error::Result;
+use crate::base::events::Verb;
+use crate::base::step::Step;
+use crate::engine::plan::Outline;
+use crate::nova::{Change, Condition, Nova};
+use crate::openstack::World;
+use crate::openstack::record::Phase;
+use crate::planning::desired::plan::has_masters;
+
+/// A cluster that the playbooks built has no record, and may well be finished.
+pub fn can_run_nova(world: &World) -> bool {
+    has_masters(world) && (world.record.phase == Phase::Installed || !world.record.written)
+}
+
+/// `changes` in a row.
+pub(super) fn outline(changes: &[Change], destructive: bool) -> Outline {
+    let mut tasks = Vec::new();
+    Change::append(&mut tasks, changes);
+    Outline::of(tasks.into_iter().map(|task| (task, destructive)))
+}
+
+/// What can be said of the step while the cluster cannot be asked.
+pub(super) fn unseen() -> Outline {
+    outline(&[Change::new(Verb::Create, "cluster", "Nova's services", "`upi render` prints the objects")], false)
+}
+
+pub fn nova_pass<'a>(planned: Outline, work: impl Future<Output = Result<()>> + 'a) -> Pass<'a> {
+    Pass { hooked: vec![Step::Nova], ..Pass::of(Step::Nova, planned, work) }
+}
+
+impl Run {
+    pub async fn nova(&self) -> Result<Option<Nova>> {
+        Nova::open(&self.cluster, &self.dir, &self.site.events, &self.site.stop).await
+    }
+
+    /// What the step would do.
+    pub async fn plan_nova(&self, world: &World) -> Result<Outline> {
+        // Without a block too, since a pool may need one.
+        crate::nova::check(&self.cluster)?;
+        if self.cluster.nova.is_none() {
+            return Ok(Outline::default());
+        }
+        match if can_run_nova(world) { self.nova().await? } else { None } {
+            Some(nova) => Ok(outline(&nova.plan().await?, false)),
+            None => Ok(unseen()),
+        }
+    }
+
+    /// Empty while the step cannot have run.
+    pub async fn nova_conditions(&self, world: &World) -> Vec<Condition> {
+        match self.nova().await {
+            Ok(Some(nova)) if can_run_nova(world) => nova.conditions().await,
+            Ok(_) => Vec::new(),
+            Err(error) => vec![Condition::unknown(error)],
+        }
+    }
+
+    pub(super) async fn up_nova(&self, mut planned: Outline) -> Result<()> {
+        let Some(nova) = self.nova().await? else { return Ok(()) };
+        // The step looks for itself. Only its hooks depend on whether there is work by now.
+        if self.cluster.hooks.iter().any(|hook| hook.point == Step::Nova.name()) {
+            planned = outline(&nova.plan().await?, false);
+        }
+        while !self.site.carry_out(nova_pass(planned.outline(), nova.up())).await? {}
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! VIPs and fixed addresses on subnets that exist already, and floating IPs that could not be bound.
+
+use std::net::IpAddr;
+
+use super::{Case, Findings};
+use crate::base::error::Result;
+use crate::openstack::kind::Kind;
+use crate::openstack::port::{Port, Spec};
+use crate::openstack::subnet::Subnet;
+use crate::openstack::{Op, neutron};
+
+pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
+    check_external(case, findings);
+    let mut claims: Vec<(&Spec, &Subnet, IpAddr)> = Vec::new();
+    for op in case.ops() {
+        let Op::CreatePorts(specs) = op else { continue };
+        for (spec, (subnet, address)) in
+            specs.iter().flat_map(|spec| spec.addresses.iter().map(move |pair| (spec, pair)))
+        {
+            let id = case.id(Kind::Subnet, &subnet.key.name);
+            let subnet = case.world.subnets.iter().find(|subnet| Some(subnet.common.id.as_str()) == id);
+            claims.extend(subnet.zip(*address).map(|(subnet, address)| (spec, subnet, address)));
+        }
+    }
+    let filters: Vec<String> = claims.iter().map(|(.., address)| format!("ip_address={address}")).collect();
+    let holders = neutron::list_by::<Port>(&case.run.site.cloud, "fixed_ips", &filters).await;
+    let holders = findings.readable("the VIPs and fixed addresses", holders)?.unwrap_or_default();
+
+    for (spec, subnet, address) in claims {
+        let (what, label, range) = (purpose(case, spec, address), subnet.common.label(), subnet.cidr);
+        let holds =
+            |port: &&Port| port.fixed_ips.iter().any(|ip| ip.ip_address == address && ip.subnet_id == subnet.common.id);
+        if !range.contains(&address)
+            || address == range.network()
+            || (address.is_ipv4() && address == range.broadcast())
+        {
+            findings.fault(
+                format!("{what} is outside the usable addresses of subnet `{label}`, {range}"),
+                "Choose an address within it",
+            );
+        } else if subnet.gateway() == Some(address) {
+            findings.fault(format!("{what} is the gateway of subnet `{label}`"), "Choose another address");
+        } else if let Some(port) = holders.iter().find(holds) {
+            let owner = if port.device_owner.is_empty() {
+                "no device".to_owned()
+            } else {
+                format!("{} {}", port.device_owner, port.device_id)
+            };
+            let message = format!(
+                "{what} is in use by port `{}` ({}), of {}",
+                port.common.label(),
+                port.common.id,
+                owner.trim_end()
+            );
+            let hint = if port.device_owner.starts_with("network:") {
+                "That port is Neutron's own, so choose another address"
+            } else if spec.is_vip() {
+                "Delete that port; another VIP would need new Ignition files"
+            } else {
+                "Delete that port, or choose another address"
+            };
+            findings.fault(message, hint);
+        } else if let Some(pool) =
+            subnet.allocation_pools.iter().find(|pool| (pool.start..=pool.end).contains(&address))
+            && spec.is_vip()
+            && spec.mac().is_none_or(|_| address.is_ipv4())
+            && !case.world.owner.owns(&subnet.common, true)
+        {
+            let message =
+                format!("{what} is inside the allocation pool of subnet `{label}`, {} to {}", pool.start, pool.end);
+            findings.warn(message, "Its port is made before any node's, but the installer refuses such a VIP, and others may take it between clusters");
+        }
+    }
+    check_balancers_addresses(case, findings).await
+}
+
+/// With the user's own balancer `upi` makes no VIP port, so nothing keeps Neutron from giving a VIP to a node.
+async fn check_balancers_addresses(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
+    let settings = &case.run.cluster.network;
+    if !settings.user_managed_balancer || !case.ops().any(|op| matches!(op, Op::CreatePorts(_))) {
+        return Ok(());
+    }
+    for (key, vip) in [("os_apiVIP", settings.api), ("os_ingressVIP", settings.ingress)] {
+        let Some(address) = vip.ipv4.map(IpAddr::from) else { continue };
+        let has_in_pool =
+            |subnet: &&Subnet| subnet.allocation_pools.iter().any(|it| (it.start..=it.end).contains(&address));
+        // On another project's network the port that holds it may be hidden.
+        let in_project = |subnet: &&Subnet| subnet.common.project() == case.world.owner.project_id;
+        let Some(subnet) = case.world.subnets_named(&settings.existing_subnets).filter(in_project).find(has_in_pool)
+        else {
+            continue;
+        };
+        let holders =
+            neutron::list::<Port>(&case.run.site.cloud, &[("fixed_ips", &format!("ip_address={address}"))]).await;
+        if findings
+            .readable("the VIPs", holders)?
+            .is_some_and(|ports| !ports.iter().any(|it| it.is_on(&subnet.common.id)))
+        {
+            let label = subnet.common.label();
+            let message =
+                format!("{key} {address} is free in the allocation pool of subnet `{label}`, so a node may get it");
+            findings.fault(message, "Make the balancer or a port with that address first, or take it out of the pool");
+        }
+    }
+    Ok(())
+}
+
+fn purpose(case: &Case, spec: &Spec, address: IpAddr) -> String {
+    let (names, family) = (&case.run.cluster.network.names, if address.is_ipv6() { "6" } else { "" });
+    match &spec.key.name {
+        name if *name == names.api_port => format!("os_apiVIP{family} {address}"),
+        name if *name == names.ingress_port => format!("os_ingressVIP{family} {address}"),
+        name => format!("the address {address} of `{name}`"),
+    }
+}
+
+fn check_external(case: &Case, findings: &mut Findings) {
+    let settings = &case.run.cluster.network;
+    let Some(name) = &settings.external else { return };
+    let Some(external) =
+        case.world.networks.iter().find(|network| Some(network.common.id.as_str()) == case.id(Kind::Network, name))
+    else {
+        return;
+    };
+    if !external.external {
+        let hint = "Name one that `openstack network list --external` shows";
+        return findings.fault(format!("os_external_network: `{name}` is not an external network"), hint);
+    }
+    if external.subnets.is_empty() && case.ops().any(|op| matches!(op, Op::AllocateFloatingIp(_))) {
+        let message = format!("os_external_network: `{name}` has no subnet, and so no floating IP to give");
+        findings.fault(message, "Name another that `openstack network list --external` shows");
+    }
+    // Only the router that upi makes is known to lead to that network alone.
+    for op in case.ops().filter(|_| settings.router) {
+        let Op::BindFloatingIp(spec) = op else { continue };
+        let found = case
+            .world
+            .floating_ips
+            .iter()
+            .find(|ip| Some(ip.common.id.as_str()) == case.id(Kind::FloatingIp, &spec.key.name));
+        if let Some((ip, network)) = found.and_then(|ip| Some((ip, ip.floating_network_id.as_ref()?)))
+            && *network != external.common.id
+        {
+            let message =
+                format!("os_{}_fip: {} belongs to network {network}, not to `{name}`", spec.key.name, ip.address);
+            findings.fault(message, "Give an address of os_external_network, or `auto`");
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Nova's word on the cluster's servers, for the approval of their certificates.
+
+use std::sync::{Mutex, PoisonError};
+
+use super::Run;
+use super::seen::Seen;
+use crate::base::error::Result;
+use crate::clients::cloud::Cloud;
+use crate::clients::kubernetes::{Member, Roster};
+use crate::config::inventory::Machine;
+use crate::openstack::owner::Owner;
+use crate::openstack::{World, server};
+
+pub struct NovaRoster {
+    cloud: Cloud,
+    owner: Owner,
+    seen: Seen,
+    domains: Vec<String>,
+    expected: Mutex<Vec<Machine>>,
+}
+
+impl Run {
+    pub fn roster(&self, expected: Vec<Machine>, world: &World) -> NovaRoster {
+        let own = world
+            .networks
+            .iter()
+            .filter(|network| !network.external)
+            .map(|network| network.dns_domain.trim_end_matches('.'));
+        let domains = own.filter(|domain| !domain.is_empty()).map(str::to_owned).collect();
+        NovaRoster {
+            cloud: self.site.cloud.urgent(),
+            owner: self.site.owner.clone(),
+            seen: self.seen.clone(),
+            domains,
+            expected: Mutex::new(expected),
+        }
+    }
+}
+
+impl NovaRoster {
+    /// Stops waiting for the machines that `keep` rejects.
+    pub fn retain(&self, keep: impl Fn(&Machine) -> bool) {
+        self.expected.lock().unwrap_or_else(PoisonError::into_inner).retain(keep);
+    }
+}
+
+#[async_trait::async_trait]
+impl Roster for NovaRoster {
+    async fn members(&self, names: &[&str]) -> Result<Vec<Member>> {
+        let servers = self
+            .seen
+            .list_servers(&self.cloud, &server::narrowest_pattern(names), |name| names.contains(&name))
+            .await?;
+        let member = |server: server::Server| {
+            let created = server.created.parse().ok()?;
+            Some(Member {
+                active: server.is_active(),
+                addresses: server.addresses(),
+                name: server.name,
+                id: server.id,
+                created,
+            })
+        };
+        Ok(servers.into_iter().filter(|server| server.is_ours(&self.owner, true)).filter_map(member).collect())
+    }
+
+    fn expected(&self) -> Vec<Machine> {
+        self.expected.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn domains(&self) -> Vec<String> {
+        self.domains.clone()
+    }
+
+    fn now(&self) -> jiff::Timestamp {
+        self.cloud.now()
+    }
+}

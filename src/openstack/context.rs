@@ -1,0 +1,92 @@
+//! What the requests of one plan share.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::lease::Lease;
+use super::owner::Owner;
+use super::port;
+use super::server_watch::ServerWatch;
+use crate::base::error::{Error, Result};
+use crate::base::events::Events;
+use crate::base::stop::Stop;
+use crate::clients::cloud::Cloud;
+use crate::openstack::kind::{Key, Knowledge, Known};
+
+pub struct Context {
+    pub cloud: Cloud,
+    pub owner: Owner,
+    pub events: Events,
+    pub stop: Stop,
+    pub lease: Arc<Lease>,
+    pub watch: ServerWatch,
+    pub port_slots: port::Slots,
+    pub guest: Guest,
+    /// Starts as the plan's knowledge, and grows as things are made.
+    pub knowledge: Mutex<Knowledge>,
+}
+
+/// What goes into the machines' Ignition configs.
+#[derive(Clone, Default)]
+pub struct Guest {
+    /// The installer's folder. For a teardown by infra ID it is only where `.upi/` may be.
+    pub dir: Option<PathBuf>,
+    pub ca_certificates: Vec<String>,
+    /// The running cluster's own, in place of `worker.ign`.
+    pub worker_config: Option<Vec<u8>>,
+    pub prove_shim: bool,
+}
+
+impl Guest {
+    pub fn dir(&self) -> Result<&std::path::Path> {
+        self.dir.as_deref().ok_or_else(|| Error::failed("this needs the installer's folder"))
+    }
+}
+
+impl Context {
+    pub fn known(&self, key: &Key) -> Result<Known> {
+        let knowledge = self.knowledge.lock().unwrap_or_else(PoisonError::into_inner);
+        knowledge
+            .get(key)
+            .cloned()
+            .ok_or_else(|| Error::failed(format!("{} `{}` does not exist", key.kind.noun(), key.name)))
+    }
+
+    pub fn id(&self, key: &Key) -> Result<String> {
+        self.known(key).map(|known| known.id)
+    }
+
+    pub fn learn(&self, key: &Key, known: Known) {
+        self.knowledge.lock().unwrap_or_else(PoisonError::into_inner).insert(key.clone(), known);
+    }
+
+    pub fn patience(&self, limit: Duration) -> Patience<'_> {
+        Patience { stop: &self.stop, began: Instant::now(), limit, pause: Duration::from_millis(100) }
+    }
+}
+
+/// The pauses of a wait, which grow, and its deadline.
+pub struct Patience<'a> {
+    stop: &'a Stop,
+    began: Instant,
+    limit: Duration,
+    pause: Duration,
+}
+
+impl Patience<'_> {
+    /// Pauses before the next look, or fails with `state`, which says what is still the case.
+    pub async fn pause(&mut self, state: &str) -> Result<()> {
+        if self.began.elapsed() > self.limit {
+            return Err(Error::failed(format!("{state} after {} minutes", self.limit.as_secs() / 60)));
+        }
+        self.stop.sleep(self.pause).await?;
+        self.pause = self
+            .pause
+            .mul_f32(1.5)
+            .min((self.began.elapsed() / 10).clamp(Duration::from_millis(500), Duration::from_secs(5)));
+        Ok(())
+    }
+}

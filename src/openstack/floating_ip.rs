@@ -1,0 +1,199 @@
+//! Floating IPs: the user's are bound and unbound; ours are also allocated and released.
+
+use std::net::IpAddr;
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::neutron::{self, Common, Match, Resource};
+use super::owner::{Owner, read_mark};
+use super::{Context, Op, World, reference};
+use crate::base::error::{Error, Problem, Result};
+use crate::base::events::Verb;
+use crate::base::step::Step;
+use crate::config::inventory::Floating;
+use crate::openstack::kind::{Key, Kind, Known};
+use crate::openstack::plan::{Draft, Planner};
+
+/// The names of the keys, and the labels in the marks of allocated addresses.
+pub const API: &str = "api";
+pub const INGRESS: &str = "ingress";
+pub const BOOTSTRAP: &str = "bootstrap";
+const BIND_ATTEMPTS: usize = 5;
+
+#[derive(Debug, Clone)]
+pub struct Spec {
+    pub key: Key,
+    pub step: Step,
+    pub address: Floating,
+    pub external: Key,
+    pub port: Key,
+    /// Neutron binds an address only to a port that a router connects to its network.
+    pub routes: Vec<Key>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct FloatingIp {
+    #[serde(flatten)]
+    pub common: Common,
+    #[serde(rename = "floating_ip_address")]
+    pub address: IpAddr,
+    #[serde(default)]
+    pub port_id: Option<String>,
+    #[serde(default)]
+    pub floating_network_id: Option<String>,
+    #[serde(default)]
+    revision_number: Option<u64>,
+}
+
+impl Resource for FloatingIp {
+    const KIND: Kind = Kind::FloatingIp;
+    const FIELDS: &'static [&'static str] =
+        &["floating_ip_address", "port_id", "floating_network_id", "revision_number"];
+
+    fn common(&self) -> &Common {
+        &self.common
+    }
+}
+
+impl FloatingIp {
+    /// What `upi` allocated it for, if it did so for this cluster.
+    pub fn purpose(&self, owner: &Owner) -> Option<&str> {
+        let ours = owner.owns(&self.common, false) && owner.marked(&self.common.description);
+        read_mark(&self.common.description).filter(|_| ours)?.1
+    }
+
+    fn known(&self) -> Known {
+        Known { id: self.common.id.clone(), addresses: vec![self.address] }
+    }
+}
+
+pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
+    let (step, key, owner) = (spec.step, &spec.key, &world.owner);
+    let setting = format!("os_{}_fip", key.name);
+    let port_id = planner.id(&spec.port).map(str::to_owned);
+    let on_port = |ip: &FloatingIp| port_id.is_some() && ip.port_id == port_id;
+    let allocated = world.floating_ips.iter().filter(|ip| ip.purpose(owner) == Some(&key.name));
+    let (found, unwanted): (_, Vec<&FloatingIp>) = match spec.address {
+        Floating::Auto => neutron::keep(allocated, |ip| (!on_port(ip), neutron::age(&ip.common))),
+        Floating::Given(address) => {
+            let given =
+                world.floating_ips.iter().find(|ip| ip.address == address && ip.common.project() == owner.project_id);
+            if given.is_none() {
+                let problem = Problem::new(format!("{setting}: this project has no floating IP {address}"));
+                return planner
+                    .refuse(step, problem.hint(format!("Set {setting} to an allocated address, or to `auto`")));
+            }
+            (given, allocated.filter(|ip| ip.address != address).collect())
+        }
+    };
+    let externals = reference::candidates(world, &spec.external);
+    let is_elsewhere = |id: &String| !externals.is_empty() && !externals.contains(&id.as_str());
+    let allocated = found.filter(|_| spec.address == Floating::Auto);
+    if let Some(ip) = allocated.filter(|ip| ip.floating_network_id.as_ref().is_some_and(is_elsewhere)) {
+        let message = format!("{setting}: {} is not from os_external_network `{}`", ip.address, spec.external.name);
+        let hint = format!("Put os_external_network back, or release the address by running once without {setting}");
+        return planner.refuse(step, Problem::new(message).hint(hint));
+    }
+    let mut needs: Vec<Key> = [spec.port.clone()].into_iter().chain(spec.routes.iter().cloned()).collect();
+    for ip in &unwanted {
+        let is_duplicate = spec.address == Floating::Auto && ip.port_id.is_none();
+        needs.push(plan_release(planner, step, ip, (!is_duplicate).then_some(&setting)));
+    }
+    let stays = |ip: &&FloatingIp| !found.iter().chain(&unwanted).any(|other| other.common.id == ip.common.id);
+    if let Some(other) =
+        world.floating_ips.iter().filter(|ip| on_port(ip)).find(stays).filter(|_| !found.is_some_and(on_port))
+    {
+        let problem =
+            Problem::new(format!("{setting}: port `{}` already has the floating IP {}", spec.port.name, other.address));
+        return planner.refuse(step, problem.hint(format!("Unbind that address, or set {setting} to it")));
+    }
+    match found {
+        None => {
+            reference::require(planner, world, step, &spec.external);
+            let detail = format!("from {}, on {}", spec.external.name, spec.port.name);
+            planner.add(Draft::create(step, key, Op::AllocateFloatingIp(spec.clone())).detail(detail).needs(needs));
+        }
+        Some(ip) => {
+            planner.found(key, ip.known());
+            match &ip.port_id {
+                None => {
+                    let draft = Draft::new(step, Verb::Update, key, Op::BindFloatingIp(spec.clone()));
+                    planner.add(draft.detail(format!("bind {} to {}", ip.address, spec.port.name)).needs(needs));
+                }
+                Some(holder) if !on_port(ip) => planner.refuse(step, taken(&setting, ip, holder)),
+                Some(_) => {}
+            }
+        }
+    }
+    let found = found.map(|item| Match { item, ours: spec.address == Floating::Auto });
+    neutron::plan_tags(planner, step, key, found.as_ref(), owner.tag().as_slice());
+}
+
+/// A released address cannot be had back, and DNS or a firewall may name it. `setting` is the key that dropped it.
+fn plan_release(planner: &mut Planner, step: Step, ip: &FloatingIp, setting: Option<&String>) -> Key {
+    let key = Kind::FloatingIp.key(ip.address.to_string());
+    let detail = setting.map_or_else(|| "duplicate".to_owned(), |setting| format!("{setting} is no longer `auto`"));
+    let draft = Draft::new(step, Verb::Delete, &key, Op::Delete { kind: Kind::FloatingIp, id: ip.common.id.clone() });
+    planner.add(draft.detail(detail).destructive(setting.is_some()).provides([key.clone()]));
+    key
+}
+
+/// For a port to which the inventory gives no floating IP.
+pub fn plan_none(purpose: &str, port: &str, step: Step, world: &World, planner: &mut Planner) {
+    let (owner, setting) = (&world.owner, format!("os_{purpose}_fip"));
+    let own = world.ports.iter().filter(|it| it.common.name == port && owner.owns(&it.common, true));
+    let own: Vec<&String> = own.map(|port| &port.common.id).collect();
+    for ip in &world.floating_ips {
+        if ip.purpose(owner) == Some(purpose) {
+            plan_release(planner, step, ip, Some(&setting));
+        } else if ip.port_id.as_ref().is_some_and(|id| own.contains(&id)) {
+            // It may have been bound by hand, and then a script's --yes must not cut it off.
+            let (address, message) =
+                (ip.address, format!("{setting} is not set, but port `{port}` has the floating IP"));
+            let hint = format!("Set {setting} to {address}, or run `openstack floating ip unset --port {address}`");
+            planner.refuse(step, Problem::new(format!("{message} {address}")).hint(hint));
+        }
+    }
+}
+
+fn taken(setting: &str, ip: &FloatingIp, holder: &str) -> Problem {
+    Problem::new(format!("{setting}: floating IP {} is in use by port {holder}", ip.address))
+        .hint(format!("Unbind it, or set {setting} to a free address or to `auto`"))
+}
+
+pub async fn allocate(context: &Context, spec: &Spec) -> Result<()> {
+    let fields = json!({
+        "description": context.owner.mark_with(&spec.key.name),
+        "floating_network_id": context.id(&spec.external)?,
+        "port_id": context.id(&spec.port)?,
+    });
+    let made: FloatingIp = neutron::create(context, &spec.key, fields).await?;
+    context.learn(&spec.key, made.known());
+    Ok(())
+}
+
+/// Neutron moves a bound address without complaint, so the write holds only if nothing came after the look before it.
+pub async fn bind(context: &Context, spec: &Spec) -> Result<()> {
+    let (cloud, id, port_id) = (&context.cloud, context.id(&spec.key)?, context.id(&spec.port)?);
+    for _ in 0..BIND_ATTEMPTS {
+        let ip: FloatingIp = neutron::get(cloud, &id).await?.ok_or_else(|| Error::failed("it has been released"))?;
+        match &ip.port_id {
+            Some(holder) if *holder == port_id => return Ok(()),
+            Some(holder) => return Error::refuse_any(vec![taken(&format!("os_{}_fip", spec.key.name), &ip, holder)]),
+            None => {}
+        }
+        let mut request = neutron::update_request(Kind::FloatingIp, &id, json!({ "port_id": port_id }));
+        if let Some(revision) = ip.revision_number {
+            request = request.header("If-Match", format!("revision_number={revision}"));
+        }
+        match cloud.send(request).await {
+            Err(error) if error.status() == Some(412) => {}
+            Err(error) => return Err(error.into()),
+            Ok(_) if ip.revision_number.is_some() && cloud.has_extension("revision-if-match").await? => return Ok(()),
+            // Where the header means nothing, the next look reads the address back.
+            Ok(_) => {}
+        }
+    }
+    Err(Error::failed("something else keeps changing the floating IP"))
+}

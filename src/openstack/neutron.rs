@@ -1,0 +1,322 @@
+//! What all of Neutron's kinds share: their common fields, and listing, creating and tagging.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use futures::future::try_join_all;
+use ipnet::IpNet;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json};
+
+use super::owner::Claim;
+use super::{Context, Op, World};
+use crate::base::error::{Problem, Result};
+use crate::base::events::Verb;
+use crate::base::step::Step;
+use crate::clients::cloud::{ApiError, Cloud, Request, Service};
+use crate::openstack::kind::{Key, Kind, Known};
+use crate::openstack::plan::{Draft, Finding, Planner};
+
+const COMMON_FIELDS: [&str; 7] = ["id", "name", "description", "tags", "project_id", "tenant_id", "created_at"];
+/// Keeps a URL well under the 8 KiB that proxies allow.
+const VALUES_PER_QUERY: usize = 40;
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Common {
+    pub id: String,
+    #[serde(deserialize_with = "or_default")]
+    pub name: String,
+    #[serde(deserialize_with = "or_default")]
+    pub description: String,
+    #[serde(deserialize_with = "or_default")]
+    pub tags: Vec<String>,
+    project_id: Option<String>,
+    tenant_id: Option<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub created_at: String,
+}
+
+impl Common {
+    pub fn project(&self) -> &str {
+        self.project_id.as_deref().or(self.tenant_id.as_deref()).unwrap_or_default()
+    }
+
+    /// For people: its name, or its ID if it has none.
+    pub fn label(&self) -> &str {
+        if self.name.is_empty() { &self.id } else { &self.name }
+    }
+}
+
+/// Services send null where their references promise an empty value.
+pub fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(deserializer: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
+/// Some fields are a number in one reply and its text in another.
+pub fn number<T: std::str::FromStr>(value: &Value) -> Option<T> {
+    value.as_str().map_or_else(|| value.to_string().parse().ok(), |text| text.parse().ok())
+}
+
+/// A bare address stands for itself alone.
+pub fn range(text: &str) -> Option<IpNet> {
+    text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
+}
+
+pub trait Resource: DeserializeOwned + Send {
+    const KIND: Kind;
+    /// The fields read beside the common ones. Any that a listing filters by must be among them.
+    const FIELDS: &'static [&'static str];
+    fn common(&self) -> &Common;
+}
+
+/// A kind's path segment.
+pub fn collection(kind: Kind) -> &'static str {
+    match kind {
+        Kind::SecurityGroup | Kind::Record => "security-groups",
+        Kind::Rules => "security-group-rules",
+        Kind::Network => "networks",
+        Kind::Subnet => "subnets",
+        Kind::SubnetPool => "subnetpools",
+        Kind::Router => "routers",
+        Kind::Trunk => "trunks",
+        Kind::FloatingIp => "floatingips",
+        _ => "ports",
+    }
+}
+
+/// Whether this cloud has the kind at all. One with only provider networks has no routers, for example.
+async fn is_offered(cloud: &Cloud, kind: Kind) -> Result<bool, ApiError> {
+    match kind {
+        Kind::Router | Kind::FloatingIp => cloud.has_extension("router").await,
+        Kind::Trunk => cloud.has_extension("trunk").await,
+        Kind::SubnetPool => cloud.has_extension("subnet_allocation").await,
+        _ => Ok(true),
+    }
+}
+
+pub fn plural(kind: Kind) -> String {
+    collection(kind).replace('-', "_")
+}
+
+fn singular(kind: Kind) -> String {
+    plural(kind).trim_end_matches('s').to_owned()
+}
+
+/// An item, and its fields as Neutron sent them.
+struct Listed<T>(T, Value);
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for Listed<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let fields = Value::deserialize(deserializer)?;
+        Ok(Self(T::deserialize(&fields).map_err(serde::de::Error::custom)?, fields))
+    }
+}
+
+fn passes(item: &Value, key: &str, wanted: &str) -> bool {
+    let all = |field: &str| item[field].as_array().into_iter().flatten();
+    match (key, &item[key]) {
+        ("tags-any", _) => wanted.split(',').any(|tag| all("tags").any(|own| own == tag)),
+        ("not-tags", _) => !all("tags").any(|own| own == wanted),
+        ("fixed_ips", _) => wanted.split_once('=').is_some_and(|(part, value)| all(key).any(|ip| ip[part] == value)),
+        ("project_id", Value::Null) => item["tenant_id"] == wanted,
+        (_, Value::Array(values)) => values.iter().any(|value| value == wanted),
+        (_, Value::Bool(value)) => wanted.parse() == Ok(*value),
+        (_, value) => value == wanted,
+    }
+}
+
+/// Filters with different keys must all match; of those with one key, any. They are applied here too, since a
+/// Neutron without filter validation silently ignores those that its plugin does not know.
+pub async fn list<T: Resource>(cloud: &Cloud, filters: &[(&str, &str)]) -> Result<Vec<T>, ApiError> {
+    if !is_offered(cloud, T::KIND).await? {
+        return Ok(Vec::new());
+    }
+    let fields = COMMON_FIELDS.iter().chain(T::FIELDS).map(|field| ("fields", *field));
+    let request = Request::get(Service::Network, &[collection(T::KIND)]);
+    let request =
+        filters.iter().copied().chain(fields).fold(request, |request, (key, value)| request.query(key, value));
+    let listed: Vec<Listed<T>> = cloud.list(request, &plural(T::KIND)).await?;
+    let keys: BTreeSet<&str> = filters.iter().map(|(key, _)| *key).collect();
+    let selected = |item: &Value| {
+        keys.iter().all(|key| filters.iter().any(|(other, wanted)| other == key && passes(item, key, wanted)))
+    };
+    Ok(listed.into_iter().filter(|Listed(_, fields)| selected(fields)).map(|Listed(item, _)| item).collect())
+}
+
+pub async fn list_in_project<T: Resource>(cloud: &Cloud) -> Result<Vec<T>, ApiError> {
+    list(cloud, &[("project_id", cloud.project_id())]).await
+}
+
+/// Those whose `field` has any of `values`. With no value there is no request.
+pub async fn list_by<T: Resource>(cloud: &Cloud, field: &str, values: &[String]) -> Result<Vec<T>, ApiError> {
+    list_by_without(cloud, field, values, None).await
+}
+
+/// The same, but for those that have `tag`.
+pub async fn list_by_without<T: Resource>(
+    cloud: &Cloud,
+    field: &str,
+    values: &[String],
+    tag: Option<&str>,
+) -> Result<Vec<T>, ApiError> {
+    let mut values: Vec<(&str, &str)> = values.iter().map(|value| (field, value.as_str())).collect();
+    values.sort_unstable();
+    values.dedup();
+    let without = tag.map(|tag| ("not-tags", tag));
+    let queries: Vec<_> = values.chunks(VALUES_PER_QUERY).map(|chunk| [chunk, without.as_slice()].concat()).collect();
+    let lists = try_join_all(queries.iter().map(|filters| list::<T>(cloud, filters))).await?;
+    Ok(lists.into_iter().flatten().collect())
+}
+
+/// Those that any of `references` names, by name or by ID.
+pub async fn list_named<T: Resource>(cloud: &Cloud, references: &[String]) -> Result<Vec<T>, ApiError> {
+    let ids: Vec<String> = references.iter().filter(|text| looks_like_id(text)).cloned().collect();
+    let (named, by_id) = tokio::try_join!(list_by(cloud, "name", references), list_by(cloud, "id", &ids))?;
+    Ok(merged([named, by_id]))
+}
+
+pub fn looks_like_id(text: &str) -> bool {
+    matches!(text.len(), 32 | 36) && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
+}
+
+/// The lists as one, with each item once.
+pub fn merged<T: Resource>(lists: impl IntoIterator<Item = Vec<T>>) -> Vec<T> {
+    let mut seen = std::collections::HashSet::new();
+    lists.into_iter().flatten().filter(|item| seen.insert(item.common().id.clone())).collect()
+}
+
+pub async fn get<T: Resource>(cloud: &Cloud, id: &str) -> Result<Option<T>, ApiError> {
+    cloud.find(Request::get(Service::Network, &[collection(T::KIND), id]), &singular(T::KIND)).await
+}
+
+/// Creates `key` with our mark. After an uncertain reply it is looked for by name and mark.
+pub async fn create<T: Resource>(context: &Context, key: &Key, mut fields: Value) -> Result<T> {
+    let cloud = &context.cloud;
+    let mark = fields["description"].as_str().map_or_else(|| context.owner.mark(), str::to_owned);
+    fields["description"] = json!(mark);
+    let mut filters = vec![("description", mark.as_str()), ("project_id", cloud.project_id())];
+    if T::KIND != Kind::FloatingIp {
+        fields["name"] = json!(key.name);
+        filters.push(("name", &key.name));
+    }
+    let request = Request::post(Service::Network, &[collection(T::KIND)]).json(json!({ singular(T::KIND): fields }));
+    let look = || async { Ok(keep(list::<T>(cloud, &filters).await?.into_iter(), |item| age(item.common())).0) };
+    let made: T = cloud.create(request, &singular(T::KIND), look).await?;
+    context.learn(key, Known::id(&made.common().id));
+    Ok(made)
+}
+
+pub fn update_request(kind: Kind, id: &str, fields: Value) -> Request {
+    Request::put(Service::Network, &[collection(kind), id]).json(json!({ singular(kind): fields }))
+}
+
+pub async fn delete(cloud: &Cloud, kind: Kind, id: &str) -> Result<(), ApiError> {
+    cloud.delete(Request::delete(Service::Network, &[collection(kind), id])).await
+}
+
+/// Never replaces the whole list, which would lose a tag that someone else has just added.
+pub async fn add_tags(cloud: &Cloud, kind: Kind, id: &str, tags: &[String]) -> Result<(), ApiError> {
+    if tags.len() > 1 && cloud.has_extension("tag-creation").await? {
+        let request = Request::post(Service::Network, &[collection(kind), id, "tags"]);
+        match cloud.send(request.json(json!({ "tags": tags })).repeatable()).await {
+            // A policy written before this call existed may allow only the older one.
+            Err(error) if error.status() == Some(403) => {}
+            result => return result.map(drop),
+        }
+    }
+    for tag in tags {
+        cloud.send(Request::put(Service::Network, &[collection(kind), id, "tags", tag])).await?;
+    }
+    Ok(())
+}
+
+pub async fn remove_tags(cloud: &Cloud, kind: Kind, id: &str, tags: &[String]) -> Result<(), ApiError> {
+    for tag in tags {
+        cloud.delete(Request::delete(Service::Network, &[collection(kind), id, "tags", tag])).await?;
+    }
+    Ok(())
+}
+
+pub fn age(item: &Common) -> (String, String) {
+    (item.created_at.clone(), item.id.clone())
+}
+
+/// Splits twins into the one with the lowest rank and the rest. Ranks end in the ID, so two runs choose alike.
+pub fn keep<T, R: Ord>(twins: impl Iterator<Item = T>, rank: impl Fn(&T) -> R) -> (Option<T>, Vec<T>) {
+    let mut twins: Vec<T> = twins.collect();
+    twins.sort_by_cached_key(rank);
+    let mut twins = twins.into_iter();
+    (twins.next(), twins.collect())
+}
+
+/// The item that stands for a key.
+pub struct Match<'a, T> {
+    pub item: &'a T,
+    /// False for one that the user brought under a name from the inventory. That one is used and left as it is.
+    pub ours: bool,
+}
+
+/// Picks among the items that bear `key`'s name, and plans the removal of our own duplicates.
+///
+/// `in_use` scores an item; the highest is kept, and one that scores at all is never removed.
+pub fn choose<'a, T: Resource>(
+    planner: &mut Planner,
+    world: &World,
+    step: Step,
+    key: &Key,
+    items: impl IntoIterator<Item = &'a T>,
+    in_use: impl Fn(&T) -> usize,
+) -> Option<Match<'a, T>> {
+    let (mut ours, mut users) = (Vec::new(), Vec::new());
+    for item in items.into_iter().filter(|item| item.common().name == key.name) {
+        match world.owner.claim(item.common(), true) {
+            Claim::Ours => ours.push(item),
+            Claim::Users if item.common().project() == world.owner.project_id => users.push(item),
+            Claim::Users => {}
+            Claim::Cluster(other) => planner.refuse(
+                step,
+                Problem::new(format!("{} `{}` belongs to the cluster {other}", key.kind.noun(), key.name)).hint(format!(
+                    "Give this cluster other names in the inventory or netid.json, or remove that one with `upi down --infra-id {other}`"
+                )),
+            ),
+        }
+    }
+    let (kept, twins) = keep(ours.into_iter(), |item| (Reverse(in_use(item)), age(item.common())));
+    for twin in twins {
+        let common = twin.common();
+        if world.owner.marked(&common.description) && in_use(twin) == 0 {
+            let op = Op::Delete { kind: T::KIND, id: common.id.clone() };
+            planner.add(Draft::new(step, Verb::Delete, key, op).detail(format!("duplicate {}", common.id)));
+        } else {
+            let message = format!("a second {} has this name ({}); it is not used", key.kind.noun(), common.id);
+            planner.note(step, Finding::Foreign, &key.name, message);
+        }
+    }
+    if kept.is_none() && users.len() > 1 {
+        planner.refuse(step, super::reference::ambiguous(key, users.iter().map(|item| item.common().id.as_str())));
+    }
+    let found =
+        kept.map(|item| Match { item, ours: true }).or(users.first().map(|item| Match { item: *item, ours: false }))?;
+    planner.found(key, Known::id(&found.item.common().id));
+    Some(found)
+}
+
+/// Plans those of `wanted` that the item lacks; all of them for an item that is still to be made.
+pub fn plan_tags<T: Resource>(
+    planner: &mut Planner,
+    step: Step,
+    key: &Key,
+    found: Option<&Match<T>>,
+    wanted: &[String],
+) {
+    let lacks = |tag: &&String| found.is_none_or(|found| found.ours && !found.item.common().tags.contains(tag));
+    let tags: Vec<String> = wanted.iter().filter(lacks).cloned().collect();
+    if !tags.is_empty() {
+        let detail = format!("tag {}", tags.join(", "));
+        let op = Op::Tag { keys: vec![key.clone()], tags };
+        planner.add(Draft::new(step, Verb::Update, key, op).detail(detail).needs([key.clone()]));
+    }
+}
