@@ -10,7 +10,7 @@ use crate::clients::kubernetes::Access;
 use crate::commands::cli::Global;
 use crate::config::install::Metadata;
 use crate::config::inventory::{self, Generation, Inventory};
-use crate::flows::{self, Consent, FolderLock, Run, Session, Site};
+use crate::flows::{self, ClusterHandle, Consent, FolderLock, Run, Session};
 use crate::report::{self, Reporter};
 
 pub struct App {
@@ -93,9 +93,10 @@ impl App {
         self.connect(self.settings(metadata.and_then(|metadata| metadata.cloud).as_deref())?.as_ref(), infra_id).await
     }
 
-    pub async fn site(&self, infra_id: &str) -> Result<Site> {
-        let site = Site::by_infra_id(self.session(self.cloud(Some(infra_id)).await?), infra_id, &self.global.dir);
-        site.refuse_another_project().map(|()| site)
+    pub async fn handle(&self, infra_id: &str) -> Result<ClusterHandle> {
+        let handle =
+            ClusterHandle::by_infra_id(self.session(self.cloud(Some(infra_id)).await?), infra_id, &self.global.dir);
+        handle.refuse_another_project().map(|()| handle)
     }
 
     pub fn session(&self, cloud: Cloud) -> Session {

@@ -6,7 +6,7 @@ use crate::base::events::Task;
 use crate::base::step::Step;
 use crate::clients::kubernetes::some_of;
 use crate::config::inventory::Cluster;
-use crate::flows::{self, Down, Goal, Site, census};
+use crate::flows::{self, ClusterHandle, Down, Goal, list_clusters};
 use crate::openstack::plan::Note;
 use crate::planning::teardown::Removal;
 
@@ -43,10 +43,10 @@ pub fn infra_id(text: &str) -> Result<String, &'static str> {
 }
 
 impl Options {
-    async fn prepare(&self, app: &App, steps: &[Step]) -> Result<(Site, Option<Cluster>, Removal)> {
+    async fn prepare(&self, app: &App, steps: &[Step]) -> Result<(ClusterHandle, Option<Cluster>, Removal)> {
         let removal = Removal::of(steps, self.delete_volumes).abandoning(self.abandon_guests);
         if let Some(infra_id) = &self.infra_id {
-            return Ok((app.site(infra_id).await?, None, removal));
+            return Ok((app.handle(infra_id).await?, None, removal));
         }
         let by_id = "Without its files, a cluster is removed with `upi down --infra-id ID`; `upi list` shows the IDs";
         let inputs = app.inputs().map_err(|mut error| {
@@ -63,31 +63,32 @@ impl Options {
             return Err(error);
         }
         let run = app.run_with(inputs).await?;
-        run.site.refuse_another_project()?;
-        Ok((run.site, Some(run.cluster), removal))
+        run.handle.refuse_another_project()?;
+        Ok((run.handle, Some(run.cluster), removal))
     }
 
     /// What `down` would do.
     pub async fn plan(&self, app: &App, steps: &[Step]) -> Result<(Vec<Task>, Vec<Note>)> {
-        let (site, cluster, removal) = self.prepare(app, steps).await?;
-        let mut down = Down::observe(&site, cluster.as_ref().zip(Some(app.global.dir.as_path())), removal).await?;
+        let (handle, cluster, removal) = self.prepare(app, steps).await?;
+        let mut down = Down::observe(&handle, cluster.as_ref().zip(Some(app.global.dir.as_path())), removal).await?;
         Error::all(down.cloud.planned.unread.clone())?;
         down.cloud.refuse_unworkable()?;
         let pass = down.pass();
         pass.warnings.iter().for_each(|held| app.events.warn(held.clone()));
-        let (notes, tasks) = (pass.notes.clone(), site.outline(pass).tasks(0));
+        let (notes, tasks) = (pass.notes.clone(), handle.outline(pass).tasks(0));
         if tasks.is_empty() {
-            self.tell_if_absent(app, &site).await?;
+            self.tell_if_absent(app, &handle).await?;
         }
         Ok((tasks, notes))
     }
 
     /// For a removal by ID that found no work. It is no failure, since a `down` may be run twice.
-    async fn tell_if_absent(&self, app: &App, site: &Site) -> Result<()> {
+    async fn tell_if_absent(&self, app: &App, handle: &ClusterHandle) -> Result<()> {
         let Some(id) = &self.infra_id else { return Ok(()) };
-        let ids: Vec<String> = census(&site.cloud).await?.into_iter().map(|cluster| cluster.infra_id).collect();
+        let ids: Vec<String> =
+            list_clusters(&handle.cloud).await?.into_iter().map(|cluster| cluster.infra_id).collect();
         if !ids.contains(id) {
-            let project = site.cloud.project_name();
+            let project = handle.cloud.project_name();
             let others = if ids.is_empty() { "no other either".to_owned() } else { some_of(&ids) };
             let absent = Problem::new(format!("no such cluster exists: the project {project} has no `{id}`"));
             app.events.warn(absent.hint(format!("It was removed already, or the ID is mistyped. There is {others}")));
@@ -98,13 +99,13 @@ impl Options {
 
 pub async fn run(app: &App, args: Args) -> Result<Exit> {
     let _lock = args.options.infra_id.is_none().then(|| app.lock()).transpose()?;
-    let (site, cluster, removal) = args.options.prepare(app, &args.steps).await?;
+    let (handle, cluster, removal) = args.options.prepare(app, &args.steps).await?;
     let files = cluster.as_ref().zip(Some(app.global.dir.as_path()));
-    let mut down = Down::observe(&site, files, Removal { hurried: true, ..removal }).await?;
+    let mut down = Down::observe(&handle, files, Removal { hurried: true, ..removal }).await?;
     down.cloud.refuse_unworkable()?;
-    site.converge(&mut down).await?;
+    handle.converge(&mut down).await?;
     if !down.cloud.had_work() {
-        args.options.tell_if_absent(app, &site).await?;
+        args.options.tell_if_absent(app, &handle).await?;
     }
     Ok(Exit::Done)
 }

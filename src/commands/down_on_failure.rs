@@ -54,7 +54,7 @@ async fn gather_and_remove(app: &App, failed: &Run, inventory: &Value) -> Result
     let renewed = |limit| {
         let stop = Stop::default();
         stop.listen(Some(limit), &app.events);
-        let session = app.session(failed.site.cloud.with_stop(stop.clone()));
+        let session = app.session(failed.handle.cloud.with_stop(stop.clone()));
         let session = Session { stop, consent: session.consent.given(), ..session };
         Run::new(session, failed.cluster.clone(), failed.dir.clone(), Vec::new())
     };
@@ -62,17 +62,17 @@ async fn gather_and_remove(app: &App, failed: &Run, inventory: &Value) -> Result
     let archive = gather::default_path(&failed.dir, infra_id);
     app.events.note("The run failed; gathering evidence");
     let access = Some(Access::of(&failed.cluster, &failed.dir));
-    let sources = Sources { infra_id, site: Ok(&looking.site), folder: Some((&failed.dir, inventory)), access };
-    match gather::write(&archive, sources, &app.reporter, &looking.site.stop).await {
+    let sources = Sources { infra_id, handle: Ok(&looking.handle), folder: Some((&failed.dir, inventory)), access };
+    match gather::write(&archive, sources, &app.reporter, &looking.handle.stop).await {
         Ok(_) => app.events.output("archive", archive.display().to_string()),
         Err(error) => error.problems.into_iter().for_each(|problem| app.events.warn(problem)),
     }
-    if looking.site.stop.reason().is_some_and(|reason| reason != Reason::Timeout) {
+    if looking.handle.stop.reason().is_some_and(|reason| reason != Reason::Timeout) {
         return Err(Error::stopped());
     }
 
     let (run, removal) = (renewed(REMOVAL_LIMIT), Removal::of(&[], false));
-    let (world, _) = run.site.survey(Some(&run.cluster), &removal).await?;
+    let (world, _) = run.handle.survey(Some(&run.cluster), &removal).await?;
     let objections = [
         (world.master_group().is_none(), "the cluster has no record, so nothing shows that it is disposable"),
         (!world.record.disposable, "the cluster was not disposable when it was made"),

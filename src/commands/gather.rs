@@ -29,14 +29,14 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
             (inventory.cluster.infra_id.clone().ok_or_else(|| flows::no_metadata(dir))?, Some(inventory))
         }
     };
-    let site = match app.site(&infra_id).await {
+    let handle = match app.handle(&infra_id).await {
         Err(error) if error.class == Class::Refused => return Err(error),
-        site => site,
+        handle => handle,
     };
     let archive = args.archive.unwrap_or_else(|| gather::default_path(dir, &infra_id));
     let folder = inventory.as_ref().map(|inventory| (dir, &inventory.shown));
     let access = inventory.as_ref().map(|inventory| Access::of(&inventory.cluster, dir));
-    let sources = Sources { infra_id: &infra_id, site: site.as_ref().map_err(Clone::clone), folder, access };
+    let sources = Sources { infra_id: &infra_id, handle: handle.as_ref().map_err(Clone::clone), folder, access };
     let Gathered { files, missing } = gather::write(&archive, sources, &app.reporter, &app.stop).await?;
     let archive = archive.display().to_string();
     if app.reporter.is_json() {
@@ -45,5 +45,5 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
         app.reporter.print(&archive);
     }
     // The archive holds what could be had, but without the cloud it is not what was asked for.
-    site.and(app.stop.check()).map(|()| Exit::Done)
+    handle.and(app.stop.check()).map(|()| Exit::Done)
 }

@@ -6,11 +6,11 @@ use serde_json::json;
 
 use super::{App, Exit};
 use crate::base::error::Result;
-use crate::flows::{Resident, census};
+use crate::flows::{ClusterSummary, list_clusters};
 use crate::report;
 
 pub async fn run(app: &App) -> Result<Exit> {
-    let clusters = census(&app.cloud(None).await?).await?;
+    let clusters = list_clusters(&app.cloud(None).await?).await?;
     if app.reporter.is_json() {
         app.reporter.document(&json!({"clusters": clusters}));
     } else if clusters.is_empty() {
@@ -21,8 +21,8 @@ pub async fn run(app: &App) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-pub fn table(clusters: &[Resident]) -> String {
-    let row = |cluster: &Resident| {
+pub fn table(clusters: &[ClusterSummary]) -> String {
+    let row = |cluster: &ClusterSummary| {
         let marks = [(cluster.disposable, "disposable"), (cluster.protected, "protected")];
         vec![
             cluster.infra_id.clone(),

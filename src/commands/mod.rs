@@ -18,9 +18,9 @@ pub mod reap;
 pub mod render;
 pub mod replace;
 pub mod status;
-mod tend;
 pub mod test;
 pub mod up;
+mod up_modes;
 
 pub use app::App;
 

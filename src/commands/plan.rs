@@ -63,7 +63,7 @@ async fn plan_up(app: &App, args: &Args, steps: &[Step]) -> Result<(Vec<Task>, V
     let pruning = args.up_options.pruning.settings(&intent)?;
     let (mut up, silence) = Box::pin(Up::preview(&run, intent, pruning)).await?;
     let pass = up.pass();
-    let (mut notes, tasks) = (pass.notes.clone(), run.site.outline(pass).tasks(0));
+    let (mut notes, tasks) = (pass.notes.clone(), run.handle.outline(pass).tasks(0));
     if let Some(error) = silence {
         let error = error.context("the Nodes were not compared").hint("`--until compute-nodes` plans the cloud alone");
         // The cloud's part may show why the API is silent. Without one, "nothing to do" would be a guess.

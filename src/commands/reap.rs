@@ -11,7 +11,7 @@ use crate::base::error::{Error, Problem, Result};
 use crate::base::events::Task;
 use crate::clients::cloud::Cloud;
 use crate::config::files::parse_duration;
-use crate::flows::{self, Down, Goal, Resident, Session, Site, census};
+use crate::flows::{self, ClusterHandle, ClusterSummary, Down, Goal, Session, list_clusters};
 use crate::planning::teardown::Removal;
 use crate::report;
 
@@ -39,9 +39,9 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
     let removal = Removal::of(&[], args.delete_volumes).abandoning(args.abandon_guests);
     let consent = app.session(cloud.clone()).consent;
     // One question covers all the clusters.
-    let site = |cluster: &Resident| {
+    let handle = |cluster: &ClusterSummary| {
         let session = Session { consent: consent.clone().given(), ..app.session(cloud.clone()) };
-        Site::by_infra_id(session, &cluster.infra_id, &app.global.dir)
+        ClusterHandle::by_infra_id(session, &cluster.infra_id, &app.global.dir)
     };
     let mut clusters = abandoned(&cloud, args.older_than).await?;
     if clusters.is_empty() {
@@ -49,7 +49,7 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
     }
     if args.dry_run || !app.global.yes {
         let look = Removal { hurried: !args.dry_run, ..removal.clone() };
-        let plans = try_join_all(clusters.iter().map(|cluster| plan(site(cluster), &look))).await?;
+        let plans = try_join_all(clusters.iter().map(|cluster| plan(handle(cluster), &look))).await?;
         if args.dry_run {
             Error::all(plans.iter().flat_map(|plan| plan.unread.clone()))?;
         }
@@ -71,8 +71,8 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
         return Ok(Exit::Done);
     }
     app.events.note(format!("Reaping:\n{}", list::table(&clusters)));
-    let reap = async |cluster: &Resident| {
-        let removed = site(cluster).remove(None, &removal).await;
+    let reap = async |cluster: &ClusterSummary| {
+        let removed = handle(cluster).remove(None, &removal).await;
         removed.map_err(|error| error.context(&cluster.infra_id))?;
         app.events.output("reaped", &cluster.infra_id);
         Ok(())
@@ -84,8 +84,8 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
     Error::all(errors.map(|error| if changed { error.after_changes() } else { error })).map(|()| Exit::Done)
 }
 
-async fn abandoned(cloud: &Cloud, older_than: Duration) -> Result<Vec<Resident>> {
-    Ok(census(cloud).await?.into_iter().filter(|cluster| cluster.is_abandoned(older_than)).collect())
+async fn abandoned(cloud: &Cloud, older_than: Duration) -> Result<Vec<ClusterSummary>> {
+    Ok(list_clusters(cloud).await?.into_iter().filter(|cluster| cluster.is_abandoned(older_than)).collect())
 }
 
 struct Planned {
@@ -96,19 +96,19 @@ struct Planned {
     preview: String,
 }
 
-async fn plan(site: Site, removal: &Removal) -> Result<Planned> {
-    let mut down = Down::observe(&site, None, removal.clone()).await?;
+async fn plan(handle: ClusterHandle, removal: &Removal) -> Result<Planned> {
+    let mut down = Down::observe(&handle, None, removal.clone()).await?;
     let (unread, is_workable) = (down.cloud.planned.unread.clone(), down.cloud.refuse_unworkable().is_ok());
     let pass = down.pass();
     let outline = if is_workable { pass.plan.outline() } else { Default::default() };
     let (tasks, preview) = (
-        outline.tasks(site.events.reserve(outline.actions.len())),
+        outline.tasks(handle.events.reserve(outline.actions.len())),
         flows::preview(&outline, &pass.notes, &pass.warnings),
     );
     Ok(Planned { tasks, warnings: pass.warnings.clone(), unread, preview })
 }
 
-fn preview(clusters: &[Resident], plans: &[Planned]) -> String {
+fn preview(clusters: &[ClusterSummary], plans: &[Planned]) -> String {
     let titled =
         clusters.iter().zip(plans).map(|(cluster, plan)| format!("Cluster {}\n{}\n\n", cluster.infra_id, plan.preview));
     titled.collect::<String>() + &list::table(clusters)

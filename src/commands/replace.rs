@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{App, Exit};
 use crate::base::error::{Error, Result};
 use crate::config::files::parse_duration;
-use crate::flows::lifecycle::{Fleet, Limits, Request, Rollout, Settings};
+use crate::flows::lifecycle::{Limits, Request, Rollout, RunningCluster, Settings};
 use crate::flows::preflight;
 
 #[derive(clap::Args)]
@@ -71,9 +71,9 @@ async fn roll(app: &App, request: Request, options: Options, keep_failed: bool) 
     let _lock = (!dry_run).then(|| app.lock()).transpose()?;
     let mut run = app.run().await?;
     run.checks = checks;
-    let fleet = Fleet::open(&run).await?.discarding_local_data(discard_local_data);
+    let running = RunningCluster::open(&run).await?.discarding_local_data(discard_local_data);
     let settings =
         Settings { limits: Limits { surge: !no_surge, max_unavailable }, node_timeout, keep_failed, dry_run };
-    app.reporter.print(&Rollout::run(&fleet, &request, settings).await?);
+    app.reporter.print(&Rollout::run(&running, &request, settings).await?);
     Ok(Exit::Done)
 }

@@ -11,7 +11,7 @@ use crate::base::events::{Task, Verb};
 use crate::base::step::Step;
 use crate::clients::kubernetes::NodeState;
 use crate::config::inventory::{Machine, Role};
-use crate::flows::lifecycle::Fleet;
+use crate::flows::lifecycle::RunningCluster;
 use crate::flows::lifecycle::phase::{self, Activity};
 use crate::flows::{Run, waits_ahead};
 use crate::openstack::World;
@@ -47,14 +47,15 @@ pub async fn run(app: &App) -> Result<Exit> {
     let world = run.observe(&intent.machines).await?;
     // What would make `up` refuse is part of the report, and no failure of this command.
     let plan = run.plan(&intent, &world).unwrap_or_else(|error| Plan { problems: error.problems, ..Plan::default() });
-    let asking = async { Fleet::open(&run).await?.activity().await };
+    let asking = async { RunningCluster::open(&run).await?.activity().await };
     let activity = if has_masters(&world) { asking.await } else { Ok(Activity::default()) };
     let (mut silence, activity) = (activity.as_ref().err().map(ToString::to_string), activity.unwrap_or_default());
     let (known_nodes, lifecycle) = (&activity.nodes, phase::of_cluster(&world, &activity));
 
     let (mut tasks, mut waits) = (plan.tasks(0), waits_ahead(&run, &intent, &world));
     if !known_nodes.is_empty() && activity.unfinished.is_none() {
-        let nodes = async { Fleet::open(&run).await?.plan_nodes(&intent.steps, &world, &BTreeSet::new()).await };
+        let nodes =
+            async { RunningCluster::open(&run).await?.plan_nodes(&intent.steps, &world, &BTreeSet::new()).await };
         match Box::pin(nodes).await {
             Ok(nodes) => tasks.extend(nodes.tasks(tasks.len())),
             Err(error) => silence = Some(error.to_string()),

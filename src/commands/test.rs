@@ -8,19 +8,19 @@ use super::{App, Exit};
 use crate::base::error::Result;
 use crate::base::events::Verb;
 use crate::base::step::Step;
-use crate::flows::lifecycle::Fleet;
+use crate::flows::lifecycle::RunningCluster;
 use crate::flows::lifecycle::health::{self, Check};
 use crate::planning::desired::plan::Intent;
 
 pub async fn run(app: &App) -> Result<Exit> {
     let run = app.run().await?;
-    let fleet = Fleet::open(&run).await?;
+    let running = RunningCluster::open(&run).await?;
     let intent = Intent::new(Step::UP, run.cluster.machines());
     let world = run.observe(&intent.machines).await?;
     // An API that does not answer fails a check of its own.
-    let nodes = fleet.plan_nodes(&[Step::ApproveCsrs].into(), &world, &BTreeSet::new()).await.unwrap_or_default();
+    let nodes = running.plan_nodes(&[Step::ApproveCsrs].into(), &world, &BTreeSet::new()).await.unwrap_or_default();
     let mut checks = vec![health::of_cloud(run.plan(&intent, &world), &nodes.tasks(0))];
-    checks.extend(fleet.test(&world).await?);
+    checks.extend(running.test(&world).await?);
     let passed = checks.iter().all(|check| check.faults.is_empty());
 
     // As tasks, the checks become JUnit's cases.

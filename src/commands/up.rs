@@ -1,7 +1,7 @@
 //! `upi up`.
 
 use super::app::Inputs;
-use super::tend::{Pruning, Watching};
+use super::up_modes::{Pruning, Watching};
 use super::{App, Exit, down_on_failure};
 use crate::base::error::Result;
 use crate::base::step::Step;
@@ -54,7 +54,7 @@ impl Options {
             return Err(flows::no_metadata(&app.global.dir).hint("Before that, only `upi up network` can run"));
         }
         let mut run = app.run_with(inputs).await?;
-        run.site.guest.prove_shim = !self.skip_shim_proof;
+        run.handle.ignition.prove_shim = !self.skip_shim_proof;
         run.checks = self.checks.clone();
         run.revives_bootstrap = intent.force_bootstrap;
         Ok((run, intent))

@@ -20,9 +20,10 @@ impl Run {
         if stays || !masters_ran || !may_boot {
             return None;
         }
-        let kube = Kube::open(&Access::of(&self.cluster, &self.dir), self.site.events.clone(), self.site.stop.clone())
-            .await
-            .ok()?;
+        let kube =
+            Kube::open(&Access::of(&self.cluster, &self.dir), self.handle.events.clone(), self.handle.stop.clone())
+                .await
+                .ok()?;
         let map = kube.briefly(kube.get(STATUS)).await.ok()?;
         Some(map.is_some_and(|map| map["data"]["status"] == "complete"))
     }

@@ -9,8 +9,8 @@ use async_trait::async_trait;
 
 use super::Run;
 use super::goal::{Goal, Next, Pass, Report};
-use super::reconcile::Survey;
-use super::site::unfinished;
+use super::handle::unfinished;
+use super::planned::Planned;
 use crate::base::error::{Error, Result};
 use crate::base::step::Step;
 use crate::flows::preflight;
@@ -18,7 +18,7 @@ use crate::openstack::kind::{Key, Kind, Knowledge};
 use crate::openstack::lease::jitter;
 use crate::openstack::plan::Finding;
 use crate::openstack::record::Phase;
-use crate::openstack::{Context, Guest, dns};
+use crate::openstack::{Context, IgnitionInputs, dns};
 use crate::planning::desired::plan::Intent;
 
 /// End a run whose work something keeps undoing.
@@ -28,7 +28,7 @@ const MOST_CONTESTS: usize = 20;
 pub struct Build<'a> {
     run: &'a Run,
     intent: Intent,
-    pub(super) survey: Survey,
+    pub(super) survey: Planned,
     /// The running cluster's own, in place of `worker.ign`.
     pub(super) worker_config: Option<Vec<u8>>,
     /// The surplus workers are about to go, and need no warning.
@@ -45,9 +45,9 @@ pub struct Build<'a> {
 }
 
 impl<'a> Build<'a> {
-    pub(super) fn new(run: &'a Run, intent: Intent, survey: Survey) -> Self {
+    pub(super) fn new(run: &'a Run, intent: Intent, survey: Planned) -> Self {
         let (worker_config, context, passes, contests, unfinished, tolerated, knowledge) = Default::default();
-        let doubted = run.site.cloud.doubted();
+        let doubted = run.handle.cloud.doubted();
         Self {
             run,
             intent,
@@ -74,7 +74,7 @@ impl<'a> Build<'a> {
         };
         let domain = crate::config::install::domain(&run.dir).unwrap_or_else(|| format!("{name}.<base domain>"));
         for line in dns::specs(&run.cluster, world, &domain).iter().filter_map(|spec| spec.line(&self.knowledge)) {
-            run.site.events.output("dns-record", line);
+            run.handle.events.output("dns-record", line);
         }
     }
 }
@@ -82,9 +82,9 @@ impl<'a> Build<'a> {
 #[async_trait(?Send)]
 impl Goal for Build<'_> {
     fn pass(&mut self) -> Pass<'_> {
-        let (site, Survey { world, plan }) = (&self.run.site, &self.survey);
-        let guest = Guest { worker_config: self.worker_config.clone(), ..site.guest.clone() };
-        let (mut pass, context) = site.actions(plan, world, guest);
+        let (handle, Planned { world, plan }) = (&self.run.handle, &self.survey);
+        let ignition = IgnitionInputs { worker_config: self.worker_config.clone(), ..handle.ignition.clone() };
+        let (mut pass, context) = handle.actions(plan, world, ignition);
         pass.notes.retain(|note| !self.prunes || note.finding != Finding::Surplus);
         self.context = Some(context);
         let mut hooked = self.intent.steps.clone();
@@ -106,16 +106,16 @@ impl Goal for Build<'_> {
     }
 
     fn judge(&mut self, report: Report) -> Result<Next> {
-        let (site, Survey { world, plan }) = (&self.run.site, &self.survey);
+        let (handle, Planned { world, plan }) = (&self.run.handle, &self.survey);
         if let Some(context) = self.context.take() {
             self.knowledge = std::mem::take(&mut context.knowledge.lock().unwrap_or_else(PoisonError::into_inner));
         }
         self.run.seen.remember_made(&self.knowledge);
         let is_vital = unfinished(plan, &report).any(|action| !matches!(action.step, Step::ComputeNodes | Step::Dns));
         self.unfinished = unfinished(plan, &report).map(|action| action.kind.key(&action.name)).collect();
-        let founded = world.master_group().is_none() && site.lease.is_held();
+        let founded = world.master_group().is_none() && handle.lease.is_held();
         // Nothing was there before, no other run came, and every reply arrived: there is nothing to look for.
-        let certain = founded && self.passes + self.contests == 0 && site.cloud.doubted() == self.doubted;
+        let certain = founded && self.passes + self.contests == 0 && handle.cloud.doubted() == self.doubted;
         if plan.actions.is_empty() || !report.errors.is_empty() || (certain && self.unfinished.is_empty()) {
             self.tell_dns_records();
             if is_vital {
@@ -139,7 +139,7 @@ impl Run {
         let survey = self.look(intent).await?;
         preflight::check(self, intent, &survey.world, &survey.plan).await?;
         let mut build = Build { worker_config, ..Build::new(self, intent.clone(), survey) };
-        self.site.converge(&mut build).await?;
+        self.handle.converge(&mut build).await?;
         Error::all(build.tolerated)
     }
 }

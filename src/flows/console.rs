@@ -60,7 +60,7 @@ impl Run {
         let (mut pause, mut warned) = (FIRST_LOOK, false);
         while let Some(id) = server_id {
             tokio::time::sleep(std::mem::replace(&mut pause, LOOK_EVERY)).await;
-            let console = match server::console_log(&self.site.cloud, id, LINES).await {
+            let console = match server::console_log(&self.handle.cloud, id, LINES).await {
                 Err(error) if matches!(error.status(), Some(403 | 501)) => break,
                 console => console.unwrap_or_default(),
             };
@@ -72,7 +72,7 @@ impl Run {
                 Verdict::Struggling(line) if !std::mem::replace(&mut warned, true) => {
                     let message =
                         format!("the bootstrap server cannot fetch its Ignition config, and keeps trying: {line}");
-                    self.site.events.warn(
+                    self.handle.events.warn(
                         Problem::new(message)
                             .hint("Check the subnet's resolvers, its router, and any proxy that the URL needs"),
                     );

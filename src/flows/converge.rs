@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use super::goal::{Goal, Next, Once, Pass, Report, Work};
 use super::step_hooks::StepHooks;
-use super::{FolderLock, Site};
+use super::{ClusterHandle, FolderLock};
 use crate::base::error::{Error, Result};
 use crate::base::events::{Progress, Verb};
 use crate::engine::execute::{Outcome, execute};
@@ -23,7 +23,7 @@ pub struct Driving {
     folder: Mutex<Option<FolderLock>>,
 }
 
-impl Site {
+impl ClusterHandle {
     /// The next pass of a goal as it is shown, hooks and all.
     pub fn outline(&self, pass: Pass<'_>) -> Outline {
         StepHooks::new(self).around(pass).plan.outline()

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use async_trait::async_trait;
 
-use super::Site;
+use super::ClusterHandle;
 use super::goal::{Goal, Pass, nested};
 use super::nova::{can_run_nova, outline};
 use super::remove::Teardown;
@@ -17,10 +17,10 @@ use crate::openstack::lease::Purpose;
 use crate::planning::desired::plan::has_masters;
 use crate::planning::teardown::Removal;
 use crate::planning::teardown::guests::{Guests, hosts_in_doubt};
-use crate::planning::teardown::property::Property;
+use crate::planning::teardown::owned::Owned;
 
 pub struct Down<'a> {
-    site: &'a Site,
+    handle: &'a ClusterHandle,
     /// The inventory, and its folder.
     files: Option<(&'a Cluster, &'a Path)>,
     removal: Removal,
@@ -31,16 +31,20 @@ pub struct Down<'a> {
 
 impl<'a> Down<'a> {
     /// Whatever the cloud's part would refuse is left in its plan.
-    pub async fn observe(site: &'a Site, files: Option<(&'a Cluster, &'a Path)>, removal: Removal) -> Result<Self> {
-        let (nova, cloud) = match Box::pin(Self::with_nova(site, files, &removal)).await? {
+    pub async fn observe(
+        handle: &'a ClusterHandle,
+        files: Option<(&'a Cluster, &'a Path)>,
+        removal: Removal,
+    ) -> Result<Self> {
+        let (nova, cloud) = match Box::pin(Self::with_nova(handle, files, &removal)).await? {
             Some((nova, cloud)) => (Some(nova), cloud),
-            None => (None, Teardown::observe(site, files.map(|(cluster, _)| cluster), removal.clone()).await?),
+            None => (None, Teardown::observe(handle, files.map(|(cluster, _)| cluster), removal.clone()).await?),
         };
-        Ok(Self { site, files, removal, nova, cloud })
+        Ok(Self { handle, files, removal, nova, cloud })
     }
 
     async fn with_nova(
-        site: &'a Site,
+        handle: &'a ClusterHandle,
         files: Option<(&'a Cluster, &'a Path)>,
         removal: &Removal,
     ) -> Result<Option<((Nova, Extent, Outline), Teardown<'a>)>> {
@@ -56,17 +60,17 @@ impl<'a> Down<'a> {
         }
         let abandon_guests = removal.guests == Guests::Abandoned;
         let guests = if abandon_guests { Guests::Abandoned } else { Guests::MovedAway };
-        let cloud = Teardown::observe(site, Some(cluster), Removal { guests, ..removal.clone() }).await?;
+        let cloud = Teardown::observe(handle, Some(cluster), Removal { guests, ..removal.clone() }).await?;
         // Before Nova is asked.
         cloud.refuse_unworkable()?;
         let world = &cloud.world;
-        let in_doubt = !hosts_in_doubt(&Property::new(world, Some(cluster))).is_empty();
+        let in_doubt = !hosts_in_doubt(&Owned::new(world, Some(cluster))).is_empty();
         if !(can_run_nova(world) || in_doubt && has_masters(world)) {
             return Ok(None);
         }
         let extent = Extent { objects: !with_hosts, abandon_guests };
-        let nova = Nova::open(cluster, dir, &site.events, &site.stop).await;
-        let Some(nova) = extent.excuse(nova, &site.events)?.flatten() else { return Ok(None) };
+        let nova = Nova::open(cluster, dir, &handle.events, &handle.stop).await;
+        let Some(nova) = extent.excuse(nova, &handle.events)?.flatten() else { return Ok(None) };
         let nova = nova.with_pools(world.record.nova_pools.iter().cloned());
         let planned = outline(&nova.plan_down(extent).await?, true);
         Ok(Some(((nova, extent, planned), cloud)))
@@ -76,11 +80,11 @@ impl<'a> Down<'a> {
 #[async_trait(?Send)]
 impl Goal for Down<'_> {
     fn pass(&mut self) -> Pass<'_> {
-        let (site, cloud) = (self.site, &mut self.cloud);
+        let (handle, cloud) = (self.handle, &mut self.cloud);
         let theirs = cloud.pass();
         let (notes, warnings, purpose) = (theirs.notes.clone(), theirs.warnings.clone(), theirs.purpose);
         let (mut pass, rest) =
-            (Pass { notes, warnings, purpose, corrects_itself: true, ..Pass::default() }, site.outline(theirs));
+            (Pass { notes, warnings, purpose, corrects_itself: true, ..Pass::default() }, handle.outline(theirs));
         let first = self.nova.as_ref().map(|(nova, extent, planned)| {
             // The record may say that the cluster is being destroyed only once the guests have been seen to.
             (pass.hooked, pass.purpose) = (vec![Step::Nova], Purpose::Remove);
@@ -90,14 +94,14 @@ impl Goal for Down<'_> {
             if first.is_some() {
                 cloud.look_again().await?;
             }
-            site.converge(cloud).await
+            handle.converge(cloud).await
         };
         pass.plan.add(nested(Step::Network, rest, removing).after(first));
         pass
     }
 
     async fn look_again(&mut self) -> Result<()> {
-        *self = Self::observe(self.site, self.files, self.removal.clone()).await?;
+        *self = Self::observe(self.handle, self.files, self.removal.clone()).await?;
         self.cloud.refuse_unworkable()
     }
 }

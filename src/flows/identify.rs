@@ -2,14 +2,14 @@
 
 use futures::future::try_join_all;
 
-use super::Site;
+use super::ClusterHandle;
 use crate::base::error::Result;
 use crate::config::inventory::Cluster;
 use crate::openstack::neutron::looks_like_id;
 use crate::openstack::server::IGNITION_KEY;
 use crate::openstack::{World, identity, image, server};
 
-impl Site {
+impl ClusterHandle {
     /// `with_config` says that the bootstrap config's image was looked for. No request unless something is amiss.
     pub(super) async fn identify(
         &self,

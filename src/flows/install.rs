@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Run;
-use super::reconcile::Survey;
-use super::roster::NovaRoster;
+use super::expected_nodes::ExpectedServers;
+use super::planned::Planned;
 use crate::base::error::{Error, Result};
 use crate::base::events::Progress;
 use crate::base::step::Step;
@@ -57,7 +57,7 @@ fn needs_first(step: Step, first: Step) -> Error {
 
 impl Run {
     /// The checks that `up` starts with.
-    pub async fn check(&self, intent: &Intent) -> Result<(Survey, preflight::Advice)> {
+    pub async fn check(&self, intent: &Intent) -> Result<(Planned, preflight::Advice)> {
         let world = match self.observe(&intent.machines).await {
             Ok(world) => world,
             Err(error) => return Err(preflight::explain(self, error).await),
@@ -65,11 +65,11 @@ impl Run {
         // The other faults are worth telling even when no plan can be made.
         let plan =
             self.plan(intent, &world).unwrap_or_else(|error| Plan { problems: error.problems, ..Plan::default() });
-        let survey = Survey { world, plan };
+        let survey = Planned { world, plan };
         let talks_to_cluster = !self.is_forecast && intent.steps.iter().any(|step| *step > Step::ComputeNodes);
-        let (access, site) = (Access::of(&self.cluster, &self.dir), &self.site);
+        let (access, handle) = (Access::of(&self.cluster, &self.dir), &self.handle);
         let no_kube = if talks_to_cluster {
-            Kube::open(&access, site.events.clone(), site.stop.clone()).await.err()
+            Kube::open(&access, handle.events.clone(), handle.stop.clone()).await.err()
         } else {
             None
         };
@@ -79,7 +79,7 @@ impl Run {
     }
 
     /// The prerequisites of the steps that follow the cloud's part.
-    fn check_order(&self, intent: &Intent, survey: &Survey) -> Result<()> {
+    fn check_order(&self, intent: &Intent, survey: &Planned) -> Result<()> {
         let (world, asked) = (&survey.world, |step: Step| intent.steps.contains(&step));
         let Some(&first) = intent.steps.iter().find(|step| **step > Step::ComputeNodes) else { return Ok(()) };
         let cleanup_alone = first == Step::BootstrapCleanup && !bootstrap_remains(self, world);
@@ -115,13 +115,13 @@ impl Run {
     pub(super) async fn approve(
         &self,
         kube: &Kube,
-        roster: &NovaRoster,
+        expected_nodes: &ExpectedServers,
         names: BTreeSet<String>,
         phase: Phase,
         progress: &Progress,
     ) -> Result<()> {
         let limit = if phase == Phase::Building { BOOTSTRAP_LIMIT + APPROVAL_LIMIT } else { APPROVAL_LIMIT };
-        kube.approve_nodes(roster, Joining { names, hold: None }, progress, limit).await
+        kube.approve_nodes(expected_nodes, Joining { names, hold: None }, progress, limit).await
     }
 
     /// Returns the console's URL, if the cluster has one.
@@ -132,7 +132,7 @@ impl Run {
 
     /// `phase` is the one in which this run found the cluster.
     pub(super) async fn finish_install(&self, phase: Phase, console: Option<String>) -> Result<()> {
-        let events = &self.site.events;
+        let events = &self.handle.events;
         if phase < Phase::Installed {
             self.hooks.run(Moment::After, "install", None).await?;
         }

@@ -2,40 +2,40 @@
 
 mod bootstrap;
 mod build;
-mod census;
 mod consent;
 mod console;
 mod converge;
 mod down;
+mod expected_nodes;
 mod folder_lock;
 pub mod gather;
 mod goal;
+mod handle;
 mod identify;
 mod install;
 pub mod lifecycle;
+mod list_clusters;
 mod nova;
 mod observe;
+mod planned;
 pub mod preflight;
 mod project_note;
-mod reconcile;
 mod remove;
-mod roster;
 mod seen;
-mod site;
 mod step_hooks;
 mod survey;
 mod up;
 
 use std::path::PathBuf;
 
-pub use census::{Resident, census};
 pub use consent::{Consent, preview};
 pub use down::Down;
 pub use folder_lock::FolderLock;
 pub use goal::{Goal, Pass};
+pub use handle::{ClusterHandle, Session};
 pub use install::waits_ahead;
+pub use list_clusters::{ClusterSummary, list_clusters};
 pub use nova::nova_pass;
-pub use site::{Session, Site};
 pub use up::Up;
 
 use crate::base::error::{Error, Result};
@@ -46,7 +46,7 @@ use crate::openstack::rhcos;
 
 /// One command's work on the cluster of one folder.
 pub struct Run {
-    pub site: Site,
+    pub handle: ClusterHandle,
     pub cluster: Cluster,
     pub dir: PathBuf,
     pub hooks: Hooks,
@@ -62,25 +62,29 @@ pub struct Run {
 impl Run {
     pub fn new(session: Session, cluster: Cluster, dir: PathBuf, ca_certificates: Vec<String>) -> Self {
         let hooks = Hooks::new(&cluster, &dir, session.events.clone(), session.stop.clone());
-        let mut site = Site::of_folder(session, &cluster, &dir, hooks.clone());
-        (site.guest.ca_certificates, site.guest.prove_shim) = (ca_certificates, true);
+        let mut handle = ClusterHandle::of_folder(session, &cluster, &dir, hooks.clone());
+        (handle.ignition.ca_certificates, handle.ignition.prove_shim) = (ca_certificates, true);
         let (checks, revives_bootstrap, seen, rhcos) = Default::default();
-        Self { site, cluster, dir, hooks, checks, revives_bootstrap, is_forecast: false, seen, rhcos }
+        Self { handle, cluster, dir, hooks, checks, revives_bootstrap, is_forecast: false, seen, rhcos }
     }
 
     /// The same session and settings, for an inventory that has changed.
     pub fn with_cluster(self, cluster: Cluster) -> Self {
-        let Site { cloud, events, stop, consent, guest, .. } = self.site;
+        let ClusterHandle { cloud, events, stop, consent, ignition, .. } = self.handle;
         let session = Session { cloud, events, stop, consent };
-        Self { checks: self.checks, ..Self::new(session, cluster, self.dir, guest.ca_certificates) }
+        Self { checks: self.checks, ..Self::new(session, cluster, self.dir, ignition.ca_certificates) }
     }
 
     /// The same run, for work that `stop` ends alone.
     pub fn with_stop(&self, stop: &Stop) -> Self {
-        let site = Site { cloud: self.site.cloud.with_stop(stop.clone()), stop: stop.clone(), ..self.site.clone() };
+        let handle = ClusterHandle {
+            cloud: self.handle.cloud.with_stop(stop.clone()),
+            stop: stop.clone(),
+            ..self.handle.clone()
+        };
         let (cluster, dir, checks) = (self.cluster.clone(), self.dir.clone(), self.checks.clone());
         let (hooks, seen, rhcos) = (self.hooks.clone(), self.seen.clone(), rhcos::Inspector::default());
-        Self { site, cluster, dir, hooks, checks, seen, rhcos, ..*self }
+        Self { handle, cluster, dir, hooks, checks, seen, rhcos, ..*self }
     }
 
     fn cluster_name(&self) -> Option<String> {

@@ -34,7 +34,7 @@ pub fn nova_pass<'a>(planned: Outline, work: impl Future<Output = Result<()>> + 
 
 impl Run {
     pub async fn nova(&self) -> Result<Option<Nova>> {
-        Nova::open(&self.cluster, &self.dir, &self.site.events, &self.site.stop).await
+        Nova::open(&self.cluster, &self.dir, &self.handle.events, &self.handle.stop).await
     }
 
     /// What the step would do.
@@ -65,7 +65,7 @@ impl Run {
         if self.cluster.hooks.iter().any(|hook| hook.point == Step::Nova.name()) {
             planned = outline(&nova.plan().await?, false);
         }
-        while !self.site.carry_out(nova_pass(planned.outline(), nova.up())).await? {}
+        while !self.handle.carry_out(nova_pass(planned.outline(), nova.up())).await? {}
         Ok(())
     }
 }

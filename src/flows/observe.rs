@@ -32,8 +32,8 @@ pub async fn when<T>(
 
 impl Run {
     pub async fn observe(&self, machines: &[Machine]) -> Result<World> {
-        self.site.refuse_another_project()?;
-        let (cloud, owner, cluster) = (&self.site.cloud, &self.site.owner, &self.cluster);
+        self.handle.refuse_another_project()?;
+        let (cloud, owner, cluster) = (&self.handle.cloud, &self.handle.owner, &self.cluster);
         let (infra_id, named) = (owner.infra_id.as_deref().unwrap_or_default(), owner.infra_id.is_some());
         let pools = || machines.iter().map(|machine| &*machine.pool).chain(cluster.pools());
         let ignition_image = (cluster.ignition.host == IgnitionHost::Glance).then(|| ignition::image_name(infra_id));
@@ -76,13 +76,13 @@ impl Run {
         let renamed = self.renamed_images(&world).await?;
         world.images.extend(renamed);
         let with_config = cluster.ignition.host == IgnitionHost::Glance;
-        let mut world = Box::pin(self.site.identify(world, Some(cluster), with_config)).await?;
+        let mut world = Box::pin(self.handle.identify(world, Some(cluster), with_config)).await?;
         self.seen.remember(&world);
-        self.site.lease.notice(world.master_group());
+        self.handle.lease.notice(world.master_group());
         let booted_from = Box::pin(self.images_in_use(&world)).await?;
         world.images.extend(booted_from);
         if world.master_group().is_some() {
-            self.site.note_project();
+            self.handle.note_project();
         }
         let config_in_swift = ignition::observe_in_swift(cloud, &world).await?;
         let rhcos = Box::pin(self.observe_rhcos(machines, &world)).await?;
@@ -92,7 +92,7 @@ impl Run {
 
     /// The cluster's servers as they are now, under their given names.
     pub async fn servers(&self) -> Result<Vec<Server>> {
-        Ok(self.seen.list_servers(&self.site.cloud, &server::name_pattern(self.infra_id()?), |_| true).await?)
+        Ok(self.seen.list_servers(&self.handle.cloud, &server::name_pattern(self.infra_id()?), |_| true).await?)
     }
 
     /// The servers' own images, if the inventory names one that is not there: a misspelt name is no deleted image.
@@ -101,7 +101,7 @@ impl Run {
         let lacks_one = wanted.any(|pool| reference::candidates(world, &Kind::Image.key(&pool.image)).is_empty());
         let ids = world.servers.iter().filter_map(|server| server::image_of(server, world));
         let ids = ids.filter(|id| lacks_one && world.images.iter().all(|image| image.id != **id));
-        image::list_named(&self.site.cloud, &Vec::from_iter(ids.cloned()), &[]).await
+        image::list_named(&self.handle.cloud, &Vec::from_iter(ids.cloned()), &[]).await
     }
 
     /// The other images with the cluster's tag, if one that `up` would upload is not there by name.
@@ -113,13 +113,13 @@ impl Run {
             && ignition::images(&world.images, &world.owner).is_empty();
         let lacks_rhcos = cluster.image.iter().any(|source| world.images.iter().all(|it| it.name != source.name));
         let wanted = lacks_rhcos || (lacks_config && world.master_group().is_some());
-        let mut tagged = when(wanted, image::list(&self.site.cloud, "tag", &tag)).await?;
+        let mut tagged = when(wanted, image::list(&self.handle.cloud, "tag", &tag)).await?;
         tagged.retain(|image| world.images.iter().all(|known| known.id != image.id));
         Ok(tagged)
     }
 
     async fn observe_rhcos(&self, machines: &[Machine], world: &World) -> Result<Option<Result<rhcos::Verdict>>> {
-        let (site, Some(source)) = (&self.site, &self.cluster.image) else { return Ok(None) };
+        let (handle, Some(source)) = (&self.handle, &self.cluster.image) else { return Ok(None) };
         // An image is marked with the infra ID, or no teardown could find it.
         if let Err(error) = self.infra_id() {
             return Ok(Some(Err(error)));
@@ -134,11 +134,11 @@ impl Run {
         };
         let due = machines.iter().filter(|machine| machine.pool.image == source.name).filter(is_due);
         let booting = due.map(|machine| step_of(machine.pool.role)).collect();
-        site.stop.or_abandon(self.rhcos.judge(source, booting, world, &site.cloud, &site.events)).await.map(Some)
+        handle.stop.or_abandon(self.rhcos.judge(source, booting, world, &handle.cloud, &handle.events)).await.map(Some)
     }
 
     async fn observe_dns(&self) -> Result<(Option<Result<dns::Place>>, Vec<dns::RecordSet>)> {
-        let (cloud, owner) = (&self.site.cloud, &self.site.owner);
+        let (cloud, owner) = (&self.handle.cloud, &self.handle.owner);
         let (Some(zone), Some(name)) = (&self.cluster.dns_zone, self.cluster_name()) else {
             return Ok((None, Vec::new()));
         };
@@ -152,7 +152,7 @@ impl Run {
     }
 
     async fn observe_neutron(&self, machines: &[Machine]) -> Result<World> {
-        let (cloud, owner, settings) = (&self.site.cloud, &self.site.owner, &self.cluster.network);
+        let (cloud, owner, settings) = (&self.handle.cloud, &self.handle.owner, &self.cluster.network);
         let (names, own) = (&settings.names, settings.existing_subnets.is_empty());
         let kuryr = |suffix: &str| owner.named(suffix).filter(|_| settings.kuryr.is_some());
         let extras = || machines.iter().flat_map(|machine| &machine.pool.networks);
@@ -244,7 +244,7 @@ impl Run {
         listing: impl Future<Output = Result<Vec<T>, ApiError>>,
         given: &[String],
     ) -> Result<(Vec<T>, Vec<String>), ApiError> {
-        let (cloud, owner) = (&self.site.cloud, &self.site.owner);
+        let (cloud, owner) = (&self.handle.cloud, &self.handle.owner);
         let mut items = self.seen.neutron(cloud, listing.await?, |_| true).await?;
         let has = |name: &String| items.iter().any(|it| it.common().name == *name && owner.owns(it.common(), true));
         let mut others: Vec<T> = when(!given.iter().all(has), list_in_project(cloud)).await?;
@@ -257,7 +257,7 @@ impl Run {
     }
 
     async fn observe_ports(&self, machines: &[Machine], world: &World) -> Result<Vec<Port>, ApiError> {
-        let (cloud, owner, settings) = (&self.site.cloud, &self.site.owner, &self.cluster.network);
+        let (cloud, owner, settings) = (&self.handle.cloud, &self.handle.owner, &self.cluster.network);
         let routers: Vec<String> = world.routers.iter().map(|router| router.common.id.clone()).collect();
         let marks = owner.marks();
         let (marked, mut interfaces) =
@@ -310,7 +310,7 @@ impl Run {
     }
 
     async fn observe_floating_ips(&self, world: &World) -> Result<Vec<FloatingIp>, ApiError> {
-        let (cloud, owner, settings) = (&self.site.cloud, &self.site.owner, &self.cluster.network);
+        let (cloud, owner, settings) = (&self.handle.cloud, &self.handle.owner, &self.cluster.network);
         let wanted = [settings.api.floating, settings.ingress.floating, settings.bootstrap_floating];
         let given = wanted.iter().flatten().filter_map(|floating| match floating {
             Floating::Given(address) => Some(address.to_string()),

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Site;
+use super::ClusterHandle;
 use crate::base::error::{Error, Result};
 use crate::config::files;
 
@@ -26,9 +26,9 @@ impl Note {
     }
 }
 
-impl Site {
+impl ClusterHandle {
     fn note_file(&self) -> Option<PathBuf> {
-        Some(self.guest.dir.as_deref()?.join(".upi/project.json"))
+        Some(self.ignition.dir.as_deref()?.join(".upi/project.json"))
     }
 
     fn here(&self) -> Note {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::goal::{Goal, Next, Pass, Report, nested};
-use super::site::unfinished;
-use super::{Run, Site};
+use super::handle::unfinished;
+use super::{ClusterHandle, Run};
 use crate::base::error::{Class, Error, Problem, Result};
 use crate::base::step::Step;
 use crate::config::inventory::Cluster;
@@ -18,7 +18,7 @@ use crate::openstack::kind::Key;
 use crate::openstack::lease::Purpose;
 use crate::openstack::plan::Action;
 use crate::openstack::{Op, World, token};
-use crate::planning::teardown::{self, Demolition, Removal};
+use crate::planning::teardown::{self, Removal, RemovalPlan};
 
 /// A holder may be on its way out, so a pass that moves nothing is tried again after each of these.
 const IDLE_PAUSES: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(1), Duration::from_secs(2)];
@@ -26,11 +26,11 @@ const IDLE_PAUSES: [Duration; 3] = [Duration::from_millis(500), Duration::from_s
 const MOST_PASSES: usize = 20;
 
 pub struct Teardown<'a> {
-    site: &'a Site,
+    handle: &'a ClusterHandle,
     cluster: Option<&'a Cluster>,
     removal: Removal,
     pub world: World,
-    pub planned: Demolition,
+    pub planned: RemovalPlan,
     passes: usize,
     idle_passes: usize,
     /// The look beside the last deletion found nothing more.
@@ -41,10 +41,10 @@ pub struct Teardown<'a> {
 }
 
 impl<'a> Teardown<'a> {
-    pub async fn observe(site: &'a Site, cluster: Option<&'a Cluster>, removal: Removal) -> Result<Self> {
-        let (world, planned) = site.demolition(cluster, &removal).await?;
+    pub async fn observe(handle: &'a ClusterHandle, cluster: Option<&'a Cluster>, removal: Removal) -> Result<Self> {
+        let (world, planned) = handle.plan_removal(cluster, &removal).await?;
         let (passes, idle_passes, verified, done, remaining) = Default::default();
-        Ok(Self { site, cluster, removal, world, planned, passes, idle_passes, verified, done, remaining })
+        Ok(Self { handle, cluster, removal, world, planned, passes, idle_passes, verified, done, remaining })
     }
 
     pub fn refuse_unworkable(&self) -> Result<()> {
@@ -64,8 +64,8 @@ impl<'a> Teardown<'a> {
     /// Whatever it finds or fails at is left to the next pass, which looks afresh.
     async fn verify(&self) -> Result<()> {
         let removal = Removal { hurried: false, ..self.removal.clone() };
-        if let Ok((_, Demolition { plan, held, unread })) = self.site.demolition(self.cluster, &removal).await {
-            self.site.tell(&plan.notes);
+        if let Ok((_, RemovalPlan { plan, held, unread })) = self.handle.plan_removal(self.cluster, &removal).await {
+            self.handle.tell(&plan.notes);
             let only_last = plan.actions.iter().all(|action| self.is_last(action));
             self.verified.set(only_last && plan.problems.is_empty() && held.is_empty() && unread.is_empty());
         }
@@ -76,8 +76,8 @@ impl<'a> Teardown<'a> {
 #[async_trait(?Send)]
 impl Goal for Teardown<'_> {
     fn pass(&mut self) -> Pass<'_> {
-        let (site, removal, Demolition { plan, held, unread }) = (self.site, &self.removal, &self.planned);
-        let (mut pass, _) = site.actions(plan, &self.world, site.guest.clone());
+        let (handle, removal, RemovalPlan { plan, held, unread }) = (self.handle, &self.removal, &self.planned);
+        let (mut pass, _) = handle.actions(plan, &self.world, handle.ignition.clone());
         // The master group goes after all else, so the closing look need not wait for it.
         if let Some(last) = plan.actions.iter().find(|action| self.is_last(action)) {
             pass.plan.add(nested(last.step, Outline::default(), self.verify()).after(last.needs.iter().copied()));
@@ -99,16 +99,16 @@ impl Goal for Teardown<'_> {
     }
 
     async fn look_again(&mut self) -> Result<()> {
-        (self.world, self.planned) = self.site.demolition(self.cluster, &self.removal).await?;
+        (self.world, self.planned) = self.handle.plan_removal(self.cluster, &self.removal).await?;
         self.refuse_unworkable()
     }
 
     fn judge(&mut self, report: Report) -> Result<Next> {
-        let Demolition { plan, held, unread } = &self.planned;
+        let RemovalPlan { plan, held, unread } = &self.planned;
         let before = self.done.len();
         let done = plan.actions.iter().zip(&report.outcomes).filter(|(_, outcome)| matches!(outcome, Outcome::Done));
         if done.clone().any(|(action, _)| self.is_last(action)) {
-            self.site.lease.notice(None);
+            self.handle.lease.notice(None);
         }
         self.done.extend(done.map(|(action, _)| subject(action)));
         self.remaining = unfinished(plan, &report).map(|action| action.kind.key(&action.name)).collect();
@@ -116,8 +116,8 @@ impl Goal for Teardown<'_> {
         let errors: Vec<Error> = unread.iter().cloned().chain(held).chain(report.errors).collect();
         if errors.is_empty() && self.remaining.is_empty() && (plan.actions.is_empty() || self.verified.get()) {
             // Before there is an infra ID, the network is all that there is.
-            if self.removal.is_whole() || self.site.owner.infra_id.is_none() {
-                self.site.forget_project();
+            if self.removal.is_whole() || self.handle.owner.infra_id.is_none() {
+                self.handle.forget_project();
             }
             return Ok(Next::Done);
         }
@@ -160,15 +160,20 @@ fn listed(keys: &BTreeSet<Key>) -> String {
     keys.iter().map(|key| format!("{} `{}`", key.kind.noun(), key.name)).collect::<Vec<_>>().join(", ")
 }
 
-impl Site {
+impl ClusterHandle {
     /// Observes and plans a removal.
-    async fn demolition(&self, cluster: Option<&Cluster>, removal: &Removal) -> Result<(World, Demolition)> {
-        let (world, gaps) = self.survey_with_gaps(cluster, removal).await?;
+    async fn plan_removal(&self, cluster: Option<&Cluster>, removal: &Removal) -> Result<(World, RemovalPlan)> {
+        let (world, gaps) = self.observe_for_down(cluster, removal).await?;
         self.lease.notice(world.master_group());
-        let plain_file =
-            self.guest.dir.as_deref().zip(self.owner.infra_id.as_deref()).map(|(dir, id)| token::plain_file(dir, id));
-        let demolition = teardown::plan(cluster, removal, &world, plain_file.is_some_and(|file| file.exists()), gaps)?;
-        Ok((world, demolition))
+        let plain_file = self
+            .ignition
+            .dir
+            .as_deref()
+            .zip(self.owner.infra_id.as_deref())
+            .map(|(dir, id)| token::plain_file(dir, id));
+        let plan_removal =
+            teardown::plan(cluster, removal, &world, plain_file.is_some_and(|file| file.exists()), gaps)?;
+        Ok((world, plan_removal))
     }
 
     pub async fn remove(&self, cluster: Option<&Cluster>, removal: &Removal) -> Result<()> {
@@ -181,6 +186,6 @@ impl Site {
 
 impl Run {
     pub async fn remove(&self, removal: &Removal) -> Result<()> {
-        self.site.remove(Some(&self.cluster), removal).await
+        self.handle.remove(Some(&self.cluster), removal).await
     }
 }

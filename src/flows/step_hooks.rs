@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 
-use super::Site;
+use super::ClusterHandle;
 use super::goal::{Pass, Work, nested, work};
 use crate::base::error::Result;
 use crate::base::events::{Task, Verb};
@@ -13,7 +13,7 @@ use crate::engine::plan::{Action, Outline};
 use crate::openstack::lease::Purpose;
 
 pub(super) struct StepHooks<'a> {
-    site: &'a Site,
+    handle: &'a ClusterHandle,
     /// The points whose work has begun, and those whose `after` hook has run too.
     begun: RefCell<HashSet<String>>,
     ended: RefCell<HashSet<String>>,
@@ -21,8 +21,8 @@ pub(super) struct StepHooks<'a> {
 }
 
 impl<'a> StepHooks<'a> {
-    pub fn new(site: &'a Site) -> Self {
-        Self { site, begun: RefCell::default(), ended: RefCell::default(), failed: Cell::new(false) }
+    pub fn new(handle: &'a ClusterHandle) -> Self {
+        Self { handle, begun: RefCell::default(), ended: RefCell::default(), failed: Cell::new(false) }
     }
 
     pub fn have_failed(&self) -> bool {
@@ -45,7 +45,7 @@ impl<'a> StepHooks<'a> {
                 };
                 pass.plan.add_before(&members, action);
             }
-            let is_due = begun || !members.is_empty() || self.site.lease.owes(&point);
+            let is_due = begun || !members.is_empty() || self.handle.lease.owes(&point);
             if let Some(task) = after.filter(|_| is_due && !self.ended.borrow().contains(&point)) {
                 pass.plan.add_after(&members, planned, Action::new(task, work(move |_| self.end(point))));
             }
@@ -54,26 +54,26 @@ impl<'a> StepHooks<'a> {
     }
 
     fn task(&self, step: Step, moment: Moment, point: &str) -> Option<Task> {
-        let (names, commands): (Vec<_>, Vec<_>) = self.site.hooks.as_ref()?.lines(moment, point).into_iter().unzip();
+        let (names, commands): (Vec<_>, Vec<_>) = self.handle.hooks.as_ref()?.lines(moment, point).into_iter().unzip();
         Some(Task::new(step, Verb::Run, "hook", names.first()?).detail(commands.join("; ")))
     }
 
     async fn begin(&self, point: String, owes: bool) -> Result<()> {
         self.run(Moment::Before, &point).await?;
         self.begun.borrow_mut().insert(point.clone());
-        if owes { self.site.lease.set_owed(&point, true).await } else { Ok(()) }
+        if owes { self.handle.lease.set_owed(&point, true).await } else { Ok(()) }
     }
 
     async fn end(&self, point: String) -> Result<()> {
         // The record may be younger than the step.
-        self.site.lease.set_owed(&point, true).await?;
+        self.handle.lease.set_owed(&point, true).await?;
         self.run(Moment::After, &point).await?;
         self.ended.borrow_mut().insert(point.clone());
-        self.site.lease.set_owed(&point, false).await
+        self.handle.lease.set_owed(&point, false).await
     }
 
     async fn run(&self, moment: Moment, point: &str) -> Result<()> {
-        let Some(hooks) = &self.site.hooks else { return Ok(()) };
+        let Some(hooks) = &self.handle.hooks else { return Ok(()) };
         hooks.run(moment, point, None).await.inspect_err(|_| self.failed.set(true))
     }
 }

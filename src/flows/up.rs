@@ -8,18 +8,18 @@ use futures::FutureExt;
 
 use super::Run;
 use super::build::Build;
+use super::expected_nodes::ExpectedServers;
 use super::goal::{Goal, Next, Pass, Report, nested, work};
 use super::install::{APPROVAL_LIMIT, waits_ahead};
 use super::nova::{self, nova_pass};
-use super::reconcile::Survey;
-use super::roster::NovaRoster;
+use super::planned::Planned;
 use crate::base::error::{Class, Error, Result};
 use crate::base::events::{Task, Verb};
 use crate::base::step::Step;
 use crate::config::inventory::{Machine, Moment, Role};
 use crate::engine::plan::{Action, Outline};
 use crate::flows::lifecycle::scale::{Pruning, Surplus};
-use crate::flows::lifecycle::{Fleet, NodePlan, is_running};
+use crate::flows::lifecycle::{NodePlan, RunningCluster, is_running};
 use crate::flows::preflight;
 use crate::openstack::kind::Kind;
 use crate::openstack::record::Phase;
@@ -31,7 +31,7 @@ pub struct Up<'a> {
     intent: Intent,
     pruning: Option<Pruning>,
     /// Or why the cluster cannot be talked to, which need not stop a plan.
-    fleet: Result<Fleet<'a>>,
+    running: Result<RunningCluster<'a>>,
     /// The quota has room for the workers only once bootstrap is gone.
     workers_wait: bool,
     seen: Seen<'a>,
@@ -53,7 +53,7 @@ struct Seen<'a> {
     /// The workers' part, where it comes after bootstrap's removal.
     workers: Outline,
     waits: Vec<Step>,
-    roster: NovaRoster,
+    expected_nodes: ExpectedServers,
     /// The machines that have yet to join.
     joining: BTreeSet<String>,
     nodes: NodePlan,
@@ -80,28 +80,29 @@ impl<'a> Up<'a> {
         run: &'a Run,
         intent: Intent,
         pruning: Option<Pruning>,
-        survey: Survey,
+        survey: Planned,
         workers_wait: bool,
     ) -> Result<Self> {
-        let fleet = if talks_to_cluster(&intent) { Fleet::open(run).await } else { Err(Error::stopped()) };
-        let fleet = fleet.map(|fleet| fleet.discarding_local_data(pruning.is_some_and(|it| it.discard_local_data)));
-        let seen = Box::pin(Seen::new(run, &intent, &fleet, pruning.is_some(), survey, workers_wait)).await?;
-        Ok(Self { run, intent, pruning, fleet, workers_wait, seen, learned: Learned::default() })
+        let running = if talks_to_cluster(&intent) { RunningCluster::open(run).await } else { Err(Error::stopped()) };
+        let running =
+            running.map(|running| running.discarding_local_data(pruning.is_some_and(|it| it.discard_local_data)));
+        let seen = Box::pin(Seen::new(run, &intent, &running, pruning.is_some(), survey, workers_wait)).await?;
+        Ok(Self { run, intent, pruning, running, workers_wait, seen, learned: Learned::default() })
     }
 
     /// Waits for a running cluster's silent API, after mending what may be the cause.
     ///
     /// The workers are left alone until then, since a replacement may be at work on them.
     async fn regain_api(&mut self) -> Result<()> {
-        let (run, site) = (self.run, &self.run.site);
-        site.consent.ask(&self.pass(), &site.stop)?;
+        let (run, handle) = (self.run, &self.run.handle);
+        handle.consent.ask(&self.pass(), &handle.stop)?;
         if self.seen.build.survey.plan.actions.iter().any(|action| action.step <= Step::ControlPlane) {
             let steps = self.intent.steps.iter().copied().filter(|step| *step <= Step::ControlPlane).collect();
             run.reconcile(&Intent { steps, partial: true, ..self.intent.clone() }, None).await?;
         }
-        if let Ok(kube) = self.fleet.as_ref().map(Fleet::kube) {
+        if let Ok(kube) = self.running.as_ref().map(RunningCluster::kube) {
             let look = || kube.all_nodes().map(|nodes| nodes.map(|_| None)).boxed();
-            let progress = site.events.begin(Step::ApproveCsrs, Verb::Wait, "cluster", "the Kubernetes API");
+            let progress = handle.events.begin(Step::ApproveCsrs, Verb::Wait, "cluster", "the Kubernetes API");
             progress.end(kube.wait("the API was not back", &progress, APPROVAL_LIMIT, &look).await)?;
         }
         self.look_again().await
@@ -112,24 +113,24 @@ impl<'a> Seen<'a> {
     async fn new(
         run: &'a Run,
         intent: &Intent,
-        fleet: &Result<Fleet<'a>>,
+        running: &Result<RunningCluster<'a>>,
         prunes: bool,
-        mut survey: Survey,
+        mut survey: Planned,
         workers_wait: bool,
     ) -> Result<Self> {
         let (world, mut nodes, mut silence) = (&survey.world, NodePlan::default(), None);
         let mut surplus = if prunes { Surplus::in_cloud(&run.cluster, world) } else { Surplus::default() };
         if talks_to_cluster(intent) && is_running(world) {
             let planning = async {
-                fleet.as_ref().map_err(Error::clone)?.plan_nodes(&intent.steps, world, &BTreeSet::new()).await
+                running.as_ref().map_err(Error::clone)?.plan_nodes(&intent.steps, world, &BTreeSet::new()).await
             };
             match Box::pin(planning).await {
                 Ok(planned) => nodes = planned,
                 Err(error) => silence = Some(error),
             }
-            run.site.stop.check()?;
-            if let Some(fleet) = fleet.as_ref().ok().filter(|_| prunes && silence.is_none()) {
-                surplus = Box::pin(fleet.plan_pruning(world)).await?;
+            run.handle.stop.check()?;
+            if let Some(running) = running.as_ref().ok().filter(|_| prunes && silence.is_none()) {
+                surplus = Box::pin(running.plan_pruning(world)).await?;
             }
         }
         let nova = match &silence {
@@ -141,10 +142,11 @@ impl<'a> Seen<'a> {
             Err(error) if error.class == Class::Failed => (nova::unseen(), Some(error)),
             planned => (planned?, None),
         };
-        let expected = expected_nodes(intent, &survey);
+        let expected = machines_to_join(intent, &survey);
         let joining =
             expected.iter().map(|it| it.name.clone()).filter(|name| !nodes.in_service.contains(name)).collect();
-        let (roster, waits) = (run.roster(expected, &survey.world), waits_ahead(run, intent, &survey.world));
+        let (expected_nodes, waits) =
+            (run.expected_nodes(expected, &survey.world), waits_ahead(run, intent, &survey.world));
         let (mut first, mut workers) = (intent.clone(), Outline::default());
         if workers_wait && talks_to_cluster(intent) {
             let later = survey.plan.tasks(0).into_iter().filter(|task| task.step == Step::ComputeNodes);
@@ -154,7 +156,7 @@ impl<'a> Seen<'a> {
         }
         let mut build = Build::new(run, first, survey);
         build.prunes = prunes;
-        Ok(Self { build, workers, waits, roster, joining, nodes, silence, nova, nova_fault, surplus })
+        Ok(Self { build, workers, waits, expected_nodes, joining, nodes, silence, nova, nova_fault, surplus })
     }
 }
 
@@ -162,26 +164,26 @@ impl<'a> Seen<'a> {
 #[derive(Clone, Copy)]
 struct Shared<'p> {
     run: &'p Run,
-    fleet: &'p Result<Fleet<'p>>,
-    roster: &'p NovaRoster,
+    running: &'p Result<RunningCluster<'p>>,
+    expected_nodes: &'p ExpectedServers,
     learned: &'p Learned,
 }
 
 impl<'p> Shared<'p> {
-    fn fleet(self) -> Result<&'p Fleet<'p>> {
-        self.fleet.as_ref().map_err(Error::clone)
+    fn running(self) -> Result<&'p RunningCluster<'p>> {
+        self.running.as_ref().map_err(Error::clone)
     }
 
     async fn build(self, build: &mut Build<'_>) -> Result<()> {
-        let Survey { world, plan } = &build.survey;
+        let Planned { world, plan } = &build.survey;
         let adds_workers = plan.actions.iter().any(|it| it.step == Step::ComputeNodes && it.kind == Kind::Server);
-        if let Some(fleet) = self.fleet().ok().filter(|_| adds_workers && world.record.phase == Phase::Installed) {
-            build.worker_config = fleet.kube().worker_ignition(&self.run.dir).await;
+        if let Some(running) = self.running().ok().filter(|_| adds_workers && world.record.phase == Phase::Installed) {
+            build.worker_config = running.kube().worker_ignition(&self.run.dir).await;
         }
-        self.run.site.converge(build).await?;
-        self.roster.retain(|machine| !build.unfinished.contains(&Kind::Server.key(&machine.name)));
+        self.run.handle.converge(build).await?;
+        self.expected_nodes.retain(|machine| !build.unfinished.contains(&Kind::Server.key(&machine.name)));
         self.learned.tolerated.borrow_mut().append(&mut build.tolerated);
-        let bootstrap = self.run.site.owner.named("bootstrap").map(|name| Kind::Server.key(name));
+        let bootstrap = self.run.handle.owner.named("bootstrap").map(|name| Kind::Server.key(name));
         self.learned.bootstrap_id.replace(bootstrap.and_then(|key| Some(build.knowledge.get(&key)?.id.clone())));
         Ok(())
     }
@@ -196,7 +198,7 @@ impl<'p> Shared<'p> {
         if installs {
             self.run.hooks.run(Moment::Before, "install", None).await?;
         }
-        self.fleet()?.make_way(nodes).await.map_err(Error::after_changes)
+        self.running()?.make_way(nodes).await.map_err(Error::after_changes)
     }
 
     /// Once every node has joined. The failures that were put off end the run here, and `explain` gives them.
@@ -204,19 +206,20 @@ impl<'p> Shared<'p> {
         if !self.learned.tolerated.borrow().is_empty() {
             return Err(Error { class: Class::Failed, problems: Vec::new() });
         }
-        self.fleet()?.welcome(&mut nodes.to_welcome()).await?;
-        self.fleet()?.mark(nodes).await
+        self.running()?.welcome(&mut nodes.to_welcome()).await?;
+        self.running()?.mark(nodes).await
     }
 }
 
 #[async_trait(?Send)]
 impl Goal for Up<'_> {
     fn pass(&mut self) -> Pass<'_> {
-        let Self { run, intent, pruning, fleet, seen, learned, .. } = self;
-        let Seen { build, workers, waits, roster, joining, nodes, nova, surplus, .. } = seen;
-        let (run, nodes, surplus, roster, learned) = (*run, &*nodes, &*surplus, &*roster, &*learned);
-        let (shared, asked) = (Shared { run, fleet, roster, learned }, |step: Step| intent.steps.contains(&step));
-        let kube = move || shared.fleet().map(Fleet::kube);
+        let Self { run, intent, pruning, running, seen, learned, .. } = self;
+        let Seen { build, workers, waits, expected_nodes, joining, nodes, nova, surplus, .. } = seen;
+        let (run, nodes, surplus, expected_nodes, learned) = (*run, &*nodes, &*surplus, &*expected_nodes, &*learned);
+        let (shared, asked) =
+            (Shared { run, running, expected_nodes, learned }, |step: Step| intent.steps.contains(&step));
+        let kube = move || shared.running().map(RunningCluster::kube);
         let waiting = |step: Step, name: &str| Task::new(step, Verb::Wait, "cluster", name);
         let phase = build.survey.world.record.phase;
         let installs = !has_masters(&build.survey.world) && asked(Step::InstallComplete);
@@ -224,7 +227,7 @@ impl Goal for Up<'_> {
         let cloud = build.pass();
         let mut pass =
             Pass { notes: cloud.notes.clone(), hooked: hooked.collect(), outwaits_others: true, ..Pass::default() };
-        let (plan, cloud) = (&mut pass.plan, run.site.outline(cloud));
+        let (plan, cloud) = (&mut pass.plan, run.handle.outline(cloud));
         if !talks_to_cluster(intent) {
             plan.add(nested(Step::Network, cloud, shared.build(build)));
             return pass;
@@ -257,12 +260,13 @@ impl Goal for Up<'_> {
         let built = plan.add_row(row, []);
         let approval = asked(Step::ApproveCsrs).then(|| {
             let joining = joining.clone();
-            let approve = move |progress| async move { run.approve(kube()?, roster, joining, phase, &progress).await };
+            let approve =
+                move |progress| async move { run.approve(kube()?, expected_nodes, joining, phase, &progress).await };
             let action = match waits.contains(&Step::ApproveCsrs) {
                 true => Action::new(waiting(Step::ApproveCsrs, "nodes"), work(approve)),
                 // An installed cluster's requests are no difference, and so no part of its plan.
                 false => nested(Step::ApproveCsrs, Outline::default(), async move {
-                    let progress = run.site.events.begin(Step::ApproveCsrs, Verb::Wait, "cluster", "nodes");
+                    let progress = run.handle.events.begin(Step::ApproveCsrs, Verb::Wait, "cluster", "nodes");
                     progress.end(approve(progress.clone()).await)
                 }),
             };
@@ -281,12 +285,12 @@ impl Goal for Up<'_> {
             row.push(nested(Step::InstallComplete, Outline::default(), finishing));
         }
         if asked(Step::Nova) {
-            let shown = run.site.outline(nova_pass(nova.outline(), async { Ok(()) }));
+            let shown = run.handle.outline(nova_pass(nova.outline(), async { Ok(()) }));
             row.push(nested(Step::Nova, shown, run.up_nova(nova.outline())));
         }
         // Last, so that the pods have the new workers to go to.
         if let Some(Pruning { node_timeout, .. }) = pruning.filter(|_| !surplus.is_empty()) {
-            let pruning = async move { shared.fleet()?.prune(surplus, node_timeout).await };
+            let pruning = async move { shared.running()?.prune(surplus, node_timeout).await };
             row.push(nested(Step::ComputeNodes, surplus.outline(), pruning));
             // The objects of a pool that is gone were kept for as long as it had hosts.
             row.extend(
@@ -300,7 +304,7 @@ impl Goal for Up<'_> {
     async fn look_again(&mut self) -> Result<()> {
         let (run, survey) = (self.run, self.run.look(&self.intent).await?);
         preflight::refuse_unworkable(&survey.plan)?;
-        let seeing = Seen::new(run, &self.intent, &self.fleet, self.pruning.is_some(), survey, self.workers_wait);
+        let seeing = Seen::new(run, &self.intent, &self.running, self.pruning.is_some(), survey, self.workers_wait);
         self.seen = Box::pin(seeing).await?;
         self.seen.silence.take().map_or(Ok(()), Err)
     }
@@ -319,16 +323,16 @@ impl Run {
         let (survey, advice) = self.check(intent).await?;
         let mut up = Box::pin(Up::new(self, intent.clone(), pruning, survey, advice.workers_wait)).await?;
         if !up.seen.workers.actions.is_empty() {
-            self.site
+            self.handle
                 .events
                 .note("The quota has room for the workers only without bootstrap, so they wait for its removal");
         }
         match up.seen.silence.take() {
             Some(error) if error.class != Class::Failed => return Err(error),
-            Some(_) => Box::pin(up.regain_api()).await.map_err(|error| self.site.late(error))?,
+            Some(_) => Box::pin(up.regain_api()).await.map_err(|error| self.handle.late(error))?,
             None => {}
         }
-        self.site.converge(&mut up).await
+        self.handle.converge(&mut up).await
     }
 }
 
@@ -337,7 +341,7 @@ fn talks_to_cluster(intent: &Intent) -> bool {
 }
 
 /// The machines that should join: those that are running or building, and those that the plan boots.
-fn expected_nodes(intent: &Intent, survey: &Survey) -> Vec<Machine> {
+fn machines_to_join(intent: &Intent, survey: &Planned) -> Vec<Machine> {
     let booting =
         survey.plan.actions.iter().filter(|action| action.kind == Kind::Server && action.verb != Verb::Delete);
     let running = survey.world.servers.iter().filter(|server| server.is_active() || server.status == "BUILD");

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::catalog::Catalog;
 use super::objects::Stage;
-use super::survey::{Survey, Wanted};
+use super::survey::{Observed, Wanted};
 use super::{Nova, Standing, hosts, readiness, reboots};
 use crate::base::error::{Error, Result};
 use crate::clients::kubernetes::{Effect, some_of};
@@ -103,7 +103,7 @@ impl Nova {
         conditions
     }
 
-    async fn stage_obstacle(&self, stage: &[Wanted], survey: &Survey) -> Result<Option<String>> {
+    async fn stage_obstacle(&self, stage: &[Wanted], survey: &Observed) -> Result<Option<String>> {
         let mut config = "";
         for Wanted { object, live, effect, .. } in stage {
             let title = object.title();

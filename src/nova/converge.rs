@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::api::Api;
 use super::catalog::Catalog;
 use super::objects::{HOST_IMAGES, POOL, Stage};
-use super::survey::{Survey, Wanted, is_retired};
+use super::survey::{Observed, Wanted, is_retired};
 use super::{Change, Nova, keys, readiness, reboots, schema};
 use crate::base::error::{Error, Problem, Result};
 use crate::base::events::Verb;
@@ -73,7 +73,7 @@ impl Nova {
         self.enable(&api, hosts).await
     }
 
-    async fn converge(&self, survey: &Survey, api: &Api) -> Result<()> {
+    async fn converge(&self, survey: &Observed, api: &Api) -> Result<()> {
         let (plane, hosts) = (self.settings.control_plane.as_ref(), self.settings.hosts());
         self.stage(survey, Stage::Access).await?;
         self.point_to_metadata_secret(survey);
@@ -103,7 +103,7 @@ impl Nova {
     }
 
     /// Once, when the secret is made.
-    fn point_to_metadata_secret(&self, survey: &Survey) {
+    fn point_to_metadata_secret(&self, survey: &Observed) {
         let generated = survey.live.iter().find(|live| live.is("Secret") && live.name() == keys::SECRET);
         let is_new = generated.is_none_or(|secret| secret.value["data"][keys::METADATA].is_null());
         if is_new && self.settings.control_plane.as_ref().is_some_and(|plane| plane.metadata_secret.is_none()) {
@@ -116,7 +116,7 @@ impl Nova {
         }
     }
 
-    pub(super) async fn stage(&self, survey: &Survey, stage: Stage) -> Result<()> {
+    pub(super) async fn stage(&self, survey: &Observed, stage: Stage) -> Result<()> {
         let all = || survey.wanted.iter().filter(move |wanted| wanted.stage == stage);
         for wanted in all() {
             match held_back(wanted) {
@@ -145,14 +145,14 @@ impl Nova {
             self.kube.apply(object).await.map(drop)
         };
         let progress = self.begin(verb, object.kind.noun, object.name());
-        progress.end(work.await.map_err(|trouble| Error::from(trouble).context(object.title())))
+        progress.end(work.await.map_err(|kube_error| Error::from(kube_error).context(object.title())))
     }
 
-    async fn settle(&self, object: &Object, survey: &Survey) -> Result<()> {
+    async fn settle(&self, object: &Object, survey: &Observed) -> Result<()> {
         self.wait(object.kind.noun, object.name(), &|| self.standing(object, survey).boxed()).await
     }
 
-    async fn record_schema(&self, survey: &Survey) -> Result<()> {
+    async fn record_schema(&self, survey: &Observed) -> Result<()> {
         let Some(plane) = &self.settings.control_plane else { return Ok(()) };
         for wanted in survey.wanted.iter().filter(|wanted| wanted.stage == Stage::Schema && wanted.object.is("Job")) {
             let Some(value) = self.kube.get(&wanted.object.path()).await? else { continue };
@@ -166,7 +166,7 @@ impl Nova {
         Ok(())
     }
 
-    async fn discover(&self, api: &Api, job: Option<&Object>, survey: &Survey, hosts: &[String]) -> Result<()> {
+    async fn discover(&self, api: &Api, job: Option<&Object>, survey: &Observed, hosts: &[String]) -> Result<()> {
         let unmapped = async || {
             let mapped = api.mapped_hosts().await?;
             let missing: Vec<&String> = hosts.iter().filter(|host| !mapped.contains(host)).collect();
@@ -188,7 +188,7 @@ impl Nova {
         Ok(())
     }
 
-    async fn prune(&self, survey: &Survey) -> Result<()> {
+    async fn prune(&self, survey: &Observed) -> Result<()> {
         let stranded = stranded(survey);
         if !stranded.is_empty() {
             let message =
@@ -209,7 +209,7 @@ impl Nova {
 }
 
 /// The hosts of pools that are no longer Nova's. Nothing is pruned while their guests may need it.
-fn stranded(survey: &Survey) -> Vec<String> {
+fn stranded(survey: &Observed) -> Vec<String> {
     survey.former_pools().into_iter().flat_map(|pool| survey.hosts_of(pool)).collect()
 }
 

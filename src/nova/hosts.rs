@@ -13,7 +13,7 @@ use super::survey::{self, is_retired};
 use super::{Nova, Standing};
 use crate::base::error::{Error, Result};
 use crate::base::events::{Progress, Verb};
-use crate::clients::kubernetes::{Node, Trouble, text};
+use crate::clients::kubernetes::{KubeError, Node, text};
 
 const HOST: &str = "compute-host";
 
@@ -126,8 +126,8 @@ impl Nova {
     pub(super) async fn mark_retired(&self, host: &str, retired: bool) -> Result<()> {
         let label = if retired { json!("") } else { Value::Null };
         match self.kube.patch_node(host, &json!({"metadata": {"labels": {RETIRED: label}}})).await {
-            Ok(()) | Err(Trouble { status: Some(404), .. }) => Ok(()),
-            Err(trouble) => Err(trouble.into()),
+            Ok(()) | Err(KubeError { status: Some(404), .. }) => Ok(()),
+            Err(kube_error) => Err(kube_error.into()),
         }
     }
 

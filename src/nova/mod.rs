@@ -21,7 +21,7 @@ mod schema;
 mod settings;
 mod survey;
 mod teardown;
-mod tenant;
+mod workload;
 
 use std::path::Path;
 use std::time::Duration;
@@ -31,7 +31,7 @@ pub use conditions::Condition;
 use futures::future::BoxFuture;
 use serde_json::Value;
 pub use teardown::Extent;
-pub use tenant::refuse_undeclared;
+pub use workload::refuse_undeclared;
 
 use self::inputs::{Data, Inputs};
 use self::keys::Generated;

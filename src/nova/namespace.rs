@@ -10,7 +10,7 @@ use super::objects::{self, ACCOUNTS, is_ours};
 use super::{Change, Nova, Standing};
 use crate::base::error::{Error, Result};
 use crate::base::events::Verb;
-use crate::clients::kubernetes::{Effect, Object, Trouble, some_of, text};
+use crate::clients::kubernetes::{Effect, KubeError, Object, some_of, text};
 
 const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
 const AT_ONCE: usize = 8;
@@ -140,8 +140,8 @@ impl Nova {
         let of_resource = async |(root, resource): (String, Resource)| {
             let path = format!("{root}/namespaces/{}/{}", self.settings.namespace, resource.name);
             let all = match self.kube.list::<Value>(&path).await {
-                Err(Trouble { status: Some(404), .. }) => Vec::new(),
-                listed => listed.map_err(|trouble| Error::from(trouble).context(&resource.name))?.items,
+                Err(KubeError { status: Some(404), .. }) => Vec::new(),
+                listed => listed.map_err(|kube_error| Error::from(kube_error).context(&resource.name))?.items,
             };
             let foreign =
                 all.iter().filter(|it| !comes_from_us(&resource.kind, it) && !is_furniture(&resource.kind, it));
@@ -173,7 +173,7 @@ impl Nova {
     }
 
     async fn discovered<T: serde::de::DeserializeOwned>(&self, path: &str, key: &str) -> Result<Vec<T>> {
-        let document = self.kube.get(path).await.map_err(|trouble| Error::from(trouble).context(path))?;
+        let document = self.kube.get(path).await.map_err(|kube_error| Error::from(kube_error).context(path))?;
         let list = document.and_then(|document| Option::<Vec<T>>::deserialize(document.get(key)?).ok());
         list.map(Option::unwrap_or_default).ok_or_else(|| Error::failed(format!("{path} lists no {key}")))
     }

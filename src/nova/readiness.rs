@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::objects::{CONFIG, INSTANCE};
 use super::schema::{NEWER_SCHEMA, NO_WAY_BACK};
-use super::survey::Survey;
+use super::survey::Observed;
 use super::{Nova, Standing};
 use crate::base::error::{Error, Result};
 use crate::base::redact::Redactor;
@@ -107,7 +107,7 @@ impl Nova {
     }
 
     /// How the object stands now.
-    pub(super) async fn standing(&self, object: &Object, survey: &Survey) -> Result<Standing> {
+    pub(super) async fn standing(&self, object: &Object, survey: &Observed) -> Result<Standing> {
         let Some(value) = self.kube.get(&object.path()).await? else {
             return Ok(Standing::Broken(Error::failed(format!("{} does not exist", object.title()))));
         };

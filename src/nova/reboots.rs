@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::api::Api;
 use super::objects::{POOL, Stage, isolation};
-use super::survey::{Survey, is_compute};
+use super::survey::{Observed, is_compute};
 use super::{Change, Nova, Standing, guests};
 use crate::base::error::{Error, Result};
 use crate::base::events::Verb;
@@ -48,7 +48,7 @@ pub fn obstacle(pool: &Value, config: &str, nodes: &[Node], hosts: &[String]) ->
 }
 
 /// The running hosts that this `up` will reboot.
-fn rebooting(survey: &Survey) -> Vec<String> {
+fn rebooting(survey: &Observed) -> Vec<String> {
     let changed = survey.wanted.iter().filter(|it| it.effect != Effect::Nothing).map(|it| &it.object);
     let changed = changed.chain(survey.surplus()).filter(|object| is_machine_config(object));
     let pools: Vec<&str> = changed.filter_map(|object| object.label(POOL)).collect();
@@ -57,13 +57,13 @@ fn rebooting(survey: &Survey) -> Vec<String> {
     running.flat_map(|pool| survey.hosts_of(pool)).collect()
 }
 
-pub fn changes(survey: &Survey) -> Vec<Change> {
+pub fn changes(survey: &Observed) -> Vec<Change> {
     let change = |host: &String| Change::new(Verb::Update, "compute-host", host, "disabled until it has rebooted");
     rebooting(survey).iter().map(change).collect()
 }
 
 impl Nova {
-    pub(super) async fn refuse_reboots(&self, survey: &Survey, api: &Api) -> Result<()> {
+    pub(super) async fn refuse_reboots(&self, survey: &Observed, api: &Api) -> Result<()> {
         let hosts = rebooting(survey);
         if hosts.is_empty() {
             return Ok(());
@@ -81,7 +81,7 @@ impl Nova {
     }
 
     /// Leaves the hosts that it reboots disabled.
-    pub(super) async fn isolate(&self, survey: &Survey, api: &Api) -> Result<()> {
+    pub(super) async fn isolate(&self, survey: &Observed, api: &Api) -> Result<()> {
         let hosts = rebooting(survey);
         if !hosts.is_empty() {
             self.disable(api, &hosts).await?;
@@ -106,7 +106,7 @@ impl Nova {
     }
 
     /// For hosts that join their pools as these are on the cluster, whatever the inventory says by now.
-    pub(super) async fn wait_until_isolated(&self, survey: &Survey, hosts: &[String]) -> Result<()> {
+    pub(super) async fn wait_until_isolated(&self, survey: &Observed, hosts: &[String]) -> Result<()> {
         let pools = survey.wanted.iter().filter_map(|it| it.live.as_ref()).filter(|it| it.is("MachineConfigPool"));
         for pool in pools {
             let members = hosts.iter().filter(|host| survey.is_in_pool(&self.settings, pool.name(), host));

@@ -16,7 +16,7 @@ use super::{Nova, namespace, readiness};
 use crate::base::error::{Error, Result};
 use crate::clients::kubernetes::{Effect, Kube, NODES, Node, Object, some_of};
 
-pub struct Survey {
+pub struct Observed {
     pub inputs: Inputs,
     /// All that the pods are given, and may quote.
     pub secrets: Vec<String>,
@@ -58,7 +58,7 @@ pub async fn inputs(kube: &Kube, settings: &Settings) -> Result<Inputs> {
 }
 
 impl Nova {
-    pub(super) async fn survey(&self) -> Result<Survey> {
+    pub(super) async fn survey(&self) -> Result<Observed> {
         let inputs = inputs(&self.kube, &self.settings).await?;
         let (live, nodes) = futures::try_join!(self.kube.labelled(OURS), self.kube.list::<Node>(NODES))?;
         if let Some(other) = live.iter().filter_map(Object::namespace).find(|name| *name != self.settings.namespace) {
@@ -76,7 +76,7 @@ impl Nova {
         let wanted = futures::stream::iter(comparisons).buffered(8).try_collect().await?;
         let mut secrets = inputs.secrets(&self.settings);
         secrets.push(generated.get(keys::METADATA).to_owned());
-        Ok(Survey { inputs, secrets, wanted, live, nodes: nodes.items })
+        Ok(Observed { inputs, secrets, wanted, live, nodes: nodes.items })
     }
 
     async fn compare(&self, stage: Stage, mut object: Object, ours: &[Object]) -> Result<Wanted> {
@@ -101,7 +101,7 @@ impl Nova {
     }
 }
 
-impl Survey {
+impl Observed {
     pub fn history(&self) -> History {
         History::read(self.live.iter().find(|object| object.is("ConfigMap") && object.name() == schema::RECORD))
     }

@@ -24,14 +24,14 @@ pub struct Context {
     pub lease: Arc<Lease>,
     pub watch: ServerWatch,
     pub port_slots: port::Slots,
-    pub guest: Guest,
+    pub ignition: IgnitionInputs,
     /// Starts as the plan's knowledge, and grows as things are made.
     pub knowledge: Mutex<Knowledge>,
 }
 
 /// What goes into the machines' Ignition configs.
 #[derive(Clone, Default)]
-pub struct Guest {
+pub struct IgnitionInputs {
     /// The installer's folder. For a teardown by infra ID it is only where `.upi/` may be.
     pub dir: Option<PathBuf>,
     pub ca_certificates: Vec<String>,
@@ -40,7 +40,7 @@ pub struct Guest {
     pub prove_shim: bool,
 }
 
-impl Guest {
+impl IgnitionInputs {
     pub fn dir(&self) -> Result<&std::path::Path> {
         self.dir.as_deref().ok_or_else(|| Error::failed("this needs the installer's folder"))
     }

@@ -37,6 +37,6 @@ pub mod token;
 pub mod trunk;
 mod world;
 
-pub use context::{Context, Guest};
+pub use context::{Context, IgnitionInputs};
 pub use op::Op;
 pub use world::World;

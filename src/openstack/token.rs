@@ -113,7 +113,7 @@ pub fn plain_file(dir: &std::path::Path, infra_id: &str) -> PathBuf {
 }
 
 fn plain_tokens(context: &Context) -> Option<PathBuf> {
-    Some(plain_file(context.guest.dir.as_deref()?, context.owner.infra_id.as_deref()?))
+    Some(plain_file(context.ignition.dir.as_deref()?, context.owner.infra_id.as_deref()?))
 }
 
 /// `admin`, Swift's `ResellerAdmin`, a vendor's `cloud_admin` and the like, and the role of OpenStack's own services.

@@ -1,4 +1,4 @@
-//! Readers of the event stream, and the one door through which anything reaches the user.
+//! Readers of the event stream, and the one way by which anything reaches the user.
 
 mod json;
 mod junit;

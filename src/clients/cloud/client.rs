@@ -285,7 +285,7 @@ impl Cloud {
         let Inner { session, keystone, transport, .. } = &*self.inner;
         let (mut rejected, mut logins) = (None, 0);
         loop {
-            let lease = keystone.lease(rejected.take().as_ref(), &self.stop).await?;
+            let lease = keystone.live_token(rejected.take().as_ref(), &self.stop).await?;
             let call = Call {
                 client: session.client().inner(),
                 peer: request.service.name(),

@@ -57,23 +57,23 @@ struct Grant {
 }
 
 /// The token in use.
-pub struct Lease {
+pub struct LiveToken {
     pub token: SecretString,
     renew_at: Option<Instant>,
 }
 
 /// The way to Keystone's token API.
-struct Door {
+struct TokenApi {
     client: Client,
     transport: Arc<Transport>,
     url: Url,
 }
 
 pub struct Keystone {
-    door: Door,
+    api: TokenApi,
     credentials: Credentials,
     /// A rejected login is kept too: repeating it for each waiting request could lock the account.
-    lease: Mutex<Result<Arc<Lease>, ApiError>>,
+    live: Mutex<Result<Arc<LiveToken>, ApiError>>,
     pub catalog: Catalog,
     pub project: Named,
     pub user: Named,
@@ -85,7 +85,7 @@ impl Keystone {
     pub async fn log_in(settings: &Settings, client: Client, transport: Arc<Transport>, stop: &Stop) -> Result<Self> {
         let mut url = Service::Identity.root(&settings.auth_url, "");
         url.set_path(&format!("{}/auth/tokens", url.path()));
-        let door = Door { client, transport, url };
+        let api = TokenApi { client, transport, url };
         let credentials = settings.credentials.clone();
 
         // Exchanging a token without naming a project would lose the project that it has.
@@ -94,9 +94,9 @@ impl Keystone {
             Some(token) => Request::get(Service::Identity, &[]).header("x-subject-token", token.expose_secret()),
             None => login_request(credentials.identity(), credentials.scope()),
         };
-        let call = door.call(&request, &door.url, own_token);
-        let retry = door.transport.retry(&request, &door.url, stop).first_contact();
-        let reply = door.transport.persist(call, retry, stop).await.map_err(ApiError::during_login)?;
+        let call = api.call(&request, &api.url, own_token);
+        let retry = api.transport.retry(&request, &api.url, stop).first_contact();
+        let reply = api.transport.persist(call, retry, stop).await.map_err(ApiError::during_login)?;
         let (token, grant) = read_grant(&reply, own_token)?;
 
         let project = grant.project.ok_or_else(|| {
@@ -104,9 +104,9 @@ impl Keystone {
                 .hint("set project_id or project_name under `auth` in clouds.yaml, or OS_PROJECT_NAME")
         })?;
         let catalog = Catalog::new(&grant.catalog, settings, &project.id)?;
-        let lease = Mutex::new(Ok(door.lease(token)));
+        let live = Mutex::new(Ok(api.live_token(token)));
         let restricted = grant.application_credential["restricted"] == true;
-        Ok(Self { door, credentials, lease, catalog, project, user: grant.user, roles: grant.roles, restricted })
+        Ok(Self { api, credentials, live, catalog, project, user: grant.user, roles: grant.roles, restricted })
     }
 
     /// A token exchanged for another ends when the first does, so nothing is gained by it.
@@ -115,14 +115,14 @@ impl Keystone {
     }
 
     /// The live token. Requests that saw the same one `rejected` share one new login.
-    pub async fn lease(&self, rejected: Option<&Arc<Lease>>, stop: &Stop) -> Result<Arc<Lease>, ApiError> {
-        let mut slot = stop.or_abandon(self.lease.lock()).await.map_err(|_| ApiError::stopped())?;
+    pub async fn live_token(&self, rejected: Option<&Arc<LiveToken>>, stop: &Stop) -> Result<Arc<LiveToken>, ApiError> {
+        let mut slot = stop.or_abandon(self.live.lock()).await.map_err(|_| ApiError::stopped())?;
         let current = slot.clone()?;
         let due = current.renew_at.is_some_and(|when| Instant::now() >= when);
         if !self.can_renew() || !due && !rejected.is_some_and(|rejected| Arc::ptr_eq(rejected, &current)) {
             return Ok(current);
         }
-        let renewed = self.issue(stop).await.map(|token| self.door.lease(token)).map_err(ApiError::during_login);
+        let renewed = self.issue(stop).await.map(|token| self.api.live_token(token)).map_err(ApiError::during_login);
         if !renewed.as_ref().is_err_and(|error| error.cause != Cause::Login) {
             slot.clone_from(&renewed);
         }
@@ -140,16 +140,16 @@ impl Keystone {
     }
 
     pub async fn token_for(&self, identity: Value, scope: Option<Value>, stop: &Stop) -> Result<Token, ApiError> {
-        let (door, request) = (&self.door, login_request(identity, scope));
-        let mut url = door.url.clone();
+        let (api, request) = (&self.api, login_request(identity, scope));
+        let mut url = api.url.clone();
         url.set_query(Some("nocatalog"));
-        let retry = door.transport.retry(&request, &url, stop);
-        let reply = door.transport.persist(door.call(&request, &url, None), retry, stop).await?;
+        let retry = api.transport.retry(&request, &url, stop);
+        let reply = api.transport.persist(api.call(&request, &url, None), retry, stop).await?;
         Ok(read_grant(&reply, None)?.0)
     }
 }
 
-impl Door {
+impl TokenApi {
     fn call<'a>(&'a self, request: &'a Request, url: &'a Url, token: Option<&'a SecretString>) -> Call<'a> {
         let redirects = Redirects::Within(std::slice::from_ref(&self.url));
         Call {
@@ -163,11 +163,11 @@ impl Door {
         }
     }
 
-    fn lease(&self, token: Token) -> Arc<Lease> {
+    fn live_token(&self, token: Token) -> Arc<LiveToken> {
         // A token that seems to be over already shows a wrong clock; a 401 will tell its real end.
         let life = Duration::try_from(token.expires.duration_since(self.transport.now())).ok();
         let renew_at = life.and_then(|life| Instant::now().checked_add(life - RENEWAL_MARGIN.min(life / 4)));
-        Arc::new(Lease { token: token.value, renew_at })
+        Arc::new(LiveToken { token: token.value, renew_at })
     }
 }
 
@@ -197,16 +197,16 @@ impl fmt::Debug for Shared {
 }
 
 impl Shared {
-    async fn lease(&self) -> openstack::Result<Arc<Lease>> {
-        let lease = self.0.lease(None, &Stop::default()).await;
-        lease.map_err(|error| openstack::Error::new(ErrorKind::AuthenticationFailed, error.to_string()))
+    async fn live_token(&self) -> openstack::Result<Arc<LiveToken>> {
+        let live = self.0.live_token(None, &Stop::default()).await;
+        live.map_err(|error| openstack::Error::new(ErrorKind::AuthenticationFailed, error.to_string()))
     }
 }
 
 #[async_trait]
 impl AuthType for Shared {
     async fn authenticate(&self, _: &Client, request: RequestBuilder) -> openstack::Result<RequestBuilder> {
-        Ok(request.header("x-auth-token", self.lease().await?.token.expose_secret()))
+        Ok(request.header("x-auth-token", self.live_token().await?.token.expose_secret()))
     }
 
     /// The region and the interface were applied when the catalog was read.
@@ -217,6 +217,6 @@ impl AuthType for Shared {
     }
 
     async fn refresh(&self, _: &Client) -> openstack::Result<()> {
-        self.lease().await.map(drop)
+        self.live_token().await.map(drop)
     }
 }

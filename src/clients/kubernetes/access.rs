@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use http::Method;
 
-use super::client::{Attempt, Kube, MISDIRECTED, Trouble, UNIDENTIFIED};
+use super::client::{Attempt, Kube, KubeError, MISDIRECTED, UNIDENTIFIED};
 use super::objects::text;
 use crate::base::error::{Class, Result};
 use crate::base::events::Events;
@@ -50,7 +50,7 @@ impl Kube {
             return Ok(());
         };
         let infrastructure = match self.exchange(Method::GET, INFRASTRUCTURE, "application/json", None).await {
-            Err(Trouble { status: Some(404), .. }) => serde_json::Value::Null,
+            Err(KubeError { status: Some(404), .. }) => serde_json::Value::Null,
             reply => self.parse(&reply?)?,
         };
         let (status, found) = match text(&infrastructure, "/status/infrastructureName") {
@@ -61,7 +61,7 @@ impl Kube {
                 return Ok(());
             }
         };
-        Err(Trouble {
+        Err(KubeError {
             status: Some(status),
             message: format!("{} leads to {found}, not to {ours}", kubeconfig.display()),
         })

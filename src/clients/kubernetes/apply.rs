@@ -4,7 +4,7 @@ use futures::future::try_join_all;
 use http::Method;
 use serde_json::{Value, json};
 
-use super::client::{Attempt, Kube, Trouble, escape};
+use super::client::{Attempt, Kube, KubeError, escape};
 use super::objects::text;
 
 const APPLY: &str = "application/apply-patch+yaml";
@@ -103,8 +103,8 @@ impl Kube {
             .await
         {
             Ok(listing) => Ok(listing.items.into_iter().map(|value| Object { kind, value }).collect()),
-            Err(Trouble { status: Some(404), .. }) => Ok(Vec::new()),
-            Err(trouble) => Err(trouble),
+            Err(KubeError { status: Some(404), .. }) => Ok(Vec::new()),
+            Err(kube_error) => Err(kube_error),
         };
         let mut lists = Vec::new();
         for kind in &KINDS {
@@ -119,8 +119,8 @@ impl Kube {
         match self.send_apply(wanted, "&dryRun=All").await {
             Ok(result) if substance(&result) == substance(live) => Ok(Effect::Nothing),
             Ok(_) => Ok(Effect::Update),
-            Err(Trouble { status: Some(422), .. }) if wanted.is("Job") => Ok(Effect::Replace),
-            Err(trouble) => Err(trouble),
+            Err(KubeError { status: Some(422), .. }) if wanted.is("Job") => Ok(Effect::Replace),
+            Err(kube_error) => Err(kube_error),
         }
     }
 
@@ -139,8 +139,8 @@ impl Kube {
         let options =
             json!({"propagationPolicy": "Background", "preconditions": {"uid": text(&live.value, "/metadata/uid")}});
         match self.send(Method::DELETE, &live.path(), Some(&options)).await {
-            Ok(_) | Err(Trouble { status: Some(404 | 409), .. }) => Ok(()),
-            Err(trouble) => Err(trouble),
+            Ok(_) | Err(KubeError { status: Some(404 | 409), .. }) => Ok(()),
+            Err(kube_error) => Err(kube_error),
         }
     }
 }

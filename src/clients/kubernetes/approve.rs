@@ -26,7 +26,7 @@ const WRITES_AT_ONCE: usize = 16;
 
 /// The cloud's side of an approval.
 #[async_trait]
-pub trait Roster: Send + Sync {
+pub trait ExpectedNodes: Send + Sync {
     /// A fresh listing from Nova, which holds at least the cluster's servers of these names.
     async fn members(&self, names: &[&str]) -> Result<Vec<Member>>;
     /// The only machines that are approved or waited for. The list may shrink.
@@ -50,7 +50,7 @@ impl Kube {
     /// Approves both rounds until every expected node is Ready, is marked, and has its serving certificate.
     pub async fn approve_nodes(
         &self,
-        roster: &dyn Roster,
+        expected_nodes: &dyn ExpectedNodes,
         joining: Joining,
         progress: &Progress,
         limit: Duration,
@@ -58,7 +58,7 @@ impl Kube {
         let mut approver = Approver { joining, ..Approver::new(self.clone(), Window::Open) };
         let began = Instant::now();
         loop {
-            let Some(obstacle) = approver.round(roster).await? else { return Ok(()) };
+            let Some(obstacle) = approver.round(expected_nodes).await? else { return Ok(()) };
             if began.elapsed() >= limit {
                 let hint = "a node that never asks has usually failed in Ignition: see its console log or `upi gather`. \
                             For one that is not initialized, see the pods in openshift-cloud-controller-manager";
@@ -126,17 +126,17 @@ impl Approver {
     }
 
     /// Does what can be done now, and says what is left. A service's fails only when it is stopped.
-    pub async fn round(&mut self, roster: &dyn Roster) -> Result<Obstacle> {
-        let expected = roster.expected();
+    pub async fn round(&mut self, expected_nodes: &dyn ExpectedNodes) -> Result<Obstacle> {
+        let expected = expected_nodes.expected();
         self.failed_rounds = self.failed_rounds.saturating_add(1);
         let (csrs, nodes) = match self.kube.stop.clone().or_abandon(self.look()).await? {
             Ok(both) => both,
-            Err(trouble) if trouble.is_final() && self.window == Window::Open => return Err(trouble.into()),
-            Err(trouble) => return Ok(Some(trouble.message)),
+            Err(kube_error) if kube_error.is_final() && self.window == Window::Open => return Err(kube_error.into()),
+            Err(kube_error) => return Ok(Some(kube_error.message)),
         };
         let claims = self.claims(&csrs);
         let ledger = ledger(&expected, &nodes, &claims);
-        let rulings = self.rule(&csrs, &claims, &ledger, roster).await?;
+        let rulings = self.rule(&csrs, &claims, &ledger, expected_nodes).await?;
         self.remember(&rulings);
 
         let mut failures = Vec::from_iter(rulings.outage);
@@ -145,8 +145,8 @@ impl Approver {
             failures.extend(outcomes.into_iter().filter_map(|outcome| Some(outcome.err()?.message)));
         }
         for machine in &expected {
-            if let Err(trouble) = self.mark(machine, ledger.node(&machine.name)).await {
-                failures.push(format!("{} is not marked yet: {trouble}", machine.name));
+            if let Err(kube_error) = self.mark(machine, ledger.node(&machine.name)).await {
+                failures.push(format!("{} is not marked yet: {kube_error}", machine.name));
             }
         }
         let signing: BTreeSet<&str> = rulings.approve.iter().map(|(_, claim)| claim.node.as_str()).collect();
@@ -181,11 +181,11 @@ impl Approver {
     }
 
     /// The pending requests that the policy would approve. Changes nothing.
-    pub async fn overdue(&mut self, roster: &dyn Roster) -> Result<Vec<String>> {
-        let expected = roster.expected();
+    pub async fn overdue(&mut self, expected_nodes: &dyn ExpectedNodes) -> Result<Vec<String>> {
+        let expected = expected_nodes.expected();
         let (csrs, nodes) = self.look().await?;
         let claims = self.claims(&csrs);
-        let rulings = self.rule(&csrs, &claims, &ledger(&expected, &nodes, &claims), roster).await?;
+        let rulings = self.rule(&csrs, &claims, &ledger(&expected, &nodes, &claims), expected_nodes).await?;
         let names = rulings
             .approve
             .iter()
@@ -241,7 +241,7 @@ impl Approver {
         csrs: &'a [Csr],
         claims: &'a [(&'a Csr, Claim)],
         ledger: &Ledger<'_>,
-        roster: &dyn Roster,
+        expected_nodes: &dyn ExpectedNodes,
     ) -> Result<Rulings<'a>> {
         let mut rulings = Rulings::default();
         let misshapen = |csr: &'a Csr| Some((csr, self.case(csr)?.claim.clone().err()?));
@@ -258,7 +258,7 @@ impl Approver {
             return Ok(rulings);
         }
         let names: Vec<&str> = for_nova.iter().map(|(_, claim)| claim.node.as_str()).collect();
-        let members = match self.kube.stop.or_abandon(roster.members(&names)).await? {
+        let members = match self.kube.stop.or_abandon(expected_nodes.members(&names)).await? {
             Ok(members) => members,
             Err(error) if error.class == Class::Stopped => return Err(error),
             Err(error) => {
@@ -266,8 +266,8 @@ impl Approver {
                 return Ok(rulings);
             }
         };
-        let skew = self.kube.now().duration_since(roster.now());
-        let evidence = Evidence { members: &members, domains: &roster.domains(), skew, window: self.window };
+        let skew = self.kube.now().duration_since(expected_nodes.now());
+        let evidence = Evidence { members: &members, domains: &expected_nodes.domains(), skew, window: self.window };
         for (csr, claim) in for_nova {
             match ledger.judge(csr, claim, &evidence) {
                 Ok(()) => rulings.approve.push((csr, claim)),

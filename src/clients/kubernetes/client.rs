@@ -29,7 +29,7 @@ const MAX_REPLY_MIB: usize = 32;
 /// Kubernetes is made for 150,000 pods, and `upi` lists them by node or by namespace.
 const MAX_PAGES: usize = 1000;
 const MAX_LIST_MIB: usize = 256;
-/// The status of a [`Trouble`] that is past a limit.
+/// The status of a [`KubeError`] that is past a limit.
 const TOO_LARGE: u16 = 413;
 /// Of one whose API is another cluster's.
 pub(super) const MISDIRECTED: u16 = 421;
@@ -51,13 +51,13 @@ pub struct Kube {
 
 /// Why one request came to nothing. Loops say it and try again; others turn it into an [`Error`].
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Trouble {
+pub struct KubeError {
     /// `None` when no usable answer came.
     pub status: Option<u16>,
     pub message: String,
 }
 
-pub type Attempt<T> = std::result::Result<T, Trouble>;
+pub type Attempt<T> = std::result::Result<T, KubeError>;
 
 pub struct Listing<T> {
     pub items: Vec<T>,
@@ -113,8 +113,8 @@ impl Kube {
     pub(super) async fn get_as<T: DeserializeOwned>(&self, path: &str) -> Attempt<Option<T>> {
         match self.send(Method::GET, path, None).await {
             Ok(body) => self.parse(&body).map(Some),
-            Err(Trouble { status: Some(404), .. }) => Ok(None),
-            Err(trouble) => Err(trouble),
+            Err(KubeError { status: Some(404), .. }) => Ok(None),
+            Err(kube_error) => Err(kube_error),
         }
     }
 
@@ -147,8 +147,8 @@ impl Kube {
     pub async fn delete(&self, path: &str) -> Result<()> {
         let attempt = || async move {
             match self.send(Method::DELETE, path, None).await {
-                Ok(_) | Err(Trouble { status: Some(404), .. }) => Ok(()),
-                Err(trouble) => Err(trouble),
+                Ok(_) | Err(KubeError { status: Some(404), .. }) => Ok(()),
+                Err(kube_error) => Err(kube_error),
             }
         };
         self.insist(attempt).await
@@ -160,7 +160,7 @@ impl Kube {
         let began = Instant::now();
         loop {
             match attempt().await {
-                Err(Trouble { status: None | Some(429 | 500..), .. }) if began.elapsed() < RESTART => {
+                Err(KubeError { status: None | Some(429 | 500..), .. }) if began.elapsed() < RESTART => {
                     self.stop.sleep(pause_after(began)).await?;
                 }
                 outcome => return Ok(outcome?),
@@ -241,16 +241,16 @@ impl Kube {
             .map_err(|error| self.no_answer(&format!("sent a reply that is unreadable at byte {}", error.column())))
     }
 
-    fn too_slow(&self, deadline: Duration) -> Trouble {
+    fn too_slow(&self, deadline: Duration) -> KubeError {
         self.no_answer(&format!("did not answer within {} s", deadline.as_secs()))
     }
 
-    fn too_large(&self, what: &str) -> Trouble {
-        Trouble { status: Some(TOO_LARGE), ..self.no_answer(&format!("sent {what}, which is upi's limit")) }
+    fn too_large(&self, what: &str) -> KubeError {
+        KubeError { status: Some(TOO_LARGE), ..self.no_answer(&format!("sent {what}, which is upi's limit")) }
     }
 
-    fn no_answer(&self, why: &str) -> Trouble {
-        Trouble { status: None, message: format!("the Kubernetes API at {} {why}", self.address) }
+    fn no_answer(&self, why: &str) -> KubeError {
+        KubeError { status: None, message: format!("the Kubernetes API at {} {why}", self.address) }
     }
 }
 
@@ -292,7 +292,7 @@ fn innermost_kind(error: &std::io::Error) -> ErrorKind {
     error.get_ref().and_then(|inner| inner.downcast_ref()).map_or(error.kind(), innermost_kind)
 }
 
-fn refusal(status: http::StatusCode, body: &[u8]) -> Trouble {
+fn refusal(status: http::StatusCode, body: &[u8]) -> KubeError {
     let reply: Value = serde_json::from_slice(body).unwrap_or_default();
     let causes = reply.pointer("/details/causes").and_then(Value::as_array).into_iter().flatten();
     let mut message = format!("the Kubernetes API answered {status}");
@@ -304,28 +304,28 @@ fn refusal(status: http::StatusCode, body: &[u8]) -> Trouble {
     if status == http::StatusCode::UNAUTHORIZED {
         message.push_str(" (the kubeconfig may have expired, or belong to another install)");
     }
-    Trouble { status: Some(status.as_u16()), message }
+    KubeError { status: Some(status.as_u16()), message }
 }
 
-impl Trouble {
+impl KubeError {
     /// Whether waiting cannot help.
     pub(super) fn is_final(&self) -> bool {
         matches!(self.status, Some(TOO_LARGE | MISDIRECTED))
     }
 }
 
-impl fmt::Display for Trouble {
+impl fmt::Display for KubeError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
     }
 }
 
-impl From<Trouble> for Error {
-    fn from(trouble: Trouble) -> Error {
-        match trouble.status {
-            Some(MISDIRECTED | UNIDENTIFIED) => Error::refused(trouble.message)
+impl From<KubeError> for Error {
+    fn from(kube_error: KubeError) -> Error {
+        match kube_error.status {
+            Some(MISDIRECTED | UNIDENTIFIED) => Error::refused(kube_error.message)
                 .hint("name this cluster's with --kubeconfig, and see its current-context"),
-            _ => Error::failed(trouble.message),
+            _ => Error::failed(kube_error.message),
         }
     }
 }

@@ -9,7 +9,7 @@ use http::Method;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::client::{Attempt, Kube, Trouble};
+use super::client::{Attempt, Kube, KubeError};
 use super::nodes::Node;
 use super::objects::{Metadata, some_of};
 use super::pods::Pod;
@@ -108,8 +108,8 @@ impl Kube {
                 self.events.note(format!("evicted the pod {}, which nothing will start again", pod.name()));
                 None
             }
-            Ok(_) | Err(Trouble { status: Some(404), .. }) => None,
-            Err(trouble) => Some(format!("the pod {} cannot be evicted: {trouble}", pod.name())),
+            Ok(_) | Err(KubeError { status: Some(404), .. }) => None,
+            Err(kube_error) => Some(format!("the pod {} cannot be evicted: {kube_error}", pod.name())),
         }
     }
 }

@@ -17,8 +17,8 @@ mod waits;
 
 pub use access::Access;
 pub use apply::{Effect, Object};
-pub use approve::{Approver, Joining, Roster};
-pub use client::{Kube, Trouble};
+pub use approve::{Approver, ExpectedNodes, Joining};
+pub use client::{Kube, KubeError};
 pub use csr::{Member, Window};
 pub use nodes::{Hold, NODES, Node, NodeState};
 pub use objects::{Conditions, some_of, text};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::client::{Attempt, Kube, Trouble, escape};
+use super::client::{Attempt, Kube, KubeError, escape};
 use super::objects::{Conditions, Metadata};
 use crate::base::error::Result;
 
@@ -194,7 +194,7 @@ impl Kube {
             loop {
                 let Some(patch) = self.node(name).await?.and_then(|node| node.patch_for(edit)) else { return Ok(()) };
                 match self.patch_node(name, &patch).await {
-                    Err(Trouble { status: Some(404 | 409), .. }) if conflicts < MOST_CONFLICTS => conflicts += 1,
+                    Err(KubeError { status: Some(404 | 409), .. }) if conflicts < MOST_CONFLICTS => conflicts += 1,
                     outcome => return outcome,
                 }
             }

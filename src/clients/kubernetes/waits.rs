@@ -47,8 +47,8 @@ impl Kube {
         let began = Instant::now();
         loop {
             let obstacle = match self.stop.or_abandon(look()).await? {
-                Err(trouble) if trouble.is_final() => return Err(trouble.into()),
-                seen => seen.unwrap_or_else(|trouble| Some(trouble.message)),
+                Err(kube_error) if kube_error.is_final() => return Err(kube_error.into()),
+                seen => seen.unwrap_or_else(|kube_error| Some(kube_error.message)),
             };
             let Some(obstacle) = obstacle else { return Ok(()) };
             if began.elapsed() >= limit {

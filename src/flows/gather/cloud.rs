@@ -6,36 +6,37 @@ use serde_json::{Value, json};
 use super::{Content, Piece, file_name};
 use crate::base::error::Result;
 use crate::clients::cloud::{Cloud, Request, Service};
-use crate::flows::Site;
+use crate::flows::ClusterHandle;
 use crate::openstack::kind::Kind;
 use crate::openstack::neutron::{self, Resource};
 use crate::openstack::server::{self, Server};
 use crate::planning::teardown::Removal;
-use crate::planning::teardown::property::Property;
+use crate::planning::teardown::owned::Owned;
 
 const CONSOLE_LINES: usize = 10_000;
 const IDS_PER_QUERY: usize = 40;
 
-pub async fn evidence(site: &Site) -> Vec<Piece> {
-    let (world, unread) = match site.survey(None, &Removal::of(&[], false)).await {
+pub async fn evidence(handle: &ClusterHandle) -> Vec<Piece> {
+    let (world, unread) = match handle.survey(None, &Removal::of(&[], false)).await {
         Ok(survey) => survey,
         Err(error) => return vec![("openstack/".to_owned(), Err(error))],
     };
-    let (cloud, property) = (&site.cloud, Property::new(&world, None));
+    let (cloud, owned) = (&handle.cloud, Owned::new(&world, None));
     // The ports that a survey finds are the cluster's, or are on its network, where a stranger may be the fault.
     let on_a_port = |id: &String| world.ports.iter().any(|port| port.common.id == *id);
     let addresses =
-        world.floating_ips.iter().filter(|ip| property.owns(*ip) || ip.port_id.as_ref().is_some_and(on_a_port));
-    let networks = world.networks.iter().filter(|network| {
-        property.owns(*network) || world.ports.iter().any(|port| port.network_id == network.common.id)
-    });
+        world.floating_ips.iter().filter(|ip| owned.owns(*ip) || ip.port_id.as_ref().is_some_and(on_a_port));
+    let networks = world
+        .networks
+        .iter()
+        .filter(|network| owned.owns(*network) || world.ports.iter().any(|port| port.network_id == network.common.id));
     let subnets =
         world.subnets.iter().filter(|subnet| networks.clone().any(|network| network.common.id == subnet.network_id));
     let wanted = [
-        ids(property.among(&world.groups)),
+        ids(owned.among(&world.groups)),
         ids(subnets),
         ids(networks.clone()),
-        ids(property.among(&world.routers)),
+        ids(owned.among(&world.routers)),
         ids(&world.ports),
         ids(addresses),
         ids(world.trunks.iter().filter(|trunk| on_a_port(&trunk.port_id))),
@@ -44,14 +45,14 @@ pub async fn evidence(site: &Site) -> Vec<Piece> {
         (format!("openstack/{}.json", neutron::collection(*kind)), described(cloud, *kind, ids).await)
     }));
     let (mut pieces, machines) =
-        tokio::join!(resources, join_all(property.servers().map(|server| machine(cloud, server))));
+        tokio::join!(resources, join_all(owned.servers().map(|server| machine(cloud, server))));
     pieces.extend(machines.into_iter().flatten());
 
     let images = world.images.iter().map(|image| entry("image", &image.id, &image.name, &image.status));
-    let balancers = property.balancers().into_iter();
+    let balancers = owned.balancers().into_iter();
     let balancers = balancers.map(|lb| entry("load-balancer", &lb.common.id, &lb.common.name, &lb.provisioning_status));
     let stored =
-        world.stored.iter().filter(|item| property.is_persistent(item) || world.owner.suffix(&item.name).is_some());
+        world.stored.iter().filter(|item| owned.is_persistent(item) || world.owner.suffix(&item.name).is_some());
     let stored = stored.map(|item| entry(&item.kind.noun(), &item.id, &item.name, &item.status));
     pieces
         .push(("openstack/other.json".to_owned(), Ok(Content::Json(images.chain(balancers).chain(stored).collect()))));

@@ -15,7 +15,7 @@ use crate::base::error::{Error, Problem, Result};
 use crate::base::stop::Stop;
 use crate::clients::kubernetes::Access;
 use crate::config::files;
-use crate::flows::Site;
+use crate::flows::ClusterHandle;
 use crate::report::{self, Reporter};
 
 enum Content {
@@ -29,7 +29,7 @@ type Piece = (String, Result<Content>);
 pub struct Sources<'a> {
     pub infra_id: &'a str,
     /// Or why the cloud cannot be reached.
-    pub site: Result<&'a Site>,
+    pub handle: Result<&'a ClusterHandle>,
     /// The installer's folder and its resolved inventory, unless the cluster is known only by its ID.
     pub folder: Option<(&'a Path, &'a Value)>,
     /// The way to its API, on the same condition.
@@ -46,10 +46,10 @@ pub fn default_path(dir: &Path, infra_id: &str) -> PathBuf {
 }
 
 pub async fn write(path: &Path, sources: Sources<'_>, reporter: &Reporter, stop: &Stop) -> Result<Gathered> {
-    let Sources { infra_id, site, folder, access } = sources;
+    let Sources { infra_id, handle, folder, access } = sources;
     let from_cloud = async {
-        match site {
-            Ok(site) => Box::pin(cloud::evidence(site)).await,
+        match handle {
+            Ok(handle) => Box::pin(cloud::evidence(handle)).await,
             Err(error) => vec![("openstack/".to_owned(), Err(error))],
         }
     };

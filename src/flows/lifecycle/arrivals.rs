@@ -5,15 +5,15 @@ use std::collections::BTreeSet;
 use http::Method;
 use serde_json::{Map, Value, json};
 
-use super::Fleet;
+use super::RunningCluster;
 use super::journal::CONFIG_MAPS;
 use crate::base::error::Result;
-use crate::clients::kubernetes::Trouble;
+use crate::clients::kubernetes::KubeError;
 use crate::config::inventory::Moment;
 
 const PHASES: [&str; 4] = ["install", "rollout", "drain", "delete"];
 
-impl Fleet<'_> {
+impl RunningCluster<'_> {
     /// The name of the ConfigMap, with a key for each worker. Without hooks nothing is owed, and nothing is kept.
     fn arrivals_record(&self) -> Option<String> {
         let cluster = &self.run.cluster;
@@ -36,8 +36,8 @@ impl Fleet<'_> {
         let attempt = || async {
             if self.kube.get(&path).await?.is_none() {
                 match self.kube.send(Method::POST, CONFIG_MAPS, Some(&empty)).await {
-                    Ok(_) | Err(Trouble { status: Some(409), .. }) => {}
-                    Err(trouble) => return Err(trouble),
+                    Ok(_) | Err(KubeError { status: Some(409), .. }) => {}
+                    Err(kube_error) => return Err(kube_error),
                 }
             }
             self.kube.patch(&path, &patch).await

@@ -7,11 +7,11 @@ use futures::FutureExt;
 use serde::Serialize;
 use tokio::time::Instant;
 
-use super::Fleet;
-use super::fleet::left_until;
+use super::RunningCluster;
+use super::running::left_until;
 use crate::base::error::{Error, Problem, Result};
 use crate::base::events::{Task, Verb};
-use crate::clients::kubernetes::{Approver, Hold, Node, Operator, Roster, Window, some_of};
+use crate::clients::kubernetes::{Approver, ExpectedNodes, Hold, Node, Operator, Window, some_of};
 use crate::config::inventory::{Machine, Moment};
 use crate::openstack::World;
 use crate::openstack::plan::Plan;
@@ -66,11 +66,11 @@ pub(super) struct Subject<'a> {
     pub tolerated: &'a BTreeSet<String>,
 }
 
-impl Fleet<'_> {
+impl RunningCluster<'_> {
     /// Every check but the cloud's, once.
     pub async fn examine(&self, world: &World) -> Result<Vec<Check>> {
-        let roster = self.run.roster(self.machines(), world);
-        let mut checks = self.of_cluster(&mut self.approver(), &roster, true).await?;
+        let expected_nodes = self.run.expected_nodes(self.machines(), world);
+        let mut checks = self.of_cluster(&mut self.approver(), &expected_nodes, true).await?;
         checks.extend(self.of_user(None).await?);
         Ok(checks)
     }
@@ -94,19 +94,20 @@ impl Fleet<'_> {
         for node in &each {
             self.hook(Moment::Before, "test", *node).await?;
         }
-        let (roster, mut approver, began) = (self.run.roster(expected, world), self.approver(), Instant::now());
+        let (expected_nodes, mut approver, began) =
+            (self.run.expected_nodes(expected, world), self.approver(), Instant::now());
         let name = if nodes.is_empty() { "the cluster".to_owned() } else { nodes.join(", ") };
         let progress = self.begin(Verb::Run, "test-of", &name);
         let testing = async {
-            while let Err(error) = faults(self.of_cluster(&mut approver, &roster, nodes.is_empty()).await?) {
+            while let Err(error) = faults(self.of_cluster(&mut approver, &expected_nodes, nodes.is_empty()).await?) {
                 if Instant::now() >= deadline {
                     return Err(error);
                 }
                 progress.say(error.to_string());
                 let pause = (began.elapsed() / 5).clamp(Duration::from_millis(50), Duration::from_secs(5));
-                self.run.site.stop.sleep(pause).await?;
+                self.run.handle.stop.sleep(pause).await?;
                 // A renewal that comes up meanwhile must not fail the flow.
-                approver.round(&roster).await?;
+                approver.round(&expected_nodes).await?;
             }
             for node in &each {
                 faults(self.of_user(*node).await?)?;
@@ -136,35 +137,40 @@ impl Fleet<'_> {
     }
 
     /// Without the API nothing else can be known, so its failure is then the only check.
-    async fn of_cluster(&self, approver: &mut Approver, roster: &dyn Roster, whole: bool) -> Result<Vec<Check>> {
+    async fn of_cluster(
+        &self,
+        approver: &mut Approver,
+        expected_nodes: &dyn ExpectedNodes,
+        whole: bool,
+    ) -> Result<Vec<Check>> {
         let looking = async {
             let nodes = match self.kube.all_nodes().await {
                 Ok(nodes) => nodes,
-                Err(trouble) => return vec![Check::new("api", Err(trouble.into()))],
+                Err(kube_error) => return vec![Check::new("api", Err(kube_error.into()))],
             };
             let mut checks = vec![
                 Check::new("api", Ok(Vec::new())),
-                Check::new("nodes", Ok(node_faults(&roster.expected(), &nodes))),
+                Check::new("nodes", Ok(node_faults(&expected_nodes.expected(), &nodes))),
             ];
-            // Neither the operators nor a tenant can be whole while a node that they need has no traffic.
+            // Neither the operators nor a workload can be whole while a node that they need has no traffic.
             if whole {
                 let operators = self.kube.operators().await.map(|operators| operator_faults(&operators));
                 checks.push(Check::new(OPERATORS, operators.map_err(Into::into)));
             }
-            checks.push(Check::new("certificates", approver.overdue(roster).await));
+            checks.push(Check::new("certificates", approver.overdue(expected_nodes).await));
             if whole {
-                checks.extend(self.tenant.conditions().await);
+                checks.extend(self.workload.conditions().await);
             }
             checks
         };
-        self.run.site.stop.or_abandon(Box::pin(looking)).await
+        self.run.handle.stop.or_abandon(Box::pin(looking)).await
     }
 
     async fn of_user(&self, node: Option<&str>) -> Result<Vec<Check>> {
         let mut checks = Vec::new();
         for check in &self.run.cluster.checks {
             let outcome = self.run.hooks.check(check, node).await;
-            self.run.site.stop.check()?;
+            self.run.handle.stop.check()?;
             checks.push(Check::new(&check.name, outcome.map(|()| Vec::new())));
         }
         Ok(checks)

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::spec::Build;
 use crate::base::error::{Error, Result};
-use crate::clients::kubernetes::{Kube, Trouble};
+use crate::clients::kubernetes::{Kube, KubeError};
 
 const FORMAT: u64 = 1;
 pub(super) const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
@@ -130,12 +130,12 @@ impl Journal {
 }
 
 /// Where one cluster's journal is kept.
-pub struct Shelf {
+pub struct JournalStore {
     kube: Kube,
     name: String,
 }
 
-impl Shelf {
+impl JournalStore {
     pub fn new(kube: &Kube, infra_id: &str) -> Self {
         Self { kube: kube.clone(), name: format!("upi-replacement-{}", infra_id.to_lowercase()) }
     }
@@ -190,7 +190,7 @@ impl Shelf {
                     self.kube.send(Method::POST, CONFIG_MAPS, Some(&map)).await?;
                 }
             }
-            Ok::<_, Trouble>(true)
+            Ok::<_, KubeError>(true)
         };
         if self.kube.insist(attempt).await? {
             return Ok(());

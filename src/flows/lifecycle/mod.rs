@@ -2,7 +2,6 @@
 
 mod arrivals;
 mod decide;
-mod fleet;
 pub mod health;
 pub mod hooks;
 mod journal;
@@ -11,13 +10,14 @@ mod moves;
 mod node_plan;
 pub mod phase;
 mod rollout;
+mod running;
 pub mod scale;
 mod spec;
-pub mod tenant;
 pub mod watch;
+pub mod workload;
 
 pub use decide::Limits;
-pub use fleet::{Fleet, SCRATCH_SPACE, is_operational, is_running};
 pub use moves::Request;
 pub use node_plan::NodePlan;
 pub use rollout::{Rollout, Settings};
+pub use running::{RunningCluster, SCRATCH_SPACE, is_operational, is_running};

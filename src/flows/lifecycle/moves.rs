@@ -1,9 +1,9 @@
 //! Which machines a flow replaces, and with what: its journal, its checks and its preview.
 
-use super::Fleet;
+use super::RunningCluster;
 use super::decide::Limits;
-use super::fleet::only;
 use super::journal::{Flow, Journal, Move};
+use super::running::only;
 use super::spec::{Build, Spec, Volume};
 use crate::base::error::{Error, Problem, Result};
 use crate::config::install::ignition::node_config;
@@ -40,12 +40,12 @@ fn to_move(machine: &Machine, server: Option<&Server>, from: Build, to: Build) -
     Move { name, pool, index: machine.index, original, from, to, cleared: false, done: false }
 }
 
-impl Fleet<'_> {
+impl RunningCluster<'_> {
     /// Also sees the root volumes of an inventory that no longer asks for any.
     pub(super) async fn observe(&self, machines: &[Machine]) -> Result<World> {
         let mut world = Box::pin(self.run.observe(machines)).await?;
         if world.stored.is_empty() && world.servers.iter().any(|server| server.image_id.is_none()) {
-            world.stored = root_volume::list(&self.run.site.cloud, self.run.infra_id()?).await?;
+            world.stored = root_volume::list(&self.run.handle.cloud, self.run.infra_id()?).await?;
         }
         Ok(world)
     }
@@ -130,7 +130,7 @@ impl Fleet<'_> {
         }
         for problem in unusable(&specs(|it| &it.from), &world).into_iter().filter(|_| journal.flow == Flow::Upgrade) {
             let message = format!("{}, so a replaced worker cannot be returned to what it was", problem.message);
-            self.run.site.events.warn(Problem::new(message));
+            self.run.handle.events.warn(Problem::new(message));
         }
 
         let mut lines = Vec::new();

@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use super::Fleet;
-use super::fleet::{is_operational, is_running, port_of};
+use super::RunningCluster;
+use super::running::{is_operational, is_running, port_of};
 use crate::base::error::{Error, Result};
 use crate::base::events::{Task, TaskId, Verb};
 use crate::base::step::Step;
@@ -19,7 +19,7 @@ const NODE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Work {
-    /// Its server has vanished: its hooks run, and its Node and a tenant's record of it go.
+    /// Its server has vanished: its hooks run, and its Node and a workload's record of it go.
     Forget {
         has_node: bool,
     },
@@ -50,7 +50,7 @@ pub struct NodePlan {
 
 /// What is known of the workers beside their servers and Nodes.
 struct Past {
-    /// Those that a tenant has a record of.
+    /// Those that a workload has a record of.
     remembered: Vec<String>,
     unwelcomed: BTreeSet<String>,
 }
@@ -106,7 +106,7 @@ impl NodePlan {
             }
             return stale || node.is_none();
         }
-        // The cloud controller soon deletes such a Node, and then only the port or the tenant tells that there was one.
+        // The cloud controller soon deletes such a Node, and then only the port or the workload tells that there was one.
         let port = port_of(worker, world);
         let used_port = port.is_some() && !past.unwelcomed.contains(&worker.name);
         if node.is_some() || used_port || past.remembered.contains(&worker.name) {
@@ -128,7 +128,7 @@ impl NodePlan {
     }
 }
 
-impl Fleet<'_> {
+impl RunningCluster<'_> {
     /// Changes nothing, and asks nothing of a cluster that is still being bootstrapped. Each request is tried once.
     ///
     /// `greeted` are on their way in, and have had their first hook.
@@ -141,17 +141,17 @@ impl Fleet<'_> {
         let looking = async {
             let mut unwelcomed = BTreeSet::new();
             if clears {
-                self.shelf.refuse_unfinished().await?;
+                self.journals.refuse_unfinished().await?;
                 unwelcomed = self.unwelcomed().await?;
             }
             Ok::<_, Error>((self.kube.all_nodes().await?, unwelcomed))
         };
-        let ((nodes, unwelcomed), machines) = (self.run.site.stop.or_abandon(looking).await??, self.machines());
+        let ((nodes, unwelcomed), machines) = (self.run.handle.stop.or_abandon(looking).await??, self.machines());
         let nodes: HashMap<&str, &Node> = nodes.iter().map(|node| (node.name(), node)).collect();
         let is_cleared = |machine: &Machine| clears && is_operational(world) && machine.pool.role == Role::Worker;
         let absent = machines.iter().filter(|it| is_cleared(it) && world.server(&it.name).is_none());
         let absent: Vec<String> = absent.map(|it| it.name.clone()).filter(|name| !greeted.contains(name)).collect();
-        let remembered = if absent.is_empty() { absent } else { self.tenant.remembered(&absent).await? };
+        let remembered = if absent.is_empty() { absent } else { self.workload.remembered(&absent).await? };
         let past = Past { remembered, unwelcomed };
         for machine in &machines {
             let (name, node) = (&machine.name, nodes.get(machine.name.as_str()).copied());
@@ -181,7 +181,7 @@ impl Fleet<'_> {
         let vanished = plan.mends.iter().filter(|mend| matches!(mend.work, Work::Forget { .. }));
         let vanished: Vec<String> = vanished.map(|mend| mend.machine.name.clone()).collect();
         if !vanished.is_empty() {
-            self.tenant.vacate(&vanished, NODE_TIMEOUT).await?;
+            self.workload.vacate(&vanished, NODE_TIMEOUT).await?;
         }
         for Mend { work, machine: Machine { name, .. }, .. } in &plan.mends {
             let delete = async || self.begin(Verb::Delete, "node", name).end(self.kube.delete_node(name).await);
@@ -206,8 +206,8 @@ impl Fleet<'_> {
     /// The part that comes after the new workers have joined, so that evicted pods have them to go to.
     pub async fn mark(&self, plan: &NodePlan) -> Result<()> {
         for Mend { machine, .. } in plan.of(Work::Mark) {
-            self.run.site.stop.check()?;
-            let progress = self.run.site.events.begin(Step::ApproveCsrs, Verb::Update, "node", &machine.name);
+            self.run.handle.stop.check()?;
+            let progress = self.run.handle.events.begin(Step::ApproveCsrs, Verb::Update, "node", &machine.name);
             progress.end(self.kube.edit_node(&machine.name, |node| _ = node.mark(&machine.pool)).await)?;
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! The life-cycle phase of the cluster and of each node, as `upi status` shows them.
 
-use super::Fleet;
-use super::fleet::{is_operational, port_of};
+use super::RunningCluster;
+use super::running::{is_operational, port_of};
 use crate::base::error::Result;
 use crate::clients::kubernetes::{Hold, NodeState};
 use crate::config::inventory::Machine;
@@ -17,10 +17,10 @@ pub struct Activity {
     pub unfinished: Option<(&'static str, String)>,
 }
 
-impl Fleet<'_> {
+impl RunningCluster<'_> {
     /// Gives up soon on an API that does not answer.
     pub async fn activity(&self) -> Result<Activity> {
-        let (nodes, journal) = tokio::try_join!(self.kube.nodes(), self.shelf.glance())?;
+        let (nodes, journal) = tokio::try_join!(self.kube.nodes(), self.journals.glance())?;
         let unfinished = journal.map(|journal| (journal.phase(), journal.command()));
         Ok(Activity { nodes, unfinished })
     }

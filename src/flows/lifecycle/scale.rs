@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::{Fleet, SCRATCH_SPACE};
+use super::{RunningCluster, SCRATCH_SPACE};
 use crate::base::error::Result;
 use crate::base::events::{Task, Verb};
 use crate::base::step::Step;
@@ -44,13 +44,13 @@ impl Surplus {
     }
 }
 
-impl Fleet<'_> {
+impl RunningCluster<'_> {
     /// Refuses what the pruning would refuse.
     pub async fn plan_pruning(&self, world: &World) -> Result<Surplus> {
-        self.shelf.read().await?.map_or(Ok(()), |journal| Err(journal.in_the_way()))?;
+        self.journals.read().await?.map_or(Ok(()), |journal| Err(journal.in_the_way()))?;
         let workers = surplus(&self.run.cluster, world, &self.kube.insist(|| self.kube.all_nodes()).await?);
         if !workers.is_empty() {
-            self.tenant.permit(&workers).await?;
+            self.workload.permit(&workers).await?;
         }
         Ok(Surplus { local_data: self.guard_local_data(&workers, world).await?, workers })
     }

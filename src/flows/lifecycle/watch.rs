@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::Fleet;
-use super::fleet::is_running;
+use super::RunningCluster;
+use super::running::is_running;
 use super::scale::Pruning;
 use crate::base::error::{Class, Error, Problem, Result};
 use crate::base::events::{Events, Task, Verb};
 use crate::base::step::Step;
-use crate::clients::kubernetes::{Approver, Roster, Window};
+use crate::clients::kubernetes::{Approver, ExpectedNodes, Window};
 use crate::config::inventory::Cluster;
 use crate::engine::plan::Outline;
 use crate::flows::{Pass, Run, nova_pass};
@@ -64,31 +64,33 @@ impl Backoff {
 impl Watch<'_> {
     /// Returns the inventory once it has changed. Fails when it is stopped, or the cluster is removed.
     pub async fn until_changed(&self, run: &Run, world: &World) -> Result<(Cluster, World)> {
-        let fleet = Fleet::open(run).await?.discarding_local_data(self.pruning.is_some_and(|it| it.discard_local_data));
-        let roster = run.roster(fleet.machines(), world);
-        let mut repairing = Box::pin(self.repair(&fleet));
+        let running = RunningCluster::open(run)
+            .await?
+            .discarding_local_data(self.pruning.is_some_and(|it| it.discard_local_data));
+        let expected_nodes = run.expected_nodes(running.machines(), world);
+        let mut repairing = Box::pin(self.repair(&running));
         tokio::select! {
             changed = &mut repairing => changed,
             // Only a stop ends it, and the repair may have requests open.
-            _ = Box::pin(self.approve(&fleet, &roster)) => repairing.await,
+            _ = Box::pin(self.approve(&running, &expected_nodes)) => repairing.await,
         }
     }
 
-    async fn approve(&self, fleet: &Fleet<'_>, roster: &dyn Roster) -> Result<()> {
-        let mut approver = Approver::new(fleet.kube.clone(), Window::Unattended);
+    async fn approve(&self, running: &RunningCluster<'_>, expected_nodes: &dyn ExpectedNodes) -> Result<()> {
+        let mut approver = Approver::new(running.kube.clone(), Window::Unattended);
         let mut said = None;
         loop {
-            let obstacle = approver.round(roster).await?;
+            let obstacle = approver.round(expected_nodes).await?;
             if let Some(obstacle) = obstacle.as_ref().filter(|_| obstacle != said) {
-                fleet.run.site.events.note(obstacle);
+                running.run.handle.events.note(obstacle);
             }
             said = obstacle;
             approver.pause().await?;
         }
     }
 
-    async fn repair(&self, fleet: &Fleet<'_>) -> Result<(Cluster, World)> {
-        let (run, site) = (fleet.run, &fleet.run.site);
+    async fn repair(&self, running: &RunningCluster<'_>) -> Result<(Cluster, World)> {
+        let (run, handle) = (running.run, &running.run.handle);
         let (mut backoff, mut arrivals) = (Backoff::new(self.interval), BTreeSet::new());
         loop {
             let outcome = match Box::pin(run.observe(&run.cluster.machines())).await {
@@ -99,24 +101,24 @@ impl Watch<'_> {
                 Ok(world) => match (self.reload)() {
                     // After the observation, so that a worker pruned meanwhile is not taken for a vanished one.
                     Ok(cluster) if cluster != run.cluster => return Ok((cluster, world)),
-                    Ok(_) => Box::pin(self.round(fleet, &world, &mut arrivals)).await,
+                    Ok(_) => Box::pin(self.round(running, &world, &mut arrivals)).await,
                     Err(error) => Err(error.context("nothing is repaired until the inventory can be read")),
                 },
                 Err(error) => Err(error),
             };
-            site.stop.check()?;
-            site.stop.sleep(backoff.after(outcome, &site.events)?).await?;
+            handle.stop.check()?;
+            handle.stop.sleep(backoff.after(outcome, &handle.events)?).await?;
         }
     }
 
     /// Each part is a pass of its own, so the locks are taken only when there is work. One that another run gets ahead
     /// of is left to the next round.
-    async fn round(&self, fleet: &Fleet<'_>, world: &World, arrivals: &mut BTreeSet<String>) -> Result<()> {
-        let (run, site, step) = (fleet.run, &fleet.run.site, Step::ComputeNodes);
+    async fn round(&self, running: &RunningCluster<'_>, world: &World, arrivals: &mut BTreeSet<String>) -> Result<()> {
+        let (run, handle, step) = (running.run, &running.run.handle, Step::ComputeNodes);
         // The workers are left alone while another run replaces them, or while that cannot be known.
         // The rest is mended all the same: a lost rule may be why the API is silent.
-        let clearing = fleet.plan_nodes(&[step].into(), world, arrivals).await;
-        let clearing = clearing.and_then(|nodes| site.agree(nodes.outline(step)).map(|()| nodes));
+        let clearing = running.plan_nodes(&[step].into(), world, arrivals).await;
+        let clearing = clearing.and_then(|nodes| handle.agree(nodes.outline(step)).map(|()| nodes));
         let last = if clearing.is_ok() { step } else { Step::ControlPlane };
         let intent = Intent::new(Step::UP.into_iter().filter(|step| *step <= last), run.cluster.machines());
         let intent = Intent { partial: clearing.is_err(), ..intent };
@@ -127,35 +129,36 @@ impl Watch<'_> {
             crate::flows::preflight::refuse_unworkable(&plan)?;
             let repairing = async {
                 if let Ok(nodes) = &clearing {
-                    fleet.make_way(nodes).await?;
+                    running.make_way(nodes).await?;
                     arrivals.extend(nodes.to_welcome());
                 }
                 let boots = plan.actions.iter().any(|it| it.kind == Kind::Server && it.step == step);
-                let config = if boots { fleet.kube.worker_ignition(&run.dir).await } else { None };
+                let config = if boots { running.kube.worker_ignition(&run.dir).await } else { None };
                 run.reconcile(&intent, config).await
             };
-            if !site.carry_out(Pass::of(step, repairs, repairing)).await? {
+            if !handle.carry_out(Pass::of(step, repairs, repairing)).await? {
                 return Ok(());
             }
         }
         clearing?;
         let hooks = Outline::of(arrivals.iter().map(|name| (Task::new(step, Verb::Run, "hooks-of", name), false)));
-        site.carry_out(Pass::of(step, hooks, fleet.welcome(arrivals))).await?;
+        handle.carry_out(Pass::of(step, hooks, running.welcome(arrivals))).await?;
         // Any of these may wait for a person for long, and none holds the rest up.
         let marking = async {
             let (step, nodes) =
-                (Step::ApproveCsrs, fleet.plan_nodes(&[Step::ApproveCsrs].into(), world, arrivals).await?);
-            site.carry_out(Pass::of(step, nodes.outline(step), fleet.mark(&nodes))).await
+                (Step::ApproveCsrs, running.plan_nodes(&[Step::ApproveCsrs].into(), world, arrivals).await?);
+            handle.carry_out(Pass::of(step, nodes.outline(step), running.mark(&nodes))).await
         };
         let pruning = async {
             let Some(Pruning { node_timeout, .. }) = self.pruning else { return Ok(true) };
-            let surplus = fleet.plan_pruning(world).await?;
-            site.carry_out(Pass::of(step, surplus.outline(), fleet.prune(&surplus, node_timeout))).await
+            let surplus = running.plan_pruning(world).await?;
+            handle.carry_out(Pass::of(step, surplus.outline(), running.prune(&surplus, node_timeout))).await
         };
         let nova = async {
             // Even with nothing planned it may enable a host, which another run may be emptying.
             let outwaits_others = run.cluster.nova.is_some();
-            site.carry_out(Pass { outwaits_others, ..nova_pass(run.plan_nova(world).await?, fleet.tenant.mend()) })
+            handle
+                .carry_out(Pass { outwaits_others, ..nova_pass(run.plan_nova(world).await?, running.workload.mend()) })
                 .await
         };
         Error::all([marking.await, pruning.await, nova.await].into_iter().filter_map(Result::err))

@@ -23,7 +23,7 @@ pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
         }
     }
     let filters: Vec<String> = claims.iter().map(|(.., address)| format!("ip_address={address}")).collect();
-    let holders = neutron::list_by::<Port>(&case.run.site.cloud, "fixed_ips", &filters).await;
+    let holders = neutron::list_by::<Port>(&case.run.handle.cloud, "fixed_ips", &filters).await;
     let holders = findings.readable("the VIPs and fixed addresses", holders)?.unwrap_or_default();
 
     for (spec, subnet, address) in claims {
@@ -91,7 +91,7 @@ async fn check_balancers_addresses(case: &Case<'_>, findings: &mut Findings) -> 
             continue;
         };
         let holders =
-            neutron::list::<Port>(&case.run.site.cloud, &[("fixed_ips", &format!("ip_address={address}"))]).await;
+            neutron::list::<Port>(&case.run.handle.cloud, &[("fixed_ips", &format!("ip_address={address}"))]).await;
         if findings
             .readable("the VIPs", holders)?
             .is_some_and(|ports| !ports.iter().any(|it| it.is_on(&subnet.common.id)))

@@ -9,7 +9,7 @@ use crate::flows::Run;
 const ASK: &str = "Ask the cloud's operator to enable it";
 
 pub async fn check(run: &Run, findings: &mut Findings) -> Result<()> {
-    let (cloud, cluster, network) = (&run.site.cloud, &run.cluster, &run.cluster.network);
+    let (cloud, cluster, network) = (&run.handle.cloud, &run.cluster, &run.cluster.network);
     let (kuryr, pools) = (network.kuryr.is_some(), || cluster.pools().filter(|pool| pool.count > 0));
     let without_kuryr = "Use OVNKubernetes in place of Kuryr";
     let services = [

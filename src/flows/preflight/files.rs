@@ -16,10 +16,10 @@ const REGENERATE: &str = "Run `upi down` if anything was built, then make the fi
 
 pub fn unusable_configs(case: &Case) -> Vec<Error> {
     let nodes = case.booting.iter().filter(|machine| machine.pool.role != Role::Bootstrap);
-    let site = &case.run.site;
+    let handle = &case.run.handle;
     let shims = case.ops().filter_map(|op| match op {
         Op::Boot { spec, from: None | Some(Start::Replace(_)) } => {
-            ignition::check(&site.cloud, &site.guest, spec.hosted.as_ref()?, &spec.machine).err()
+            ignition::check(&handle.cloud, &handle.ignition, spec.hosted.as_ref()?, &spec.machine).err()
         }
         _ => None,
     });
@@ -42,7 +42,7 @@ pub fn check_certificates(case: &Case, findings: &mut Findings) {
             return unreported.for_each(|problem| findings.fault(problem.message, REGENERATE));
         }
     };
-    let (file, left) = (case.run.dir.join("bootstrap.ign"), end.duration_since(case.run.site.cloud.now()));
+    let (file, left) = (case.run.dir.join("bootstrap.ign"), end.duration_since(case.run.handle.cloud.now()));
     let span = format!("{} h {} min", left.as_hours().abs(), left.as_mins().abs() % 60);
     if !left.is_positive() {
         findings.fault(format!("{}: the certificate {path} expired at {end}, {span} ago", file.display()), REGENERATE);

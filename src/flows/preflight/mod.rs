@@ -200,7 +200,7 @@ pub async fn check(run: &Run, intent: &Intent, world: &World, plan: &Plan) -> Re
             Err(error) => errors.push(error),
         }
     }
-    advice.warnings.iter().for_each(|warning| run.site.events.warn(warning.clone()));
+    advice.warnings.iter().for_each(|warning| run.handle.events.warn(warning.clone()));
     Error::all(errors).map(|()| advice)
 }
 

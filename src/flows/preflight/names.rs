@@ -20,7 +20,7 @@ const MOST_SUGGESTIONS: usize = 5;
 pub async fn missing(case: &Case<'_>) -> Vec<Problem> {
     let describe = async |key: &Key| {
         if key.kind == Kind::Image
-            && let Ok(offered) = image::list_offered(&case.run.site.cloud, &key.name).await
+            && let Ok(offered) = image::list_offered(&case.run.handle.cloud, &key.name).await
             && !offered.is_empty()
         {
             return offered_by_strangers(&key.name, &offered);
@@ -45,7 +45,7 @@ fn offered_by_strangers(name: &str, images: &[Image]) -> Problem {
 
 /// The names that `key` could have had. Only a faulty inventory pays for these listings.
 async fn others(case: &Case<'_>, key: &Key) -> Result<Vec<String>, ApiError> {
-    let cloud = &case.run.site.cloud;
+    let cloud = &case.run.handle.cloud;
     Ok(match key.kind {
         Kind::Flavor => case.world.flavors.iter().map(|flavor| flavor.name.clone()).collect(),
         Kind::Image => {
@@ -144,7 +144,7 @@ const LISTINGS: [Listing; 4] = [
 ];
 
 pub async fn check_placement(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
-    let (cloud, pools) = (&case.run.site.cloud, case.pools());
+    let (cloud, pools) = (&case.run.handle.cloud, case.pools());
     for pool in &pools {
         let id = case.id(Kind::Image, &pool.image);
         if let Some(image) =

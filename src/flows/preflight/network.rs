@@ -53,7 +53,7 @@ pub fn check_resolvers(case: &Case, findings: &mut Findings) {
 
 /// `None` for an address, which needs no resolver.
 fn ignition_host(case: &Case) -> Option<String> {
-    let cloud = &case.run.site.cloud;
+    let cloud = &case.run.handle.cloud;
     let url = match &case.run.cluster.ignition.host {
         IgnitionHost::Glance => cloud.public_url(Service::Image, &[]).ok()?,
         IgnitionHost::Swift => cloud.public_url(Service::ObjectStore, &[]).ok()?,
@@ -72,7 +72,7 @@ pub fn check_mtu(case: &Case, findings: &mut Findings) {
     let Some(mtu) = mtu.filter(|_| found.is_none() || !case.booting.is_empty()) else { return };
     match small_mtu(name, mtu) {
         Some(warning) => findings.warnings.push(warning),
-        None if case.boots(Role::Bootstrap) => case.run.site.events.note(format!("Network {name} has MTU {mtu}")),
+        None if case.boots(Role::Bootstrap) => case.run.handle.events.note(format!("Network {name} has MTU {mtu}")),
         None => {}
     }
     let overlay = || {

@@ -50,7 +50,7 @@ fn wishes(spec: &Spec) -> Vec<Wish> {
 
 pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
     let others = case.world.networks.iter().filter(|network| network.common.project() != case.world.owner.project_id);
-    for network in others.filter(|_| !case.run.site.cloud.is_admin()) {
+    for network in others.filter(|_| !case.run.handle.cloud.is_admin()) {
         let batches = case.ops().filter_map(|op| if let Op::CreatePorts(specs) = op { Some(specs) } else { None });
         let is_there = |spec: &&Spec| case.id(Kind::Network, &spec.network.name) == Some(&network.common.id);
         let specs: Vec<&Spec> = batches.flatten().filter(is_there).collect();
@@ -74,7 +74,7 @@ pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
 }
 
 async fn is_refused(case: &Case<'_>, network: &Network, mut port: Value) -> Result<bool> {
-    let cloud = &case.run.site.cloud;
+    let cloud = &case.run.handle.cloud;
     (port["network_id"], port["security_groups"]) = (json!(network.common.id), json!([NO_GROUP]));
     port["description"] = json!(case.world.owner.mark());
     match cloud.send(Request::post(Service::Network, &["ports"]).json(json!({ "port": port })).repeatable()).await {

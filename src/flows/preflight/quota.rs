@@ -158,7 +158,7 @@ fn signed(amount: impl TryInto<i64>) -> i64 {
 }
 
 async fn read(case: &Case<'_>, service: Service) -> Result<Value, ApiError> {
-    let cloud = &case.run.site.cloud;
+    let cloud = &case.run.handle.cloud;
     if service == Service::Network {
         return cloud.send(Request::get(service, &["quotas", cloud.project_id(), "details"])).await?.field("quota");
     }
@@ -168,7 +168,7 @@ async fn read(case: &Case<'_>, service: Service) -> Result<Value, ApiError> {
 
 pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
     let mut demand = Demand::planned(case, |_| true);
-    demand.0.retain(|item, amount| *amount > 0 && case.run.site.cloud.has(item.service()));
+    demand.0.retain(|item, amount| *amount > 0 && case.run.handle.cloud.has(item.service()));
     let needed = |service: &Service| demand.0.keys().any(|item| item.service() == *service);
     let services = [Service::Compute, Service::Network, Service::Volume].into_iter().filter(needed);
     let mut replies = BTreeMap::new();

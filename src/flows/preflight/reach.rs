@@ -71,7 +71,8 @@ async fn check_room(case: &Case<'_>, subnet: &Subnet, ports: &[&Spec], findings:
         return Ok(());
     }
     let present =
-        neutron::list::<Port>(&case.run.site.cloud, &[("fixed_ips", &format!("subnet_id={}", subnet.common.id))]).await;
+        neutron::list::<Port>(&case.run.handle.cloud, &[("fixed_ips", &format!("subnet_id={}", subnet.common.id))])
+            .await;
     let present = findings.readable("the subnet's free addresses", present)?.unwrap_or_default();
     let free =
         size.saturating_sub(present.iter().flat_map(Port::addresses).filter(|address| in_pool(*address)).count());
@@ -84,7 +85,7 @@ async fn check_room(case: &Case<'_>, subnet: &Subnet, ports: &[&Spec], findings:
 
 /// Neutron binds a floating IP only through a router that joins the subnet to the address's network.
 async fn check_users_router(case: &Case<'_>, subnet: &Subnet, findings: &mut Findings) -> Result<()> {
-    let (cloud, world) = (&case.run.site.cloud, case.world);
+    let (cloud, world) = (&case.run.handle.cloud, case.world);
     let wanted = case.ops().filter_map(|op| match op {
         Op::AllocateFloatingIp(spec) => Some((&spec.key.name, case.id(Kind::Network, &spec.external.name)?)),
         Op::BindFloatingIp(spec) => {
@@ -131,7 +132,7 @@ async fn check_users_router(case: &Case<'_>, subnet: &Subnet, findings: &mut Fin
 
 /// A router takes no subnet that overlaps one of its external network's.
 async fn check_overlap(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
-    let (cloud, settings) = (&case.run.site.cloud, &case.run.cluster.network);
+    let (cloud, settings) = (&case.run.handle.cloud, &case.run.cluster.network);
     let joins = case.ops().any(|op| matches!(op, Op::AddInterface { .. }));
     let Some(external) = settings.external.as_ref().filter(|_| joins).and_then(|name| network(case, name)) else {
         return Ok(());

@@ -10,7 +10,7 @@ use crate::clients::cloud::{Request, Service};
 use crate::config::inventory::Role;
 
 pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
-    let cloud = &case.run.site.cloud;
+    let cloud = &case.run.handle.cloud;
     let request = Request::get(Service::Volume, &["os-quota-sets", cloud.project_id()]).query("usage", true);
     let reply = async { cloud.send(request).await?.field::<Value>("quota_set") };
     let Some(quotas) = findings.readable("Cinder's quota for each type", reply.await)? else { return Ok(()) };

@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use futures::future::try_join_all;
 
-use super::Site;
+use super::ClusterHandle;
 use super::observe::when;
 use crate::base::error::{Error, Result};
 use crate::base::step::Step;
@@ -16,23 +16,23 @@ use crate::openstack::neutron::{self, Resource, list_by, list_in_project, merged
 use crate::openstack::port::Port;
 use crate::openstack::server::Server;
 use crate::openstack::{World, identity, ignition, image, root_volume, server, server_group, token};
-use crate::planning::teardown::property::{EGRESS_OWNER, Property};
+use crate::planning::teardown::owned::{EGRESS_OWNER, Owned};
 use crate::planning::teardown::{Gaps, Removal};
 
 fn ids<T: Resource>(items: Vec<&T>) -> Vec<String> {
     items.into_iter().map(|item| item.common().id.clone()).collect()
 }
 
-impl Site {
+impl ClusterHandle {
     /// A quick look, for a reader that removes nothing. Also returns why any optional service was not read.
     pub async fn survey(&self, cluster: Option<&Cluster>, removal: &Removal) -> Result<(World, Vec<Error>)> {
-        let (world, gaps) = self.survey_with_gaps(cluster, &Removal { hurried: true, ..removal.clone() }).await?;
+        let (world, gaps) = self.observe_for_down(cluster, &Removal { hurried: true, ..removal.clone() }).await?;
         let skipped = gaps.skipped.iter().map(|note| Error::failed(format!("{} was not read", note.name)));
         Ok((world, gaps.unread.into_iter().chain(skipped).collect()))
     }
 
     /// An optional service that cannot be read is no error here, so that the rest can still be removed.
-    pub(super) async fn survey_with_gaps(&self, cluster: Option<&Cluster>, removal: &Removal) -> Result<(World, Gaps)> {
+    pub(super) async fn observe_for_down(&self, cluster: Option<&Cluster>, removal: &Removal) -> Result<(World, Gaps)> {
         let required = Box::pin(self.survey_required(cluster, removal));
         let (mut world, listings) = if removal.part_of.is_some() {
             // A part of `up` asks only the services that the cluster is seen to use.
@@ -48,7 +48,7 @@ impl Site {
         self.stop.check()?;
         let gaps = listings.add_to(&mut world, &self.cloud, cluster, removal);
         let mut world = Box::pin(self.identify(world, cluster, removal.steps.contains(&Step::Ignition))).await?;
-        let users = self.servers_on_our_volumes(&Property::new(&world, cluster), removal).await?;
+        let users = self.servers_on_our_volumes(&Owned::new(&world, cluster), removal).await?;
         world.servers.extend(users);
         Ok((world, gaps))
     }
@@ -90,7 +90,7 @@ impl Site {
         let (servers, world) =
             tokio::try_join!(self.survey_servers(removal), Box::pin(self.survey_neutron(cluster, removal)))?;
         let mut world = World { servers, ..world };
-        let others = self.servers_on_our_ports(&Property::new(&world, cluster)).await?;
+        let others = self.servers_on_our_ports(&Owned::new(&world, cluster)).await?;
         world.servers.extend(others);
         Ok(world)
     }
@@ -140,12 +140,12 @@ impl Site {
         }
         .with_record()?;
 
-        let related = self.related_ports(&Property::new(&world, cluster), removal).await?;
+        let related = self.related_ports(&Owned::new(&world, cluster), removal).await?;
         world.ports = merged([std::mem::take(&mut world.ports), related]);
-        let routed = self.ports_behind_our_routers(&Property::new(&world, cluster)).await?;
+        let routed = self.ports_behind_our_routers(&Owned::new(&world, cluster)).await?;
         world.ports = merged([std::mem::take(&mut world.ports), routed]);
-        let property = Property::new(&world, cluster);
-        let has_ports = world.ports.iter().any(|port| property.owns(port));
+        let owned = Owned::new(&world, cluster);
+        let has_ports = world.ports.iter().any(|port| owned.owns(port));
         world.trunks = when(has_ports && cloud.has_extension("trunk").await?, list_in_project(cloud)).await?;
 
         let known: HashSet<&String> = world.ports.iter().map(|port| &port.common.id).collect();
@@ -163,15 +163,14 @@ impl Site {
     }
 
     /// Ports that bear no mark of ours but are ours by name or by parent, or are in the way.
-    async fn related_ports(&self, property: &Property<'_>, removal: &Removal) -> Result<Vec<Port>, ApiError> {
-        let (cloud, world) = (&self.cloud, property.world);
-        let networks = ids(property.among(&world.networks));
-        let on_others =
-            property.among(&world.subnets).into_iter().filter(|subnet| !networks.contains(&subnet.network_id));
+    async fn related_ports(&self, owned: &Owned<'_>, removal: &Removal) -> Result<Vec<Port>, ApiError> {
+        let (cloud, world) = (&self.cloud, owned.world);
+        let networks = ids(owned.among(&world.networks));
+        let on_others = owned.among(&world.subnets).into_iter().filter(|subnet| !networks.contains(&subnet.network_id));
         let subnets: Vec<String> = on_others.map(|subnet| format!("subnet_id={}", subnet.common.id)).collect();
-        let routers = ids(property.among(&world.routers));
+        let routers = ids(owned.among(&world.routers));
         let groups =
-            if removal.steps.contains(&Step::SecurityGroups) { ids(property.among(&world.groups)) } else { Vec::new() };
+            if removal.steps.contains(&Step::SecurityGroups) { ids(owned.among(&world.groups)) } else { Vec::new() };
         // OVN does not list the extension for this filter, but has the filter.
         let group_users = async {
             let users = groups.iter().map(|id| self.untagged_ports("security_groups", std::slice::from_ref(id)));
@@ -179,7 +178,7 @@ impl Site {
         };
         // On a network of our own, its listing has these already.
         let known: HashSet<&String> = world.ports.iter().map(|port| &port.common.name).collect();
-        let machines = property.cluster.filter(|_| networks.is_empty()).map(Cluster::machines).unwrap_or_default();
+        let machines = owned.cluster.filter(|_| networks.is_empty()).map(Cluster::machines).unwrap_or_default();
         let names: Vec<String> =
             machines.into_iter().map(|machine| machine.port_name).filter(|name| !known.contains(name)).collect();
         let (a, b, c, d, e) = tokio::try_join!(
@@ -193,21 +192,21 @@ impl Site {
     }
 
     /// Someone may have joined a subnet of their own to our router.
-    async fn ports_behind_our_routers(&self, property: &Property<'_>) -> Result<Vec<Port>, ApiError> {
-        let world = property.world;
-        let (networks, subnets) = (ids(property.among(&world.networks)), ids(property.among(&world.subnets)));
-        let interfaces = world.ports.iter().filter(|port| property.owns_interface(port));
+    async fn ports_behind_our_routers(&self, owned: &Owned<'_>) -> Result<Vec<Port>, ApiError> {
+        let world = owned.world;
+        let (networks, subnets) = (ids(owned.among(&world.networks)), ids(owned.among(&world.subnets)));
+        let interfaces = world.ports.iter().filter(|port| owned.owns_interface(port));
         let addresses = interfaces.filter(|port| !networks.contains(&port.network_id)).flat_map(|port| &port.fixed_ips);
         let theirs = addresses.filter(|ip| !subnets.contains(&ip.subnet_id));
         self.untagged_ports("fixed_ips", &Vec::from_iter(theirs.map(|ip| format!("subnet_id={}", ip.subnet_id)))).await
     }
 
     /// A MachineSet may name its servers anything, but their ports lead to them. The others are in the way.
-    async fn servers_on_our_ports(&self, property: &Property<'_>) -> Result<Vec<Server>, ApiError> {
-        let world = property.world;
-        let networks = ids(property.among(&world.networks));
+    async fn servers_on_our_ports(&self, owned: &Owned<'_>) -> Result<Vec<Server>, ApiError> {
+        let world = owned.world;
+        let networks = ids(owned.among(&world.networks));
         let devices = world.ports.iter().filter_map(|port| match port.device_owner.as_str() {
-            EGRESS_OWNER if networks.contains(&port.network_id) || property.owns(port) => {
+            EGRESS_OWNER if networks.contains(&port.network_id) || owned.owns(port) => {
                 port.device_id.rsplit('_').next()
             }
             owner => owner.starts_with("compute:").then_some(port.device_id.as_str()),
@@ -215,15 +214,11 @@ impl Site {
         self.further_servers(world, devices.collect()).await
     }
 
-    async fn servers_on_our_volumes(
-        &self,
-        property: &Property<'_>,
-        removal: &Removal,
-    ) -> Result<Vec<Server>, ApiError> {
-        let world = property.world;
+    async fn servers_on_our_volumes(&self, owned: &Owned<'_>, removal: &Removal) -> Result<Vec<Server>, ApiError> {
+        let world = owned.world;
         let going = world.stored.iter().filter(|volume| {
             root_volume::server_name(volume, &world.owner).is_some()
-                || removal.delete_volumes && property.is_persistent(volume)
+                || removal.delete_volumes && owned.is_persistent(volume)
         });
         self.further_servers(world, going.flat_map(|volume| volume.servers()).collect()).await
     }

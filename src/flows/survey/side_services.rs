@@ -4,7 +4,7 @@ use crate::base::error::Error;
 use crate::base::step::Step;
 use crate::clients::cloud::{ApiError, Cloud, Service};
 use crate::config::inventory::Cluster;
-use crate::flows::Site;
+use crate::flows::ClusterHandle;
 use crate::flows::observe::when;
 use crate::openstack::container::{self, Container};
 use crate::openstack::kind::Kind;
@@ -25,7 +25,7 @@ pub(super) struct Listings {
     record_sets: Listing<dns::RecordSet>,
 }
 
-impl Site {
+impl ClusterHandle {
     /// `world` is what has been seen of the cluster so far.
     pub(super) async fn list_side_services(
         &self,

@@ -11,7 +11,7 @@ use crate::config::install::ignition::Shim;
 use crate::config::inventory::{IgnitionHost, Machine};
 use crate::openstack::server::{CREDENTIAL_KEY, IGNITION_KEY};
 use crate::openstack::token::{self, Failure, Grant, Scope};
-use crate::openstack::{Context, Guest, image};
+use crate::openstack::{Context, IgnitionInputs, image};
 
 /// Room for a token or a signature, and for the path that the URL does not have yet.
 const ACCESS_BYTES: usize = 1024;
@@ -24,7 +24,7 @@ pub struct UserData {
 }
 
 /// Refuses a shim that is known to be impossible before anything is made. It sends no request.
-pub fn check(cloud: &Cloud, guest: &Guest, spec: &Spec, machine: &Machine) -> Result<()> {
+pub fn check(cloud: &Cloud, ignition: &IgnitionInputs, spec: &Spec, machine: &Machine) -> Result<()> {
     let url = match &spec.host {
         IgnitionHost::Url(url) => url.clone(),
         IgnitionHost::Glance if cloud.has(Service::Image) => cloud.public_url(Service::Image, &[])?.into(),
@@ -32,14 +32,14 @@ pub fn check(cloud: &Cloud, guest: &Guest, spec: &Spec, machine: &Machine) -> Re
         // Another check names the missing service.
         _ => return Ok(()),
     };
-    let may_sign = guest.prove_shim && cloud.has(Service::ObjectStore);
+    let may_sign = ignition.prove_shim && cloud.has(Service::ObjectStore);
     let needs_token = !may_sign && !matches!(spec.host, IgnitionHost::Url(_));
     if needs_token && !token::can_narrow(cloud) {
         token::refuse_privileged(cloud.roles())?;
     }
     // The proof will find the host's roots. Until then the cloud's stand for them.
-    let roots = guest.prove_shim.then(Vec::new);
-    Source { cloud, guest, spec, machine, content: b"any", url }
+    let roots = ignition.prove_shim.then(Vec::new);
+    Source { cloud, ignition, spec, machine, content: b"any", url }
         .render(Some(&"t".repeat(ACCESS_BYTES)), roots)
         .map(drop)
 }
@@ -47,7 +47,7 @@ pub fn check(cloud: &Cloud, guest: &Guest, spec: &Spec, machine: &Machine) -> Re
 pub async fn shim(context: &Context, spec: &Spec, machine: &Machine, progress: &Progress) -> Result<UserData> {
     let (cloud, content) = (&context.cloud, spec.content.clone()?);
     progress.say("preparing its shim");
-    let source = |url: String| Source { cloud, guest: &context.guest, spec, machine, content: &content, url };
+    let source = |url: String| Source { cloud, ignition: &context.ignition, spec, machine, content: &content, url };
     match &spec.host {
         IgnitionHost::Url(url) => {
             let source = source(url.clone());
@@ -108,7 +108,7 @@ impl Access<'_> {
     /// From the narrowest to the widest. Whether a cloud honours access rules or signatures depends on its
     /// configuration, so unproven they are not relied on.
     fn ways(&self) -> Vec<Way> {
-        let (proven, in_glance) = (self.context.guest.prove_shim, self.image_id.is_some());
+        let (proven, in_glance) = (self.context.ignition.prove_shim, self.image_id.is_some());
         let can_copy = self.context.cloud.has(Service::ObjectStore) && !self.source.content.is_empty();
         let ways = [
             (Way::SignedUrl, proven && !in_glance),
@@ -149,7 +149,7 @@ impl Access<'_> {
         let (context, way) = (self.context, Way::Credential(scope));
         let path = self.image_id.map(|id| format!("/v2/images/{id}/file")).unwrap_or_default();
         let mut outcome = Err(Failure::Denied(Error::failed("the user has no role but an administrator's")));
-        for roles in token::role_choices(&context.cloud, scope, context.guest.prove_shim, self.image_id.is_some()) {
+        for roles in token::role_choices(&context.cloud, scope, context.ignition.prove_shim, self.image_id.is_some()) {
             outcome = async { self.with(token::credential(context, scope, &roles, &path).await?, way).await }.await;
             match outcome {
                 Err(Failure::Forbidden(_)) => {}
@@ -209,7 +209,7 @@ impl Access<'_> {
 /// One URL of the config.
 struct Source<'a> {
     cloud: &'a Cloud,
-    guest: &'a Guest,
+    ignition: &'a IgnitionInputs,
     spec: &'a Spec,
     machine: &'a Machine,
     /// Empty when it is not known.
@@ -220,7 +220,7 @@ struct Source<'a> {
 impl Source<'_> {
     /// Downloads the config as the guest will, and returns the roots that this took. `None` without the proof.
     async fn prove(&self, token: Option<&SecretString>) -> Result<Option<Vec<String>>, Failure> {
-        if !self.guest.prove_shim {
+        if !self.ignition.prove_shim {
             return Ok(None);
         }
         let shown = self.url.split('?').next().unwrap_or_default();
@@ -251,7 +251,7 @@ impl Source<'_> {
             let (proxy, extra) = (self.spec.proxy.as_ref(), is_users_host.then_some(self.machine));
             Shim { source: &self.url, token, content: self.content, roots, ca_certificates, proxy, extra }.render()
         };
-        let bundle = &self.guest.ca_certificates;
+        let bundle = &self.ignition.ca_certificates;
         let too_large = match render(&[bundle.as_slice(), proven.as_deref().unwrap_or_default()].concat(), bundle) {
             Err(error) if !bundle.is_empty() => error,
             outcome => return outcome,

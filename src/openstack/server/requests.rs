@@ -165,8 +165,8 @@ async fn create(context: &Context, spec: &Spec, progress: &Progress) -> Result<S
             shim.user_data
         }
         None => {
-            let base = context.guest.worker_config.as_deref().filter(|_| pool.role == Role::Worker);
-            node_config(context.guest.dir()?, machine, base)?
+            let base = context.ignition.worker_config.as_deref().filter(|_| pool.role == Role::Worker);
+            node_config(context.ignition.dir()?, machine, base)?
         }
     };
     server["user_data"] = json!(BASE64_STANDARD.encode(user_data));

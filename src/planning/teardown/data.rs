@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use super::{Work, holders};
+use super::{RemovalPlanner, holders};
 use crate::base::step::Step;
 use crate::openstack::image::Image;
 use crate::openstack::kind::{Key, Kind};
@@ -11,12 +11,12 @@ use crate::openstack::plan::Finding;
 use crate::openstack::storage::Stored;
 use crate::openstack::{Op, ignition};
 
-pub fn plan_balancers(work: &mut Work) {
-    let (world, step) = (work.property.world, Step::LoadBalancers);
-    let balancers = work.property.balancers();
+pub fn plan_balancers(work: &mut RemovalPlanner) {
+    let (world, step) = (work.owned.world, Step::LoadBalancers);
+    let balancers = work.owned.balancers();
     // An address may be known only by the balancer that it is bound to, so it goes first.
     for ip in world.floating_ips.iter().filter(|ip| ip.purpose(&world.owner).is_none()) {
-        if work.property.owns_floating(ip, &balancers) {
+        if work.owned.owns_floating(ip, &balancers) {
             let draft = work.delete(step, Kind::FloatingIp, &ip.address.to_string(), &ip.common.id);
             work.planner.add(draft);
         }
@@ -30,17 +30,17 @@ pub fn plan_balancers(work: &mut Work) {
     let first_node_step =
         [Step::ControlPlane, Step::ComputeNodes].into_iter().find(|step| work.planner.asked_for(*step));
     if let Some(step) = first_node_step.filter(|_| work.removal.only.is_none()) {
-        for group in world.groups.iter().filter(|group| work.property.is_service_group(group)).collect::<Vec<_>>() {
+        for group in world.groups.iter().filter(|group| work.owned.is_service_group(group)).collect::<Vec<_>>() {
             work.mark(step, Kind::SecurityGroup, &group.common);
         }
     }
 }
 
-pub fn plan_storage(work: &mut Work) {
-    let world = work.property.world;
+pub fn plan_storage(work: &mut RemovalPlanner) {
+    let world = work.owned.world;
     let Some(infra_id) = &world.owner.infra_id else { return };
     // A running cluster would write to them again.
-    let servers: Vec<Key> = work.property.servers().map(|server| Kind::Server.key(&server.id)).collect();
+    let servers: Vec<Key> = work.owned.servers().map(|server| Kind::Server.key(&server.id)).collect();
     for container in world.containers.iter().filter(|container| container.name != ignition::container_name(infra_id)) {
         let draft = work.delete(Step::Containers, Kind::Container, &container.name, &container.name);
         let detail = format!("{} object{}", container.count, if container.count == 1 { "" } else { "s" });
@@ -51,7 +51,7 @@ pub fn plan_storage(work: &mut Work) {
         let draft = work.deletion(Step::Dns, key.kind, &key.name, &set.id, op);
         work.planner.add(draft);
     }
-    let persistent: Vec<&Stored> = world.stored.iter().filter(|item| work.property.is_persistent(item)).collect();
+    let persistent: Vec<&Stored> = world.stored.iter().filter(|item| work.owned.is_persistent(item)).collect();
     let mut planned = HashSet::new();
     for item in &persistent {
         plan_persistent(work, item, &persistent, &mut planned);
@@ -63,10 +63,10 @@ pub fn plan_storage(work: &mut Work) {
 }
 
 /// On Ceph, a volume that was made from an image is its clone, and Glance refuses to delete the image under it.
-fn plan_image(work: &mut Work, image: &Image, our_servers: &[Key]) {
-    let world = work.property.world;
+fn plan_image(work: &mut RemovalPlanner, image: &Image, our_servers: &[Key]) {
+    let world = work.owned.world;
     let mut others =
-        world.servers.iter().filter(|server| work.property.server(&server.id).is_none() && !server.is_being_deleted());
+        world.servers.iter().filter(|server| work.owned.server(&server.id).is_none() && !server.is_being_deleted());
     let clones =
         world.stored.iter().filter(|volume| volume.kind == Kind::Volume && volume.image_id() == Some(&image.id));
     let why = if let Some(other) = others.find(|server| server.image_id.as_ref() == Some(&image.id)) {
@@ -81,8 +81,13 @@ fn plan_image(work: &mut Work, image: &Image, our_servers: &[Key]) {
 }
 
 /// What was made from `item` goes first: a volume's snapshots, and the volumes that were restored from a snapshot.
-fn plan_persistent<'a>(work: &mut Work, item: &'a Stored, ours: &[&'a Stored], planned: &mut HashSet<&'a str>) {
-    let (world, step, noun) = (work.property.world, Step::Volumes, item.kind.noun());
+fn plan_persistent<'a>(
+    work: &mut RemovalPlanner,
+    item: &'a Stored,
+    ours: &[&'a Stored],
+    planned: &mut HashSet<&'a str>,
+) {
+    let (world, step, noun) = (work.owned.world, Step::Volumes, item.kind.noun());
     if !planned.insert(&item.id) {
         return;
     }
@@ -97,7 +102,7 @@ fn plan_persistent<'a>(work: &mut Work, item: &'a Stored, ours: &[&'a Stored], p
     // Whether a restored volume holds its snapshot depends on the back end, so that is left for the service to say.
     let snapshots = world.stored.iter().filter(|snapshot| snapshot.source_id.as_ref() == Some(&item.id));
     let staying = snapshots.filter(|snapshot| !work.doomed.contains(&snapshot.kind.key(&snapshot.id)));
-    let holders: Vec<String> = staying.map(Stored::describe).chain(holders::of_volume(&work.property, item)).collect();
+    let holders: Vec<String> = staying.map(Stored::describe).chain(holders::of_volume(&work.owned, item)).collect();
     if !holders.is_empty() {
         return work.hold(step, format!("{noun} `{}`", item.name), &holders);
     }

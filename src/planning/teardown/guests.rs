@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::Work;
-use super::property::Property;
+use super::RemovalPlanner;
+use super::owned::Owned;
 use crate::base::error::Problem;
 use crate::clients::kubernetes::some_of;
 use crate::openstack::record::Phase;
@@ -23,43 +23,43 @@ pub enum Guests {
 }
 
 /// The servers that are, or were meant to be, compute hosts.
-fn hosts<'a>(property: &Property<'a>) -> Vec<&'a Server> {
-    let (world, record) = (property.world, &property.world.record);
-    let declared = property.cluster.into_iter().flat_map(|cluster| &cluster.workers).filter(|pool| pool.nova_compute);
+fn hosts<'a>(owned: &Owned<'a>) -> Vec<&'a Server> {
+    let (world, record) = (owned.world, &owned.world.record);
+    let declared = owned.cluster.into_iter().flat_map(|cluster| &cluster.workers).filter(|pool| pool.nova_compute);
     let mut pools: BTreeSet<&String> = declared.map(|pool| &pool.name).chain(&record.nova_pools).collect();
-    let mut rules = property.among(&world.groups).into_iter().flat_map(|group| &group.rules);
+    let mut rules = owned.among(&world.groups).into_iter().flat_map(|group| &group.rules);
     if pools.is_empty() && rules.any(|rule| rule.spec().is_some_and(|spec| spec.ports == Some(MIGRATION_PORTS))) {
         pools.extend(&record.pools);
     }
     let in_pool = |server: &&Server| {
         server.place(&world.owner).is_some_and(|(pool, _)| pools.iter().any(|name| name.as_str() == pool))
     };
-    property.servers().filter(|server| server.has_run() && !server.is_being_deleted()).filter(in_pool).collect()
+    owned.servers().filter(|server| server.has_run() && !server.is_being_deleted()).filter(in_pool).collect()
 }
 
 /// The hosts that nothing in the cloud shows to be empty.
-pub fn hosts_in_doubt<'a>(property: &Property<'a>) -> Vec<&'a Server> {
-    let (world, record) = (property.world, &property.world.record);
+pub fn hosts_in_doubt<'a>(owned: &Owned<'a>) -> Vec<&'a Server> {
+    let (world, record) = (owned.world, &owned.world.record);
     // `down control-plane` also sets the phase back, but it leaves neither masters nor bootstrap's port.
     let bootstrap_port = world.owner.named("bootstrap-port");
     let at_work =
         has_masters(world) || world.ports.iter().any(|port| Some(&port.common.name) == bootstrap_port.as_ref());
     let never_installed = record.written && record.phase < Phase::Installed && record.nova_pools.is_empty() && at_work;
     // The last phase is written only once the guests have been seen to.
-    if record.nova_empty || record.phase == Phase::Destroying || never_installed { Vec::new() } else { hosts(property) }
+    if record.nova_empty || record.phase == Phase::Destroying || never_installed { Vec::new() } else { hosts(owned) }
 }
 
 /// Whether there are hosts, and this removal knows them to be empty. A later one may have no way to find out.
-pub(super) fn are_proven_gone(work: &Work) -> bool {
-    !hosts(&work.property).is_empty()
-        && (work.removal.guests == Guests::MovedAway || hosts_in_doubt(&work.property).is_empty())
+pub(super) fn are_proven_gone(work: &RemovalPlanner) -> bool {
+    !hosts(&work.owned).is_empty()
+        && (work.removal.guests == Guests::MovedAway || hosts_in_doubt(&work.owned).is_empty())
 }
 
-pub(super) fn guard(work: &mut Work) {
+pub(super) fn guard(work: &mut RemovalPlanner) {
     let Some(step) = work.removal.step_that_ends_nova().filter(|_| work.removal.guests == Guests::Unknown) else {
         return;
     };
-    let names: Vec<&str> = hosts_in_doubt(&work.property).into_iter().map(|server| server.name.as_str()).collect();
+    let names: Vec<&str> = hosts_in_doubt(&work.owned).into_iter().map(|server| server.name.as_str()).collect();
     if !names.is_empty() {
         let problem = Problem::new(format!("Nova may have guests on {}, and cannot be asked", some_of(&names)));
         let hint = "`upi down` asks it when run in the cluster's folder, with the `nova` block in the inventory and \

@@ -1,6 +1,6 @@
 //! Names what is in a teardown's way, as its owner would know it.
 
-use super::property::Property;
+use super::owned::Owned;
 use crate::openstack::World;
 use crate::openstack::neutron::Common;
 use crate::openstack::port::Port;
@@ -40,8 +40,8 @@ pub fn port(world: &World, port: &Port) -> String {
 }
 
 /// Others' servers that a volume is attached to. One that has just been deleted may still be listed, and is none.
-pub fn of_volume(property: &Property, volume: &Stored) -> Vec<String> {
-    let world = property.world;
-    let is_strangers = |id: &&str| property.server(id).is_none() && world.servers.iter().any(|server| server.id == *id);
+pub fn of_volume(owned: &Owned, volume: &Stored) -> Vec<String> {
+    let world = owned.world;
+    let is_strangers = |id: &&str| owned.server(id).is_none() && world.servers.iter().any(|server| server.id == *id);
     volume.servers().filter(is_strangers).map(|id| server(world, id)).collect()
 }

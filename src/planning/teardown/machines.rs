@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::json;
 
-use super::{Work, holders};
+use super::{RemovalPlanner, holders};
 use crate::base::events::Verb;
 use crate::base::step::Step;
 use crate::openstack::kind::{Key, Kind, Known};
@@ -12,16 +12,16 @@ use crate::openstack::plan::{Draft, Finding};
 use crate::openstack::port::Port;
 use crate::openstack::{Op, floating_ip, ignition, root_volume};
 
-pub fn plan(work: &mut Work, has_plain_token: bool) {
-    let world = work.property.world;
+pub fn plan(work: &mut RemovalPlanner, has_plain_token: bool) {
+    let world = work.owned.world;
     let before_server = plan_server_belongings(work);
     if work.removal.only.is_none() {
         plan_ignition(work, has_plain_token);
     }
     // A token that nothing else leads to can be read only from its server's user data.
     let is_traced = has_plain_token || !world.credentials.is_empty() || world.images.iter().any(ignition::is_copied);
-    for server in work.property.servers().filter(|server| work.wants_machine(&server.name)).collect::<Vec<_>>() {
-        let draft = work.delete(work.property.step_of(&server.name), Kind::Server, &server.name, &server.id);
+    for server in work.owned.servers().filter(|server| work.wants_machine(&server.name)).collect::<Vec<_>>() {
+        let draft = work.delete(work.owned.step_of(&server.name), Kind::Server, &server.name, &server.id);
         work.planner.add(
             draft
                 .destructive(server.has_run())
@@ -36,12 +36,12 @@ pub fn plan(work: &mut Work, has_plain_token: bool) {
             if work.removal.only.is_some() && root_volume::is_kept(volume) {
                 continue;
             }
-            let (step, strangers) = (work.property.step_of(name), holders::of_volume(&work.property, volume));
+            let (step, strangers) = (work.owned.step_of(name), holders::of_volume(&work.owned, volume));
             if !strangers.is_empty() {
                 work.hold(step, format!("volume `{}`", volume.name), &strangers);
                 continue;
             }
-            let servers = work.property.servers().filter(|server| server.name == name);
+            let servers = work.owned.servers().filter(|server| server.name == name);
             let servers: Vec<Key> = servers.map(|server| Kind::Server.key(&server.id)).collect();
             let draft = work.deletion(step, Kind::Volume, &volume.name, &volume.id, Op::DeleteStored(volume.clone()));
             // Without its server, a node's disk may be all that is left of it.
@@ -51,22 +51,21 @@ pub fn plan(work: &mut Work, has_plain_token: bool) {
 }
 
 /// Egress ports and server groups, which go first because only their servers identify them.
-fn plan_server_belongings<'a>(work: &mut Work<'a>) -> HashMap<&'a str, Vec<Key>> {
-    let world = work.property.world;
+fn plan_server_belongings<'a>(work: &mut RemovalPlanner<'a>) -> HashMap<&'a str, Vec<Key>> {
+    let world = work.owned.world;
     let mut before_server: HashMap<&str, Vec<Key>> = HashMap::new();
     for port in &world.ports {
-        if let Some(server) = work.property.egress_server(port).filter(|server| work.wants_machine(&server.name)) {
-            let draft =
-                work.delete(work.property.step_of(&server.name), Kind::Port, &port.common.name, &port.common.id);
+        if let Some(server) = work.owned.egress_server(port).filter(|server| work.wants_machine(&server.name)) {
+            let draft = work.delete(work.owned.step_of(&server.name), Kind::Port, &port.common.name, &port.common.id);
             work.planner.add(draft.detail("an egress IP's"));
             before_server.entry(&server.id).or_default().push(Kind::Port.key(&port.common.id));
         }
     }
     for group in world.server_groups.iter().filter(|_| work.removal.only.is_none()) {
-        if let Some(step) = work.property.server_group_step(group) {
+        if let Some(step) = work.owned.server_group_step(group) {
             let draft = work.delete(step, Kind::ServerGroup, &group.name, &group.id);
             work.planner.add(draft);
-        } else if work.property.may_be_machine_sets(group) {
+        } else if work.owned.may_be_machine_sets(group) {
             if group.members.is_empty() {
                 let message =
                     format!("server group ({}) is kept, since no member shows it to be the cluster's", group.id);
@@ -83,23 +82,23 @@ fn plan_server_belongings<'a>(work: &mut Work<'a>) -> HashMap<&'a str, Vec<Key>>
     before_server
 }
 
-fn is_worker(work: &Work, server_id: &str) -> bool {
-    work.property.server(server_id).is_some_and(|server| work.property.step_of(&server.name) == Step::ComputeNodes)
+fn is_worker(work: &RemovalPlanner, server_id: &str) -> bool {
+    work.owned.server(server_id).is_some_and(|server| work.owned.step_of(&server.name) == Step::ComputeNodes)
 }
 
-fn plan_ports(work: &mut Work) {
-    let world = work.property.world;
+fn plan_ports(work: &mut RemovalPlanner) {
+    let world = work.owned.world;
     let ports: HashMap<&str, &Port> = world.ports.iter().map(|port| (port.common.id.as_str(), port)).collect();
     let mut servers: HashMap<String, Vec<Key>> = HashMap::new();
-    work.property
+    work.owned
         .servers()
         .for_each(|server| servers.entry(server.name.clone()).or_default().push(Kind::Server.key(&server.id)));
-    for port in work.property.among(&world.ports) {
-        let Some(machine) = work.property.machine(port).filter(|name| work.wants_machine(name)) else { continue };
-        let (step, id) = (work.property.step_of(&machine), &port.common.id);
+    for port in work.owned.among(&world.ports) {
+        let Some(machine) = work.owned.machine(port).filter(|name| work.wants_machine(name)) else { continue };
+        let (step, id) = (work.owned.step_of(&machine), &port.common.id);
         if port.device_owner.starts_with("compute:")
             && !port.device_id.is_empty()
-            && work.property.server(&port.device_id).is_none()
+            && work.owned.server(&port.device_id).is_none()
             && world.servers.iter().any(|server| server.id == port.device_id)
         {
             work.hold(step, format!("port `{}`", port.common.label()), &[holders::server(world, &port.device_id)]);
@@ -134,14 +133,14 @@ fn plan_ports(work: &mut Work) {
     }
     let allocated = world.floating_ips.iter().filter(|ip| ip.purpose(&world.owner) == Some(floating_ip::BOOTSTRAP));
     for ip in
-        allocated.filter(|ip| work.removal.only.is_none() && work.property.owns_floating(ip, &[])).collect::<Vec<_>>()
+        allocated.filter(|ip| work.removal.only.is_none() && work.owned.owns_floating(ip, &[])).collect::<Vec<_>>()
     {
         let draft = work.delete(Step::Bootstrap, Kind::FloatingIp, &ip.address.to_string(), &ip.common.id);
         work.planner.add(draft);
     }
 }
 
-pub(super) fn unbind(work: &mut Work, step: Step, ip: &floating_ip::FloatingIp) {
+pub(super) fn unbind(work: &mut RemovalPlanner, step: Step, ip: &floating_ip::FloatingIp) {
     let key = Kind::FloatingIp.key(&ip.common.id);
     work.planner.found(&key, Known::id(&ip.common.id));
     let op = Op::Update { key: key.clone(), fields: json!({"port_id": null}) };
@@ -150,8 +149,8 @@ pub(super) fn unbind(work: &mut Work, step: Step, ip: &floating_ip::FloatingIp) 
 }
 
 /// The token goes before the image, whose ID is all that identifies the token's access rule.
-fn plan_ignition(work: &mut Work, has_plain_token: bool) {
-    let (world, step) = (work.property.world, Step::Ignition);
+fn plan_ignition(work: &mut RemovalPlanner, has_plain_token: bool) {
+    let (world, step) = (work.owned.world, Step::Ignition);
     let Some(infra_id) = &world.owner.infra_id else { return };
     let images = ignition::images(&world.images, &world.owner);
     let token = Kind::Token.key(format!("{infra_id}-bootstrap"));

@@ -6,13 +6,13 @@ pub mod guests;
 mod holders;
 mod machines;
 mod network;
-pub mod property;
+pub mod owned;
 pub mod stakes;
 
 use std::collections::BTreeSet;
 
 use guests::Guests;
-use property::Property;
+use owned::Owned;
 
 use crate::base::error::{Error, Problem, Result};
 use crate::base::events::Verb;
@@ -78,7 +78,7 @@ pub struct Gaps {
     pub skipped: Vec<Note>,
 }
 
-pub struct Demolition {
+pub struct RemovalPlan {
     pub plan: Plan,
     /// What is ours and cannot go, and what holds it.
     pub held: Vec<Problem>,
@@ -86,16 +86,16 @@ pub struct Demolition {
 }
 
 /// The planner, and what the parts of a teardown tell each other.
-struct Work<'a> {
+struct RemovalPlanner<'a> {
     planner: Planner,
-    property: Property<'a>,
+    owned: Owned<'a>,
     removal: &'a Removal,
     held: Vec<Problem>,
     /// Every deletion so far, by kind and ID.
     doomed: BTreeSet<Key>,
 }
 
-impl Work<'_> {
+impl RemovalPlanner<'_> {
     fn wants_machine(&self, name: &str) -> bool {
         self.removal.only.as_ref().is_none_or(|only| only.contains(name))
     }
@@ -112,7 +112,7 @@ impl Work<'_> {
 
     /// Tags something that is known to be ours only through another thing, before that other goes.
     fn mark(&mut self, step: Step, kind: Kind, common: &crate::openstack::neutron::Common) -> Option<Key> {
-        let tag = self.property.owner().tag().filter(|tag| !common.tags.contains(tag))?;
+        let tag = self.owned.owner().tag().filter(|tag| !common.tags.contains(tag))?;
         let (key, marked) = (kind.key(&common.id), Kind::Record.key(&common.id));
         self.planner.found(&key, crate::openstack::kind::Known::id(&common.id));
         let draft =
@@ -138,7 +138,7 @@ pub fn plan(
     world: &World,
     has_plain_token: bool,
     gaps: Gaps,
-) -> Result<Demolition> {
+) -> Result<RemovalPlan> {
     let only_bootstrap = removal.steps.iter().all(|step| is_bootstraps(*step));
     if cluster.and_then(|cluster| cluster.protected).unwrap_or(world.record.protected)
         && removal.part_of.is_none()
@@ -147,8 +147,8 @@ pub fn plan(
         return Err(Error::refused("this cluster is protected")
             .hint("Set `os_protected: false` in its inventory, and run `upi down` in its folder"));
     }
-    let (planner, property) = (Planner::new(&removal.steps, "down"), Property::new(world, cluster));
-    let mut work = Work { planner, property, removal, held: Vec::new(), doomed: BTreeSet::new() };
+    let (planner, owned) = (Planner::new(&removal.steps, "down"), Owned::new(world, cluster));
+    let mut work = RemovalPlanner { planner, owned, removal, held: Vec::new(), doomed: BTreeSet::new() };
     guests::guard(&mut work);
     plan_record(&mut work);
     data::plan_balancers(&mut work);
@@ -157,7 +157,7 @@ pub fn plan(
         data::plan_storage(&mut work);
         network::plan(&mut work, gaps.unread.is_empty());
     }
-    let has_nodes = work.property.servers().any(|server| !is_bootstraps(work.property.step_of(&server.name)));
+    let has_nodes = work.owned.servers().any(|server| !is_bootstraps(work.owned.step_of(&server.name)));
     let mut plan = work.planner.finish();
     for action in &mut plan.actions {
         // Whatever is taken from under a cluster's nodes breaks it.
@@ -172,17 +172,17 @@ pub fn plan(
         }
     }
     plan.notes.extend(gaps.skipped);
-    Ok(Demolition { plan, held: work.held, unread: gaps.unread })
+    Ok(RemovalPlan { plan, held: work.held, unread: gaps.unread })
 }
 
 fn is_bootstraps(step: Step) -> bool {
     matches!(step, Step::Bootstrap | Step::Ignition)
 }
 
-fn plan_record(work: &mut Work) {
-    let (world, removal) = (work.property.world, work.removal);
+fn plan_record(work: &mut RemovalPlanner) {
+    let (world, removal) = (work.owned.world, work.removal);
     let Some(group) = world.master_group().filter(|_| removal.part_of.is_none()) else { return };
-    let has = |step: Step| work.property.servers().any(|server| work.property.step_of(&server.name) == step);
+    let has = |step: Step| work.owned.servers().any(|server| work.owned.step_of(&server.name) == step);
     let old = &world.record;
     let mut record = old.clone();
     if removal.is_whole() {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Work, holders, machines};
+use super::{RemovalPlanner, holders, machines};
 use crate::base::events::Verb;
 use crate::base::step::Step;
 use crate::openstack::Op;
@@ -16,7 +16,7 @@ const STEP: Step = Step::Network;
 /// OVN's provider sends its health checks from such a port, which goes with the subnet's last monitor.
 const MONITOR_OWNER: &str = "ovn-lb-hm:distributed";
 
-pub fn plan(work: &mut Work, complete: bool) {
+pub fn plan(work: &mut RemovalPlanner, complete: bool) {
     plan_trunks(work);
     plan_ports(work);
     plan_routers(work);
@@ -25,31 +25,31 @@ pub fn plan(work: &mut Work, complete: bool) {
 }
 
 /// No part of the network is taken from under a server that stays, even where Neutron would allow it.
-fn add(work: &mut Work, draft: Draft) {
-    let Work { property, planner, .. } = work;
-    let staying = property.servers().filter(|server| !planner.asked_for(property.step_of(&server.name)));
+fn add(work: &mut RemovalPlanner, draft: Draft) {
+    let RemovalPlanner { owned, planner, .. } = work;
+    let staying = owned.servers().filter(|server| !planner.asked_for(owned.step_of(&server.name)));
     let staying: Vec<Key> = staying.map(|server| Kind::Server.key(&server.id)).collect();
     planner.add(draft.needs(staying));
 }
 
-fn balancer_keys(work: &Work) -> Vec<Key> {
-    work.property.balancers().iter().map(|balancer| Kind::LoadBalancer.key(&balancer.common.id)).collect()
+fn balancer_keys(work: &RemovalPlanner) -> Vec<Key> {
+    work.owned.balancers().iter().map(|balancer| Kind::LoadBalancer.key(&balancer.common.id)).collect()
 }
 
-fn is_borrowed(work: &Work, port: &Port) -> bool {
-    work.property.owner().borrowed_port_tag().is_some_and(|tag| port.common.tags.contains(&tag))
+fn is_borrowed(work: &RemovalPlanner, port: &Port) -> bool {
+    work.owned.owner().borrowed_port_tag().is_some_and(|tag| port.common.tags.contains(&tag))
 }
 
 /// The VIP ports, and any other of ours that no machine took with it.
-fn plan_ports(work: &mut Work) {
-    let world = work.property.world;
+fn plan_ports(work: &mut RemovalPlanner) {
+    let world = work.owned.world;
     for ip in world.floating_ips.iter().filter(|ip| ip.purpose(&world.owner).is_some()) {
-        if work.property.owns_floating(ip, &[]) && !work.doomed.contains(&Kind::FloatingIp.key(&ip.common.id)) {
+        if work.owned.owns_floating(ip, &[]) && !work.doomed.contains(&Kind::FloatingIp.key(&ip.common.id)) {
             let draft = work.delete(STEP, Kind::FloatingIp, &ip.address.to_string(), &ip.common.id);
             add(work, draft);
         }
     }
-    let groups: Vec<String> = work.property.among(&world.groups).iter().map(|group| group.common.id.clone()).collect();
+    let groups: Vec<String> = work.owned.among(&world.groups).iter().map(|group| group.common.id.clone()).collect();
     let balancers = balancer_keys(work);
     for port in &world.ports {
         let (id, key) = (&port.common.id, Kind::Port.key(&port.common.id));
@@ -68,7 +68,7 @@ fn plan_ports(work: &mut Work) {
             let mut draft = work.delete(STEP, Kind::Port, &port.common.name, id).after(addresses).needs(trunks);
             // Any other may be that of a MachineSet's server which is still being built.
             if !["-api-port", "-ingress-port"].iter().any(|suffix| port.common.name.ends_with(suffix)) {
-                let servers = work.property.servers().map(|server| Kind::Server.key(&server.id));
+                let servers = work.owned.servers().map(|server| Kind::Server.key(&server.id));
                 draft = draft.needs(balancers.clone()).after(servers);
             }
             add(work, draft);
@@ -77,11 +77,11 @@ fn plan_ports(work: &mut Work) {
 }
 
 /// A port of ours that no machine takes with it.
-fn is_loose(work: &Work, port: &Port) -> bool {
-    (work.property.owns(port) || work.property.is_stranded_egress(port))
+fn is_loose(work: &RemovalPlanner, port: &Port) -> bool {
+    (work.owned.owns(port) || work.owned.is_stranded_egress(port))
         && !is_borrowed(work, port)
         && !port.device_owner.starts_with("network:")
-        && work.property.machine(port).is_none()
+        && work.owned.machine(port).is_none()
         && !work.doomed.contains(&Kind::Port.key(&port.common.id))
 }
 
@@ -90,8 +90,8 @@ fn carries(trunk: &Trunk, port: &Port) -> bool {
 }
 
 /// A trunk cannot outlive its parent, whoever made it. Its subports can, and nothing shows them to be ours.
-fn plan_trunks(work: &mut Work) {
-    let world = work.property.world;
+fn plan_trunks(work: &mut RemovalPlanner) {
+    let world = work.owned.world;
     for trunk in &world.trunks {
         if world.ports.iter().any(|port| port.common.id == trunk.port_id && is_loose(work, port)) {
             let draft = work.delete(STEP, Kind::Trunk, &trunk.common.name, &trunk.common.id);
@@ -101,8 +101,8 @@ fn plan_trunks(work: &mut Work) {
 }
 
 /// Whether the port goes by this plan, or by itself: with its server, its balancer or its network.
-fn goes(work: &Work, port: &Port) -> bool {
-    let property = &work.property;
+fn goes(work: &RemovalPlanner, port: &Port) -> bool {
+    let owned = &work.owned;
     let neutrons_own = port.device_owner.starts_with("network:") && !port.is_router_interface();
     // Beside its VIP's port, a balancer has one for each amphora, in Octavia's own project.
     let amphoras = ["octavia-lb-vrrp-", "octavia-lb-member-"].iter().any(|start| port.common.name.starts_with(start));
@@ -112,19 +112,19 @@ fn goes(work: &Work, port: &Port) -> bool {
     neutrons_own
         || port.device_owner == MONITOR_OWNER
         || work.doomed.contains(&Kind::Port.key(&port.common.id))
-        || property.server(&port.device_id).is_some()
-        || property.balancers().iter().any(serves)
+        || owned.server(&port.device_id).is_some()
+        || owned.balancers().iter().any(serves)
 }
 
 /// What must be gone before any of `ports` is.
-fn prerequisites<'p>(work: &Work, ports: impl Iterator<Item = &'p Port>) -> Vec<Key> {
+fn prerequisites<'p>(work: &RemovalPlanner, ports: impl Iterator<Item = &'p Port>) -> Vec<Key> {
     let keys = ports.flat_map(|port| [Kind::Port.key(&port.common.id), Kind::Server.key(&port.device_id)]);
     keys.chain(balancer_keys(work)).collect()
 }
 
 /// What must be gone before a router's interface can go, and what others have behind it that needs the router.
-fn behind(work: &Work, interface: &Port) -> (Vec<Key>, Vec<String>) {
-    let world = work.property.world;
+fn behind(work: &RemovalPlanner, interface: &Port) -> (Vec<Key>, Vec<String>) {
+    let world = work.owned.world;
     let (mut needs, mut holders) = (balancer_keys(work), Vec::new());
     for port in world.ports.iter().filter(|port| interface.fixed_ips.iter().any(|ip| port.is_on(&ip.subnet_id))) {
         let held_before = holders.len();
@@ -147,10 +147,10 @@ fn behind(work: &Work, interface: &Port) -> (Vec<Key>, Vec<String>) {
     (needs, holders)
 }
 
-fn plan_routers(work: &mut Work) {
-    let world = work.property.world;
-    let routers = work.property.among(&world.routers);
-    let interfaces = world.ports.iter().filter(|port| work.property.owns_interface(port));
+fn plan_routers(work: &mut RemovalPlanner) {
+    let world = work.owned.world;
+    let routers = work.owned.among(&world.routers);
+    let interfaces = world.ports.iter().filter(|port| work.owned.owns_interface(port));
     let interfaces: Vec<_> = interfaces.map(|interface| (interface, behind(work, interface))).collect();
     let stays =
         |id: &String| interfaces.iter().any(|(port, (_, holders))| port.device_id == *id && !holders.is_empty());
@@ -185,33 +185,34 @@ fn plan_routers(work: &mut Work) {
     }
 }
 
-fn plan_networks(work: &mut Work) {
-    let world = work.property.world;
-    let networks = work.property.among(&world.networks);
-    let remove = |work: &mut Work, kind: Kind, name: &str, id: &str, ports: Vec<&Port>, mut holders: Vec<String>| {
-        let staying: Vec<&&Port> = ports.iter().filter(|port| !goes(work, port)).collect();
-        // An interface of ours that is held has been reported with its own holder.
-        holders.extend(
-            staying.iter().filter(|port| !work.property.owns_interface(port)).map(|port| holders::port(world, port)),
-        );
-        if !holders.is_empty() {
-            work.hold(STEP, format!("{} `{name}`", kind.noun()), &holders);
-        } else if staying.is_empty() {
-            // One that the provider has leaked would hold the subnet for good.
-            for port in ports.iter().filter(|port| port.device_owner == MONITOR_OWNER) {
-                let draft =
-                    work.delete(STEP, Kind::Port, &port.common.name, &port.common.id).needs(balancer_keys(work));
-                add(work, draft);
+fn plan_networks(work: &mut RemovalPlanner) {
+    let world = work.owned.world;
+    let networks = work.owned.among(&world.networks);
+    let remove =
+        |work: &mut RemovalPlanner, kind: Kind, name: &str, id: &str, ports: Vec<&Port>, mut holders: Vec<String>| {
+            let staying: Vec<&&Port> = ports.iter().filter(|port| !goes(work, port)).collect();
+            // An interface of ours that is held has been reported with its own holder.
+            holders.extend(
+                staying.iter().filter(|port| !work.owned.owns_interface(port)).map(|port| holders::port(world, port)),
+            );
+            if !holders.is_empty() {
+                work.hold(STEP, format!("{} `{name}`", kind.noun()), &holders);
+            } else if staying.is_empty() {
+                // One that the provider has leaked would hold the subnet for good.
+                for port in ports.iter().filter(|port| port.device_owner == MONITOR_OWNER) {
+                    let draft =
+                        work.delete(STEP, Kind::Port, &port.common.name, &port.common.id).needs(balancer_keys(work));
+                    add(work, draft);
+                }
+                let needs = prerequisites(work, ports.into_iter());
+                let draft = work.delete(STEP, kind, name, id);
+                add(work, draft.needs(needs));
             }
-            let needs = prerequisites(work, ports.into_iter());
-            let draft = work.delete(STEP, kind, name, id);
-            add(work, draft.needs(needs));
-        }
-    };
+        };
     for network in &networks {
         let id = &network.common.id;
         // Deleting a network takes its subnets along, whosever they are.
-        let others = world.subnets.iter().filter(|subnet| subnet.network_id == *id && !work.property.owns(*subnet));
+        let others = world.subnets.iter().filter(|subnet| subnet.network_id == *id && !work.owned.owns(*subnet));
         let holders = others.map(|subnet| holders::resource("subnet", &subnet.common)).collect();
         remove(
             work,
@@ -222,7 +223,7 @@ fn plan_networks(work: &mut Work) {
             holders,
         );
     }
-    for subnet in work.property.among(&world.subnets) {
+    for subnet in work.owned.among(&world.subnets) {
         let id = &subnet.common.id;
         if !networks.iter().any(|network| network.common.id == subnet.network_id) {
             remove(
@@ -237,20 +238,17 @@ fn plan_networks(work: &mut Work) {
     }
     let users: Vec<Key> =
         work.doomed.iter().filter(|key| matches!(key.kind, Kind::Network | Kind::Subnet)).cloned().collect();
-    for pool in work.property.among(&world.subnet_pools) {
+    for pool in work.owned.among(&world.subnet_pools) {
         let draft = work.delete(STEP, Kind::SubnetPool, &pool.common.name, &pool.common.id);
         add(work, draft.needs(users.clone()));
     }
 }
 
-fn plan_groups(work: &mut Work, complete: bool) {
-    let (world, step) = (work.property.world, Step::SecurityGroups);
+fn plan_groups(work: &mut RemovalPlanner, complete: bool) {
+    let (world, step) = (work.owned.world, Step::SecurityGroups);
     let master = world.master_group().map(|group| &group.common.id);
-    let mut groups: Vec<_> = world
-        .groups
-        .iter()
-        .filter(|group| work.property.owns(*group) || work.property.is_service_group(group))
-        .collect();
+    let mut groups: Vec<_> =
+        world.groups.iter().filter(|group| work.owned.owns(*group) || work.owned.is_service_group(group)).collect();
     groups.sort_by_key(|group| Some(&group.common.id) == master);
     for group in groups {
         let id = &group.common.id;

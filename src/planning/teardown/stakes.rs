@@ -5,7 +5,7 @@ use crate::base::step::Step;
 use crate::clients::cloud::Service;
 use crate::config::inventory::{Cluster, IgnitionHost};
 use crate::openstack::World;
-use crate::planning::teardown::property::Property;
+use crate::planning::teardown::owned::Owned;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stake {
@@ -35,7 +35,7 @@ pub fn of(service: Service, cluster: Option<&Cluster>, removal: &Removal, world:
         }
         Service::Volume => {
             let declared = cluster.is_some_and(|cluster| cluster.pools().any(|pool| pool.root_volume.is_some()));
-            let seen = Property::new(world, cluster).servers().any(|server| server.image_id.is_none());
+            let seen = Owned::new(world, cluster).servers().any(|server| server.image_id.is_none());
             (asked(&[Step::Bootstrap, Step::ControlPlane, Step::ComputeNodes]), declared || seen, persistent)
         }
         Service::Share => (false, false, persistent),

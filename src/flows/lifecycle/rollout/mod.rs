@@ -8,10 +8,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::decide::Limits;
-use super::fleet::{Fleet, SCRATCH_SPACE, is_running};
 use super::health::{Subject, problems};
 use super::journal::{Flow, Journal, Move};
 use super::moves::{Request, named};
+use super::running::{RunningCluster, SCRATCH_SPACE, is_running};
 use super::spec::Spec;
 use crate::base::error::{Class, Error, Problem, Result};
 use crate::base::events::{Task, Verb};
@@ -32,7 +32,7 @@ pub struct Settings {
 }
 
 pub struct Rollout<'a> {
-    fleet: &'a Fleet<'a>,
+    running: &'a RunningCluster<'a>,
     settings: Settings,
     /// As it was at the start; it supplies what does not change.
     world: World,
@@ -43,24 +43,24 @@ pub struct Rollout<'a> {
 
 impl<'a> Rollout<'a> {
     /// Begins the flow, or goes on with the one that was interrupted. Returns what to tell the operator.
-    pub async fn run(fleet: &'a Fleet<'a>, request: &Request, settings: Settings) -> Result<String> {
+    pub async fn run(running: &'a RunningCluster<'a>, request: &Request, settings: Settings) -> Result<String> {
         loop {
-            if let Some(outcome) = Box::pin(Self::attempt(fleet, request, settings)).await? {
+            if let Some(outcome) = Box::pin(Self::attempt(running, request, settings)).await? {
                 return Ok(outcome);
             }
         }
     }
 
     /// `None` means that the request has to start afresh.
-    async fn attempt(fleet: &'a Fleet<'a>, request: &Request, settings: Settings) -> Result<Option<String>> {
-        let world = fleet.observe(&fleet.machines()).await?;
+    async fn attempt(running: &'a RunningCluster<'a>, request: &Request, settings: Settings) -> Result<Option<String>> {
+        let world = running.observe(&running.machines()).await?;
         if !is_running(&world) {
             return Err(Error::refused("this cluster is not installed").hint("`upi status` says what to do next"));
         }
-        if let Some(journal) = fleet.shelf.read().await? {
-            return Rollout { fleet, settings, world, journal, tolerated: BTreeSet::new() }.resume(request).await;
+        if let Some(journal) = running.journals.read().await? {
+            return Rollout { running, settings, world, journal, tolerated: BTreeSet::new() }.resume(request).await;
         }
-        let journal = fleet.draft(request, &world)?;
+        let journal = running.draft(request, &world)?;
         if journal.moves.is_empty() {
             let nothing = if journal.flow == Flow::Upgrade {
                 "Every worker is as the inventory says."
@@ -69,11 +69,11 @@ impl<'a> Rollout<'a> {
             };
             return Ok(Some(nothing.into()));
         }
-        let mut rollout = Rollout { fleet, settings, world, journal, tolerated: BTreeSet::new() };
+        let mut rollout = Rollout { running, settings, world, journal, tolerated: BTreeSet::new() };
         let wording = rollout.preview().await?;
         let beginning = async |rollout: &mut Self| {
             rollout.flow_hook(Moment::Before).await?;
-            fleet.shelf.write(None, &rollout.journal).await?;
+            running.journals.write(None, &rollout.journal).await?;
             rollout.complete().await.map(Some).map_err(Error::after_changes)
         };
         rollout.carry_out(wording, beginning).await
@@ -88,24 +88,24 @@ impl<'a> Rollout<'a> {
         if self.settings.dry_run {
             return Ok(Some(wording.0));
         }
-        let (site, step, mut outcome) = (&self.fleet.run.site, Step::ComputeNodes, None);
+        let (handle, step, mut outcome) = (&self.running.run.handle, Step::ComputeNodes, None);
         let task = |it: &Move| (Task::new(step, Verb::Update, "node", &it.name).detail(&wording.0), true);
         let parts = Outline::of(self.journal.moves.iter().map(task));
         let working = async { Box::pin(work(self)).await.map(|told| outcome = told) };
-        site.carry_out(Pass { wording: Some(wording), ..Pass::of(step, parts, working) }).await?;
+        handle.carry_out(Pass { wording: Some(wording), ..Pass::of(step, parts, working) }).await?;
         Ok(outcome)
     }
 
     async fn preview(&mut self) -> Result<(String, &'static str)> {
-        let preview = self.fleet.vet(&self.journal, self.settings.limits).await? + &self.losses(false).await?;
+        let preview = self.running.vet(&self.journal, self.settings.limits).await? + &self.losses(false).await?;
         if self.journal.flow == Flow::Upgrade {
-            let faults = problems(&self.fleet.examine(&self.world).await?);
+            let faults = problems(&self.running.examine(&self.world).await?);
             let hint = "an upgrade needs a healthy cluster; `upi up` or `upi replace NODE` may mend it";
             Error::refuse_any(faults).map_err(|error| error.hint(hint))?;
         }
-        let master = self.journal.moves.first().filter(|it| it.pool == self.fleet.run.cluster.masters.name);
+        let master = self.journal.moves.first().filter(|it| it.pool == self.running.run.cluster.masters.name);
         let Some(master) = master else { return Ok((preview, "Replace these?")) };
-        let steps = super::master::permit(&master.name, &self.fleet.machines(), &self.world, &self.nodes().await?)?;
+        let steps = super::master::permit(&master.name, &self.running.machines(), &self.world, &self.nodes().await?)?;
         Ok((format!("{preview}\n\n{steps}"), "Have steps 1 to 4 been taken?"))
     }
 
@@ -117,14 +117,14 @@ impl<'a> Rollout<'a> {
         };
         let names = self.journal.moves.iter().filter(goes).map(|it| it.name.clone());
         let names: Vec<String> = names.chain(self.surge()?.map(|machine| machine.name)).collect();
-        let losses = self.fleet.guard_local_data(&names, &self.world).await?;
+        let losses = self.running.guard_local_data(&names, &self.world).await?;
         let lines: String = losses.iter().map(|loss| format!("\n  - {loss}")).collect();
         Ok(format!("{lines}\nIn each drain, {SCRATCH_SPACE}."))
     }
 
     /// `None` means that the interrupted flow was out of date and is undone, so the request starts afresh.
     async fn resume(mut self, request: &Request) -> Result<Option<String>> {
-        let (journal, machines) = (&self.journal, self.fleet.machines());
+        let (journal, machines) = (&self.journal, self.running.machines());
         let current = |it: &Move| named(&machines, &it.name).ok().is_none_or(|machine| Spec::of(machine) == it.to.spec);
         let (same_flow, same_aim) = match (request, journal.flow) {
             (Request::Upgrade, Flow::Upgrade) => (true, journal.moves.iter().all(current)),
@@ -169,24 +169,24 @@ impl<'a> Rollout<'a> {
             Ok(outcome) => return Ok(outcome),
             Err(error) => error,
         };
-        let stopped = error.class == Class::Stopped || self.fleet.run.site.stop.reason().is_some();
-        if stopped || self.fleet.shelf.glance().await.is_ok_and(|kept| kept.as_ref() != Some(&self.journal)) {
+        let stopped = error.class == Class::Stopped || self.running.run.handle.stop.reason().is_some();
+        if stopped || self.running.journals.glance().await.is_ok_and(|kept| kept.as_ref() != Some(&self.journal)) {
             return Err(error);
         }
         let worth_undoing = match self.journal.flow {
             Flow::Upgrade => !self.settings.keep_failed,
             // Once the old machine has gone there is nothing better to go back to.
             Flow::Replace | Flow::Rollback => {
-                self.fleet.servers().await.is_ok_and(|now| self.journal.moves.iter().all(|it| is_intact(it, &now)))
+                self.running.servers().await.is_ok_and(|now| self.journal.moves.iter().all(|it| is_intact(it, &now)))
             }
         };
-        if self.fleet.run.hooks.has_failed() || self.fleet.kept_data.get() || !worth_undoing {
+        if self.running.run.hooks.has_failed() || self.running.kept_data.get() || !worth_undoing {
             let stands = format!("the {} stands where it stopped", self.journal.flow.name());
             let back = if self.journal.flow == Flow::Rollback { "upi upgrade" } else { "upi rollback" };
             let hint = format!("`{}` goes on with it, and `{back}` undoes it", self.journal.command());
             return Err(Error { problems: [error.problems, vec![Problem::new(stands).hint(hint)]].concat(), ..error });
         }
-        self.fleet.run.site.events.warn(Problem::new(format!("undoing the {}: {error}", self.journal.flow.name())));
+        self.running.run.handle.events.warn(Problem::new(format!("undoing the {}: {error}", self.journal.flow.name())));
         let undone = async {
             self.turn_back(error.to_string()).await?;
             self.undo().await
@@ -224,20 +224,20 @@ impl<'a> Rollout<'a> {
             Flow::Replace => self.close().await?,
         }
         let names: Vec<&str> = self.journal.moves.iter().map(|it| it.name.as_str()).collect();
-        let master = self.journal.moves.iter().any(|it| it.pool == self.fleet.run.cluster.masters.name);
+        let master = self.journal.moves.iter().any(|it| it.pool == self.running.run.cluster.masters.name);
         let rest = if master { format!("\n\n{}", super::master::AFTERWARDS) } else { String::new() };
         Ok(format!("Replaced {}.{rest}", names.join(", ")))
     }
 
     /// `why` is empty when the operator asked for it.
     async fn turn_back(&mut self, why: String) -> Result<()> {
-        let (now, nodes) = (self.fleet.servers().await?, self.nodes().await?);
+        let (now, nodes) = (self.running.servers().await?, self.nodes().await?);
         let mut journal = self.journal.clone();
         journal.turn_back(why, |it| is_intact(it, &now));
-        self.fleet.hook(Moment::Before, "rollback", None).await?;
+        self.running.hook(Moment::Before, "rollback", None).await?;
         for node in nodes.iter().filter(|node| node.hold().is_some()) {
             if journal.moves.iter().any(|it| it.done && it.name == node.name()) {
-                self.fleet.spare(node.name(), self.settings.node_timeout).await?;
+                self.running.spare(node.name(), self.settings.node_timeout).await?;
             }
         }
         self.record(|stored| *stored = journal).await
@@ -252,30 +252,30 @@ impl<'a> Rollout<'a> {
     /// Going back is finished whatever the test finds, and what it finds is reported.
     async fn test_and_close(&mut self) -> Result<()> {
         let tested = self.test_all().await;
-        self.fleet.run.site.stop.check()?;
+        self.running.run.handle.stop.check()?;
         self.close().await?;
         tested.map_err(|error| error.hint("every machine is back as it was; `upi test` shows what is still wrong"))
     }
 
     async fn test_all(&self) -> Result<()> {
-        let subject = Subject { expected: self.fleet.machines(), nodes: &[], tolerated: &BTreeSet::new() };
-        self.fleet.pass(subject, &self.world, self.deadline()).await
+        let subject = Subject { expected: self.running.machines(), nodes: &[], tolerated: &BTreeSet::new() };
+        self.running.pass(subject, &self.world, self.deadline()).await
     }
 
     async fn close(&self) -> Result<()> {
         self.flow_hook(Moment::After).await?;
-        self.fleet.shelf.clear().await
+        self.running.journals.clear().await
     }
 
     async fn flow_hook(&self, moment: Moment) -> Result<()> {
         match self.journal.phase() {
             "replace" => Ok(()),
-            phase => self.fleet.hook(moment, phase, None).await,
+            phase => self.running.hook(moment, phase, None).await,
         }
     }
 
     async fn tolerate_present_faults(&mut self) -> Result<()> {
-        let checks = self.fleet.examine(&self.world).await?.into_iter();
+        let checks = self.running.examine(&self.world).await?.into_iter();
         self.tolerated = checks.filter(|check| !check.faults.is_empty()).map(|check| check.name).collect();
         Ok(())
     }
@@ -285,13 +285,13 @@ impl<'a> Rollout<'a> {
     }
 
     async fn nodes(&self) -> Result<Vec<Node>> {
-        self.fleet.kube.insist(|| self.fleet.kube.all_nodes()).await
+        self.running.kube.insist(|| self.running.kube.all_nodes()).await
     }
 
     async fn record(&mut self, change: impl FnOnce(&mut Journal)) -> Result<()> {
         let mut changed = self.journal.clone();
         change(&mut changed);
-        self.fleet.shelf.write(Some(&self.journal), &changed).await?;
+        self.running.journals.write(Some(&self.journal), &changed).await?;
         self.journal = changed;
         Ok(())
     }

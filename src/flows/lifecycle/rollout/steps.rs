@@ -9,9 +9,9 @@ use crate::base::error::{Error, Result};
 use crate::clients::kubernetes::{Hold, Node};
 use crate::config::inventory::{Machine, Role};
 use crate::flows::lifecycle::decide::{Limits, Next, Strength, current_pool, decide};
-use crate::flows::lifecycle::fleet::{left_until, names_of};
 use crate::flows::lifecycle::health::{OPERATORS, Subject};
 use crate::flows::lifecycle::journal::{Surge, SurgeState};
+use crate::flows::lifecycle::running::{left_until, names_of};
 use crate::flows::lifecycle::spec::made_by;
 use crate::openstack::World;
 
@@ -22,28 +22,28 @@ impl Rollout<'_> {
     pub(super) async fn drive(&mut self) -> Result<()> {
         let mut patience = None;
         while let Some(pool) = current_pool(&self.journal).map(str::to_owned) {
-            self.fleet.run.site.stop.check()?;
-            self.fleet.run.site.keep_lease().await?;
-            let (now, nodes) = (self.fleet.servers().await?, self.nodes().await?);
-            let limits = match self.fleet.machine(&pool, 0)?.pool.role {
+            self.running.run.handle.stop.check()?;
+            self.running.run.handle.keep_lease().await?;
+            let (now, nodes) = (self.running.servers().await?, self.nodes().await?);
+            let limits = match self.running.machine(&pool, 0)?.pool.role {
                 Role::Worker => self.settings.limits,
                 _ => Limits { surge: false, max_unavailable: 0 },
             };
             match decide(&self.journal, &self.strength(&pool, &now, &nodes)?, limits) {
                 Next::Wait(why) => {
                     if patience.is_none() {
-                        self.fleet.run.site.events.note(format!("Waiting: {why}"));
+                        self.running.run.handle.events.note(format!("Waiting: {why}"));
                     }
                     if Instant::now() >= *patience.get_or_insert(self.deadline()) {
                         return Err(
                             Error::failed(why).hint("mend the nodes that are not Ready, or raise --max-unavailable")
                         );
                     }
-                    self.fleet.run.site.stop.sleep(LOOK_AGAIN).await?;
+                    self.running.run.handle.stop.sleep(LOOK_AGAIN).await?;
                     continue;
                 }
                 Next::PlanSurge(build) => {
-                    let index = self.fleet.spare_index(&pool, &self.journal, &now)?;
+                    let index = self.running.spare_index(&pool, &self.journal, &now)?;
                     self.record(|journal| {
                         journal.surge = Some(Surge { pool, index, build: *build, state: SurgeState::Rising })
                     })
@@ -56,13 +56,13 @@ impl Rollout<'_> {
                 Next::DismissSurge => {
                     self.set_surge(SurgeState::Leaving).await?;
                     let names = names_of(&Vec::from_iter(self.surge()?));
-                    self.fleet.retire(&names, Role::Worker, self.settings.node_timeout).await?;
+                    self.running.retire(&names, Role::Worker, self.settings.node_timeout).await?;
                     self.record(|journal| journal.surge = None).await?;
                 }
                 Next::Renew(names) => {
                     let moves = self.journal.moves.iter().filter(|it| names.contains(&it.name));
                     let machines =
-                        moves.map(|it| Ok(it.to.apply(&self.fleet.machine(&pool, it.index)?, &self.journal.token)));
+                        moves.map(|it| Ok(it.to.apply(&self.running.machine(&pool, it.index)?, &self.journal.token)));
                     self.renew(&machines.collect::<Result<Vec<_>>>()?, &now, &nodes).await?;
                     self.record(|journal| journal.moves.iter_mut().for_each(|it| it.done |= names.contains(&it.name)))
                         .await?;
@@ -74,7 +74,7 @@ impl Rollout<'_> {
     }
 
     pub(super) fn surge(&self) -> Result<Option<Machine>> {
-        let machine = |it: &Surge| Ok(it.build.apply(&self.fleet.machine(&it.pool, it.index)?, &self.journal.token));
+        let machine = |it: &Surge| Ok(it.build.apply(&self.running.machine(&it.pool, it.index)?, &self.journal.token));
         self.journal.surge.as_ref().map(machine).transpose()
     }
 
@@ -98,10 +98,10 @@ impl Rollout<'_> {
             now.server(name).is_none() || self.is_new(name, now) || node(name).is_some_and(|node| node.hold().is_some())
         };
         let surge = self.surge()?.map(|machine| machine.name);
-        let members = self.fleet.machines().into_iter().filter(|it| it.pool.name == pool).map(|it| it.name);
+        let members = self.running.machines().into_iter().filter(|it| it.pool.name == pool).map(|it| it.name);
         let untested = |name: &String| self.is_new(name, now) && left().any(|it| it == *name);
         Ok(Strength {
-            wanted: self.fleet.machine(pool, 0)?.pool.count,
+            wanted: self.running.machine(pool, 0)?.pool.count,
             serving: members.filter(|name| serves(name) && !untested(name) && Some(name) != surge.as_ref()).collect(),
             begun: left().filter(begun).collect(),
             surge_serving: surge.is_some_and(|name| serves(&name)),
@@ -115,31 +115,31 @@ impl Rollout<'_> {
             self.remake(machines, now, nodes, deadline).await?;
         }
         for name in &names {
-            self.fleet.roll_out(name, left_until(deadline)).await?;
+            self.running.roll_out(name, left_until(deadline)).await?;
         }
-        if self.tolerated.contains(OPERATORS) { Ok(()) } else { self.fleet.await_operators(deadline).await }
+        if self.tolerated.contains(OPERATORS) { Ok(()) } else { self.running.await_operators(deadline).await }
     }
 
     async fn remake(&mut self, machines: &[Machine], now: &World, nodes: &[Node], deadline: Instant) -> Result<()> {
-        let (fleet, names) = (self.fleet, names_of(machines));
+        let (running, names) = (self.running, names_of(machines));
         // Old ports may be left even when no server or Node shows.
         let uncleared = |name: &str| self.journal.moves.iter().any(|it| it.name == name && !it.cleared);
         let was_used =
             |name: &str| uncleared(name) || now.server(name).is_some() || nodes.iter().any(|it| it.name() == name);
         let old: Vec<String> = names.iter().filter(|name| !self.is_new(name, now) && was_used(name)).cloned().collect();
         let role = machines.first().map_or(Role::Worker, |machine| machine.pool.role);
-        fleet.retire(&old, role, left_until(deadline)).await?;
+        running.retire(&old, role, left_until(deadline)).await?;
         self.record(|journal| {
             journal.moves.iter_mut().for_each(|it| it.cleared |= names.contains(&it.name));
             journal.tested.clear();
         })
         .await?;
-        fleet.install(machines, &self.world, deadline).await?;
+        running.install(machines, &self.world, deadline).await?;
 
         let waits = |name: &String| self.journal.moves.iter().any(|it| it.name == *name && !it.done);
-        let others = fleet.machines().into_iter().filter(|it| !waits(&it.name) && !names.contains(&it.name));
+        let others = running.machines().into_iter().filter(|it| !waits(&it.name) && !names.contains(&it.name));
         let expected = others.chain(machines.iter().cloned()).collect();
-        fleet.pass(Subject { expected, nodes: &names, tolerated: &self.tolerated }, &self.world, deadline).await?;
+        running.pass(Subject { expected, nodes: &names, tolerated: &self.tolerated }, &self.world, deadline).await?;
         self.record(|journal| journal.tested = names).await
     }
 }

@@ -9,9 +9,9 @@ use crate::base::error::Result;
 use crate::clients::kubernetes::Kube;
 use crate::nova::{self, Nova};
 
-/// Each call may be repeated after a kill, and may name nodes that are not the tenant's or no longer exist.
+/// Each call may be repeated after a kill, and may name nodes that are not the workload's or no longer exist.
 #[async_trait(?Send)]
-pub trait Tenant {
+pub trait NodeWorkload {
     /// Refuses at once if `vacate` is bound to. Changes nothing.
     async fn permit(&self, _nodes: &[String]) -> Result<()> {
         Ok(())
@@ -37,7 +37,7 @@ pub trait Tenant {
 }
 
 #[async_trait(?Send)]
-impl Tenant for Nova {
+impl NodeWorkload for Nova {
     async fn vacate(&self, nodes: &[String], limit: Duration) -> Result<()> {
         Nova::vacate(self, nodes, limit).await
     }
@@ -69,7 +69,7 @@ pub struct Undeclared {
 }
 
 #[async_trait(?Send)]
-impl Tenant for Undeclared {
+impl NodeWorkload for Undeclared {
     async fn permit(&self, nodes: &[String]) -> Result<()> {
         nova::refuse_undeclared(&self.kube, &self.infra_id, nodes).await
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::Instant;
 
-use super::journal::Shelf;
-use super::tenant::{Tenant, Undeclared};
+use super::journal::JournalStore;
+use super::workload::{NodeWorkload, Undeclared};
 use crate::base::error::{Class, Error, Problem, Result};
 use crate::base::events::{Progress, Verb};
 use crate::base::step::Step;
@@ -26,27 +26,27 @@ use crate::planning::teardown::Removal;
 pub const SCRATCH_SPACE: &str = "pods lose what they keep in emptyDir volumes";
 
 /// A running cluster, as both APIs show it.
-pub struct Fleet<'a> {
+pub struct RunningCluster<'a> {
     pub(super) run: &'a Run,
     pub(super) kube: Kube,
-    pub(super) shelf: Shelf,
-    pub(super) tenant: Box<dyn Tenant>,
+    pub(super) journals: JournalStore,
+    pub(super) workload: Box<dyn NodeWorkload>,
     discard_local_data: bool,
     /// A node was kept for its data. That stops a flow where it stands, while other failures undo it.
     pub(super) kept_data: Cell<bool>,
 }
 
-impl<'a> Fleet<'a> {
+impl<'a> RunningCluster<'a> {
     /// Makes no request.
     pub async fn open(run: &'a Run) -> Result<Self> {
         let kube =
-            Kube::open(&Access::of(&run.cluster, &run.dir), run.site.events.clone(), run.site.stop.clone()).await?;
-        let shelf = Shelf::new(&kube, run.infra_id()?);
-        let tenant: Box<dyn Tenant> = match run.nova().await? {
+            Kube::open(&Access::of(&run.cluster, &run.dir), run.handle.events.clone(), run.handle.stop.clone()).await?;
+        let journals = JournalStore::new(&kube, run.infra_id()?);
+        let workload: Box<dyn NodeWorkload> = match run.nova().await? {
             Some(nova) => Box::new(nova),
             None => Box::new(Undeclared { kube: kube.clone(), infra_id: run.infra_id()?.to_owned() }),
         };
-        Ok(Self { run, kube, shelf, tenant, discard_local_data: false, kept_data: Cell::new(false) })
+        Ok(Self { run, kube, journals, workload, discard_local_data: false, kept_data: Cell::new(false) })
     }
 
     pub fn kube(&self) -> &Kube {
@@ -64,7 +64,7 @@ impl<'a> Fleet<'a> {
 
     /// A world that holds only the servers.
     pub(super) async fn servers(&self) -> Result<World> {
-        Ok(World { servers: self.run.servers().await?, ..World::empty(self.run.site.owner.clone()) })
+        Ok(World { servers: self.run.servers().await?, ..World::empty(self.run.handle.owner.clone()) })
     }
 
     pub(super) async fn hook(&self, moment: Moment, phase: &str, node: Option<&str>) -> Result<()> {
@@ -79,7 +79,7 @@ impl<'a> Fleet<'a> {
     }
 
     pub(super) fn begin(&self, verb: Verb, kind: &'static str, name: &str) -> Progress {
-        self.run.site.events.begin(Step::ComputeNodes, verb, kind, name)
+        self.run.handle.events.begin(Step::ComputeNodes, verb, kind, name)
     }
 
     /// Refuses if data would go with these machines, unless that was asked for. Returns what would go.
@@ -107,7 +107,7 @@ impl<'a> Fleet<'a> {
         }
         let world = self.servers().await?;
         self.guard_local_data(names, &world).await?;
-        self.tenant.vacate(names, limit).await?;
+        self.workload.vacate(names, limit).await?;
         let outcomes = join_all(names.iter().map(|name| self.drain(name, role, &world, limit))).await;
         let (mut drained, mut errors) = (Vec::new(), Vec::new());
         for (name, outcome) in names.iter().zip(outcomes) {
@@ -151,7 +151,7 @@ impl<'a> Fleet<'a> {
         if names.is_empty() {
             return Ok(());
         }
-        self.run.site.stop.check()?;
+        self.run.handle.stop.check()?;
         self.hook_each(Moment::Before, "delete", names).await?;
         Box::pin(self.run.remove(&Removal::machines(names.iter().cloned(), step_of(role)))).await?;
         for name in names {
@@ -167,16 +167,16 @@ impl<'a> Fleet<'a> {
         let names = names_of(machines);
         self.hook_each(Moment::Before, "install", &names).await?;
         Box::pin(self.boot(machines, deadline)).await?;
-        let roster = self.run.roster(machines.to_vec(), world);
+        let expected_nodes = self.run.expected_nodes(machines.to_vec(), world);
         let joining = Joining { names: names.iter().cloned().collect(), hold: Some(Hold::Test) };
         let progress = self.begin(Verb::Wait, "node", &names.join(", "));
-        progress.end(self.kube.approve_nodes(&roster, joining, &progress, left_until(deadline)).await)?;
+        progress.end(self.kube.approve_nodes(&expected_nodes, joining, &progress, left_until(deadline)).await)?;
         self.hook_each(Moment::After, "install", &names).await
     }
 
     /// At the deadline it stops as on a signal. A request that was abandoned could land after the undoing.
     async fn boot(&self, machines: &[Machine], deadline: Instant) -> Result<()> {
-        let (stop, outer) = (Stop::default(), &self.run.site.stop);
+        let (stop, outer) = (Stop::default(), &self.run.handle.stop);
         let (run, intent) = (self.run.with_stop(&stop), only(machines));
         let mut building = Box::pin(run.reconcile(&intent, self.kube.worker_ignition(&run.dir).await));
         tokio::select! {
@@ -194,7 +194,7 @@ impl<'a> Fleet<'a> {
     pub(super) async fn roll_out(&self, name: &str, limit: Duration) -> Result<()> {
         self.hook(Moment::Before, "rollout", Some(name)).await?;
         self.kube.set_hold(name, None).await?;
-        self.tenant.admit(name, limit).await?;
+        self.workload.admit(name, limit).await?;
         self.hook(Moment::After, "rollout", Some(name)).await
     }
 }

@@ -20,7 +20,7 @@ pub const EGRESS_OWNER: &str = "OpenShiftEgressIP";
 const SERVICE_DESCRIPTION: &str = "Kubernetes external service";
 const SERVICE_IP_DESCRIPTION: &str = "Floating IP for Kubernetes external service";
 
-pub struct Property<'a> {
+pub struct Owned<'a> {
     pub world: &'a World,
     pub cluster: Option<&'a Cluster>,
     pools: BTreeSet<&'a str>,
@@ -33,7 +33,7 @@ fn is_index(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-impl<'a> Property<'a> {
+impl<'a> Owned<'a> {
     pub fn new(world: &'a World, cluster: Option<&'a Cluster>) -> Self {
         let inventory = cluster.into_iter().flat_map(|cluster| &cluster.workers).map(|pool| pool.name.as_str());
         let pools =
@@ -42,11 +42,10 @@ impl<'a> Property<'a> {
         let ids: Vec<&str> = named.flat_map(|name| reference::candidates(world, &Kind::Subnet.key(name))).collect();
         let subnets = world.subnets.iter().filter(|subnet| ids.contains(&subnet.common.id.as_str()));
         let brought = subnets.flat_map(|subnet| [subnet.common.id.as_str(), &subnet.network_id]).collect();
-        let mut property = Self { world, cluster, pools: pools.collect(), brought, servers: HashMap::new() };
-        let ours =
-            world.servers.iter().filter(|server| server.is_ours(&world.owner, property.is_machine(&server.name)));
-        property.servers = ours.map(|server| (server.id.as_str(), server)).collect();
-        property
+        let mut owned = Self { world, cluster, pools: pools.collect(), brought, servers: HashMap::new() };
+        let ours = world.servers.iter().filter(|server| server.is_ours(&world.owner, owned.is_machine(&server.name)));
+        owned.servers = ours.map(|server| (server.id.as_str(), server)).collect();
+        owned
     }
 
     pub fn owner(&self) -> &'a Owner {

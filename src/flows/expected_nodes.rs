@@ -6,12 +6,12 @@ use super::Run;
 use super::seen::Seen;
 use crate::base::error::Result;
 use crate::clients::cloud::Cloud;
-use crate::clients::kubernetes::{Member, Roster};
+use crate::clients::kubernetes::{ExpectedNodes, Member};
 use crate::config::inventory::Machine;
 use crate::openstack::owner::Owner;
 use crate::openstack::{World, server};
 
-pub struct NovaRoster {
+pub struct ExpectedServers {
     cloud: Cloud,
     owner: Owner,
     seen: Seen,
@@ -20,16 +20,16 @@ pub struct NovaRoster {
 }
 
 impl Run {
-    pub fn roster(&self, expected: Vec<Machine>, world: &World) -> NovaRoster {
+    pub fn expected_nodes(&self, expected: Vec<Machine>, world: &World) -> ExpectedServers {
         let own = world
             .networks
             .iter()
             .filter(|network| !network.external)
             .map(|network| network.dns_domain.trim_end_matches('.'));
         let domains = own.filter(|domain| !domain.is_empty()).map(str::to_owned).collect();
-        NovaRoster {
-            cloud: self.site.cloud.urgent(),
-            owner: self.site.owner.clone(),
+        ExpectedServers {
+            cloud: self.handle.cloud.urgent(),
+            owner: self.handle.owner.clone(),
             seen: self.seen.clone(),
             domains,
             expected: Mutex::new(expected),
@@ -37,7 +37,7 @@ impl Run {
     }
 }
 
-impl NovaRoster {
+impl ExpectedServers {
     /// Stops waiting for the machines that `keep` rejects.
     pub fn retain(&self, keep: impl Fn(&Machine) -> bool) {
         self.expected.lock().unwrap_or_else(PoisonError::into_inner).retain(keep);
@@ -45,7 +45,7 @@ impl NovaRoster {
 }
 
 #[async_trait::async_trait]
-impl Roster for NovaRoster {
+impl ExpectedNodes for ExpectedServers {
     async fn members(&self, names: &[&str]) -> Result<Vec<Member>> {
         let servers = self
             .seen

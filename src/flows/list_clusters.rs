@@ -17,7 +17,7 @@ use crate::openstack::security_group::SecurityGroup;
 use crate::openstack::server::Server;
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Resident {
+pub struct ClusterSummary {
     pub infra_id: String,
     /// The recorded phase; `unrecorded` if there is none, and `unknown` if a newer `upi` wrote it.
     pub phase: &'static str,
@@ -30,7 +30,7 @@ pub struct Resident {
     pub protected: bool,
 }
 
-impl Resident {
+impl ClusterSummary {
     /// A cluster of unknown age is never old enough.
     pub fn is_abandoned(&self, older_than: Duration) -> bool {
         self.disposable && !self.protected && self.age_seconds.is_some_and(|age| age >= older_than.as_secs())
@@ -43,7 +43,7 @@ struct Traces<'a> {
     servers: usize,
 }
 
-pub async fn census(cloud: &Cloud) -> Result<Vec<Resident>> {
+pub async fn list_clusters(cloud: &Cloud) -> Result<Vec<ClusterSummary>> {
     let (groups, networks, servers) = tokio::try_join!(
         list_in_project::<SecurityGroup>(cloud),
         list_in_project::<Network>(cloud),
@@ -68,7 +68,7 @@ pub async fn census(cloud: &Cloud) -> Result<Vec<Resident>> {
     Ok(clusters.into_iter().filter(|(id, _)| !id.is_empty()).map(resident).collect())
 }
 
-fn resident(owner: &Owner, groups: &[&Common], traces: &Traces, now: Timestamp) -> Resident {
+fn resident(owner: &Owner, groups: &[&Common], traces: &Traces, now: Timestamp) -> ClusterSummary {
     let is_master = |group: &&&Common| {
         let named = owner.suffix(&group.name) == Some("master");
         (named || holds_record(group)) && owner.owns(group, named)
@@ -82,7 +82,7 @@ fn resident(owner: &Owner, groups: &[&Common], traces: &Traces, now: Timestamp) 
     let founded = masters.iter().filter_map(|group| timestamp(&group.created_at)).max();
     let first_trace = || traces.created.iter().filter_map(|text| timestamp(text)).min();
     let created = if masters.is_empty() { first_trace() } else { founded };
-    Resident {
+    ClusterSummary {
         infra_id: owner.infra_id.clone().unwrap_or_default(),
         phase: if records.is_err() { "unknown" } else { recorded.map_or("unrecorded", |phase| phase.name()) },
         created,

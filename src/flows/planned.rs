@@ -13,7 +13,7 @@ use crate::openstack::record::{Phase, Record};
 use crate::planning::desired::plan::{Intent, has_masters, plan};
 
 /// An observation, and the plan that was made from it.
-pub struct Survey {
+pub struct Planned {
     pub world: World,
     pub plan: Plan,
 }
@@ -27,7 +27,7 @@ impl Run {
             IgnitionHost::Url(_) => ignition::hosted_original(&self.dir)?,
             _ => {
                 let machine = self.cluster.bootstrap.machine(self.infra_id()?, 0);
-                ignition::bootstrap_config(&self.dir, &machine, &self.site.guest.ca_certificates)?
+                ignition::bootstrap_config(&self.dir, &machine, &self.handle.ignition.ca_certificates)?
             }
         };
         Ok(content.into())
@@ -37,7 +37,7 @@ impl Run {
         plan(&self.cluster, intent, &|| self.bootstrap_config(), world)
     }
 
-    pub async fn look(&self, intent: &Intent) -> Result<Survey> {
+    pub async fn look(&self, intent: &Intent) -> Result<Planned> {
         let mut world = self.observe(&intent.machines).await?;
         let mut plan = self.plan(intent, &world)?;
         let for_bootstrap = plan.actions.iter().any(|action| matches!(action.step, Step::Bootstrap | Step::Ignition));
@@ -46,11 +46,11 @@ impl Run {
             world.record = self.record_alone().await?.record;
             plan = self.plan(intent, &world)?;
         }
-        Ok(Survey { plan, world })
+        Ok(Planned { plan, world })
     }
 
     async fn record_alone(&self) -> Result<World> {
-        World { groups: self.site.lease.groups().await?, ..World::empty(self.site.owner.clone()) }.with_record()
+        World { groups: self.handle.lease.groups().await?, ..World::empty(self.handle.owner.clone()) }.with_record()
     }
 
     /// Moves the record forward to `phase`, and never back.
@@ -63,6 +63,6 @@ impl Run {
         if record.phase == Phase::Installed {
             record.offer_hosts(&self.cluster);
         }
-        record.change_from(&group.common.tags).write(&self.site.cloud, &group.common.id).await
+        record.change_from(&group.common.tags).write(&self.handle.cloud, &group.common.id).await
     }
 }

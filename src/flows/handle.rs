@@ -21,7 +21,7 @@ use crate::openstack::lease::Lease;
 use crate::openstack::owner::Owner;
 use crate::openstack::plan::{Action, Finding, Note, Plan};
 use crate::openstack::server_watch::ServerWatch;
-use crate::openstack::{Context, Guest, World};
+use crate::openstack::{Context, IgnitionInputs, World};
 
 /// What a command has, whichever cluster it works on.
 pub struct Session {
@@ -32,13 +32,13 @@ pub struct Session {
 }
 
 #[derive(Clone)]
-pub struct Site {
+pub struct ClusterHandle {
     pub cloud: Cloud,
     pub owner: Owner,
     pub events: Events,
     pub stop: Stop,
     pub consent: Consent,
-    pub guest: Guest,
+    pub ignition: IgnitionInputs,
     /// The installer's, which a run that changes the cluster locks.
     pub(super) folder: Option<PathBuf>,
     pub(super) lease: Arc<Lease>,
@@ -48,13 +48,13 @@ pub struct Site {
     pub(super) told: Arc<Mutex<BTreeSet<(String, String)>>>,
 }
 
-impl Site {
+impl ClusterHandle {
     fn new(session: Session, owner: Owner, dir: &Path, holder: &str) -> Self {
         let Session { cloud, events, stop, consent } = session;
         let (lease, (folder, driving, hooks, told)) =
             (Arc::new(Lease::new(&cloud, holder, &owner)), Default::default());
-        let guest = Guest { dir: Some(dir.to_owned()), ..Guest::default() };
-        Self { cloud, owner, events, stop, consent, guest, folder, lease, driving, hooks, told }
+        let ignition = IgnitionInputs { dir: Some(dir.to_owned()), ..IgnitionInputs::default() };
+        Self { cloud, owner, events, stop, consent, ignition, folder, lease, driving, hooks, told }
     }
 
     pub(super) fn of_folder(session: Session, cluster: &Cluster, dir: &Path, hooks: Hooks) -> Self {
@@ -83,7 +83,12 @@ impl Site {
     }
 
     /// The cloud's part of a pass, and what its requests will share.
-    pub(super) fn actions<'a>(&'a self, plan: &'a Plan, world: &World, guest: Guest) -> (Pass<'a>, Rc<Context>) {
+    pub(super) fn actions<'a>(
+        &'a self,
+        plan: &'a Plan,
+        world: &World,
+        ignition: IgnitionInputs,
+    ) -> (Pass<'a>, Rc<Context>) {
         let context = Rc::new(Context {
             cloud: self.cloud.clone(),
             owner: self.owner.clone(),
@@ -92,7 +97,7 @@ impl Site {
             lease: self.lease.clone(),
             watch: ServerWatch::new(&self.cloud, &self.stop, world),
             port_slots: Default::default(),
-            guest,
+            ignition,
             knowledge: Mutex::new(plan.known.clone()),
         });
         let mut pass = Pass { notes: plan.notes.clone(), ..Pass::default() };
