@@ -134,7 +134,7 @@ impl ClusterHandle {
             self.driving.changed.fetch_or(writes, Ordering::Relaxed);
             Ok(())
         };
-        let outcomes = execute(pass.plan, &self.events, &self.stop, |action, progress| perform(action, progress)).await;
+        let outcomes = execute(pass.plan, &self.events, &self.stop, perform).await;
         let errors = outcomes.iter().filter_map(|outcome| match outcome {
             Outcome::Failed(error) if !error.problems.is_empty() => Some(error.clone()),
             _ => None,

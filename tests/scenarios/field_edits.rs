@@ -13,7 +13,7 @@ scenarios! { both: [every_field_is_drift_or_the_users] }
 const UP: &str = "up --until compute-nodes";
 const PLAN: &str = "plan --check --until compute-nodes";
 /// A cluster that runs does not depend on any field of these, or their service has no update.
-const NOT_EDITED: [&str; 12] = [
+const NOT_EDITED: [&str; 11] = [
     "record",
     "server-group",
     "flavor",
@@ -25,7 +25,6 @@ const NOT_EDITED: [&str; 12] = [
     "share-snapshot",
     "load-balancer",
     "container",
-    "hook",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -105,7 +105,7 @@ fn it_comes_up_and_a_second_up_changes_nothing(env: &Env) {
 
 fn a_new_host_reboots_before_it_can_get_a_guest(env: &Env) {
     assert_eq!(env.guest_events("rebooted"), 2);
-    env.upi(&format!("replace {} --yes", env.name("worker-osp-1"))).ok();
+    env.upi(&format!("replace {} --yes --no-surge --max-unavailable 1", env.name("worker-osp-1"))).ok();
     assert_eq!(env.guest_events("rebooted"), 3);
     assert_eq!(known(env), ["host worker-osp-0 up enabled", "host worker-osp-1 up enabled"]);
     env.assert_blameless();

@@ -40,7 +40,7 @@ pub fn outcome(cases: &[(String, String)], name: &str) -> String {
 }
 
 fn each_json_line_stands_alone(tier: Tier) {
-    let env = Env::of(tier, "4.14", 1);
+    let env = Env::of(tier, "4.14", 2);
     let run = env.upi(&format!("{UP} --output json --junit reports/up.xml")).ok();
     assert_eq!(run.stderr, "");
     let (events, schema) = (run.events(), include_str!("../../docs/json.md"));

@@ -39,7 +39,7 @@ fn place(kind: &str) -> Option<(Service, &'static str)> {
         "rule" | "record" | "router-interface" | "floating-ip" | "dns-record" | "server-group" | "token" => {
             return None;
         }
-        "container" | "hook" => return None,
+        "container" => return None,
         // The user's, or made by the cluster and known by metadata or description alone.
         "flavor" | "snapshot" | "share" | "share-snapshot" | "load-balancer" => return None,
         _ => panic!("say here whether a {kind} can be renamed"),

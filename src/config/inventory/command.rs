@@ -34,7 +34,7 @@ pub fn read(section: &mut Section, renderings: &Renderings, secrets: &Secrets) -
     let (words, values): (Vec<String>, Vec<(String, String)>) =
         section.require("run", parse, "a shell command, or a list of a program and its arguments")?;
     let parts: Vec<&str> = std::iter::once(&written).chain(written.items()).filter_map(Node::text).collect();
-    let private = secrets.from_outside_in(words.iter().chain(values.iter().map(|(_, value)| value)));
+    let private = secrets.private_among(words.iter().chain(values.iter().map(|(_, value)| value)));
     Some(Command { written: parts.join(" "), words, values, private })
 }
 

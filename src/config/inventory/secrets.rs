@@ -46,7 +46,7 @@ impl Secrets {
         }
     }
 
-    pub fn from_outside_in<'a>(&self, texts: impl Iterator<Item = &'a String> + Clone) -> Vec<String> {
+    pub fn private_among<'a>(&self, texts: impl Iterator<Item = &'a String> + Clone) -> Vec<String> {
         let used = self.from_outside.iter().filter(|value| texts.clone().any(|text| text.contains(value.as_str())));
         used.cloned().collect()
     }

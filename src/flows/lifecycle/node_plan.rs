@@ -69,10 +69,6 @@ impl Mend {
 }
 
 impl NodePlan {
-    pub fn is_empty(&self) -> bool {
-        self.mends.is_empty()
-    }
-
     pub fn tasks(&self, first_id: TaskId) -> Vec<Task> {
         self.mends.iter().zip(first_id..).map(|(mend, id)| Task { id, ..mend.task() }).collect()
     }
