@@ -13,7 +13,7 @@ scenarios! {
         what_the_cluster_had_not_yet_tagged_is_removed,
         an_amphora_does_not_hold_the_network,
         a_credential_that_cannot_be_deleted_holds_nothing_else,
-        another_projects_network_is_warned_of,
+        only_a_networks_owner_may_turn_port_security_off,
     ],
 }
 
@@ -128,13 +128,13 @@ fn an_amphora_does_not_hold_the_network(tier: Tier) {
     env.upi("plan --down").says("held by port `appliance`").never_says("octavia-lb-vrrp");
 }
 
-fn another_projects_network_is_warned_of(tier: Tier) {
+fn only_a_networks_owner_may_turn_port_security_off(tier: Tier) {
     let env = Env::new(tier);
     let warning = "network `radio` is another project's";
     env.set(json!({"os_compute": {"networks": [{"id": "radio"}]}}));
     env.upi("check").ok().never_says(warning);
     env.set(json!({"os_compute": {"networks": [{"id": "radio", "port_security_enabled": false}]}}));
-    env.upi("check").ok().says(warning);
+    env.upi("check").exits(2).says(warning);
 }
 
 fn a_credential_that_cannot_be_deleted_holds_nothing_else(tier: Tier) {
