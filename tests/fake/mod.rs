@@ -1,7 +1,7 @@
 //! An OpenStack cloud and a Kubernetes API that live in the test process.
 //!
 //! Each service is a function from [`Cloud`] and a request to a reply. Shapes, status codes and messages follow
-//! the lab's real services; `scenarios::fidelity` holds the two to the same answers.
+//! the lab's real services; `scenarios::access::fidelity` holds the two to the same answers.
 
 mod cinder;
 mod designate;

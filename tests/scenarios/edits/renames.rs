@@ -49,7 +49,7 @@ fn place(kind: &str) -> Option<(Service, &'static str)> {
 /// From the product's own list.
 fn kinds() -> Vec<&'static str> {
     let pattern = Regex::new(r#"Kind::\w+ => "([a-z-]+)""#).unwrap();
-    let found = pattern.captures_iter(include_str!("../../src/openstack/kind.rs"));
+    let found = pattern.captures_iter(include_str!("../../../src/openstack/kind.rs"));
     let kinds: Vec<&str> = found.map(|found| found.get(1).unwrap().as_str()).collect();
     assert!(kinds.contains(&"server"), "{kinds:?}");
     kinds.into_iter().filter(|kind| place(kind).is_some()).collect()
@@ -97,7 +97,7 @@ fn object(env: &Env, kind: &str, suffix: &str) -> Object {
 }
 
 fn upload_image(env: &Env) {
-    env.write("rhcos.raw", super::image::small_disk(7));
+    env.write("rhcos.raw", crate::scenarios::building::image::small_disk(7));
     env.set(json!({"os_image_rhcos": env.name("rhcos"), "os_image_source": {"file": "rhcos.raw"}}));
 }
 

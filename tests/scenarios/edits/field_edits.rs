@@ -209,7 +209,7 @@ fn subjects(env: &Env, record_sets: &str) -> Vec<Subject> {
 fn assert_every_kind_is_there(subjects: &[Subject]) {
     let names = regex::Regex::new(r#"Kind::\w+ => "([a-z-]+)""#).unwrap();
     let kinds =
-        names.captures_iter(include_str!("../../src/openstack/kind.rs")).map(|found| found.get(1).unwrap().as_str());
+        names.captures_iter(include_str!("../../../src/openstack/kind.rs")).map(|found| found.get(1).unwrap().as_str());
     assert_eq!(
         subjects.iter().map(|it| it.kind).chain(NOT_EDITED).collect::<BTreeSet<_>>(),
         kinds.collect::<BTreeSet<_>>()
@@ -223,9 +223,9 @@ fn assert_every_field_is_there(env: &Env, subjects: &[Subject]) {
         let alike = subjects.iter().filter(|other| other.wrapper == subject.wrapper);
         let listed: Vec<&str> =
             alike.flat_map(|other| &other.edits).map(|(field, ..)| *field).chain(["name"]).collect();
-        listed
-            .iter()
-            .for_each(|field| assert!(include_str!("../../docs/drift.md").contains(&format!("`{field}`")), "{field}"));
+        listed.iter().for_each(|field| {
+            assert!(include_str!("../../../docs/drift.md").contains(&format!("`{field}`")), "{field}")
+        });
         // Of the fake's services, only Neutron knows which fields are read-only.
         if subject.service == Network || env.tier == Tier::Lab {
             let item = subject.read(env);

@@ -43,7 +43,7 @@ fn each_json_line_stands_alone(tier: Tier) {
     let env = Env::of(tier, "4.14", 2);
     let run = env.upi(&format!("{UP} --output json --junit reports/up.xml")).ok();
     assert_eq!(run.stderr, "");
-    let (events, schema) = (run.events(), include_str!("../../docs/json.md"));
+    let (events, schema) = (run.events(), include_str!("../../../docs/json.md"));
     for event in &events {
         assert_eq!(event["schema_version"], 1, "{event}");
         event["time"].text().parse::<jiff::Timestamp>().unwrap();

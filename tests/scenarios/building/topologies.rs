@@ -50,7 +50,7 @@ fn every_example_has_a_test_and_is_in_the_docs() {
             continue;
         }
         assert!(include_str!("topologies.rs").contains(&format!("Example::new(tier, \"{name}\")")), "{file}");
-        assert!(include_str!("../../docs/topologies.md").contains(&format!("(../inventory/{file})")), "{file}");
+        assert!(include_str!("../../../docs/topologies.md").contains(&format!("(../inventory/{file})")), "{file}");
     }
 }
 

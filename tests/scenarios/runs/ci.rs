@@ -234,7 +234,7 @@ fn the_shell_job_always_cleans_up(tier: Tier) {
 }
 
 fn the_workflows_commands_run(tier: Tier) {
-    let workflow: Value = serde_saphyr::from_str(include_str!("../../docs/examples/github-actions.yml")).unwrap();
+    let workflow: Value = serde_saphyr::from_str(include_str!("../../../docs/examples/github-actions.yml")).unwrap();
     let steps = || workflow["jobs"].as_object().unwrap().values().flat_map(|job| job["steps"].items());
     let env = Env::with(tier, compact());
     env.guests();

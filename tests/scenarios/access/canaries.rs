@@ -64,7 +64,7 @@ impl Trial {
         let key = self.env.read("auth/kubeconfig").split("client-key-data: ").nth(1).unwrap()[60..100].to_owned();
         self.secrets.insert("the kubeconfig", key);
 
-        let sample = include_str!("../inputs/install-config.yaml")
+        let sample = include_str!("../../inputs/install-config.yaml")
             .replace("cloud: openstack", &format!("cloud: {}", self.env.project));
         let sample: String = sample.split_inclusive('\n').filter(|line| !line.starts_with("pullSecret")).collect();
         let (pull_secret, proxy) = (self.pull_secret(), self.secret("the installer's proxy"));

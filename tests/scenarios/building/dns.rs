@@ -100,7 +100,7 @@ fn anothers_record_is_never_overwritten(tier: Tier) {
 
 fn without_a_zone_the_records_are_printed(tier: Tier) {
     let env = Env::new(tier);
-    env.write("install-config.yaml.prepared", include_str!("../inputs/install-config.yaml"));
+    env.write("install-config.yaml.prepared", include_str!("../../inputs/install-config.yaml"));
     env.set(json!({"os_ingress_fip": null}));
     let run = env.upi(UP).ok();
     let api = format!("api.openshift.example.com. IN A {}", env.variables()["os_api_fip"].text());
@@ -122,7 +122,7 @@ fn dual_stack_gets_both_families(tier: Tier) {
 fn a_wrong_zone_is_refused(tier: Tier) {
     let env = Env::new(tier);
     let (zone, _) = zone(&env);
-    env.write("install-config.yaml.prepared", include_str!("../inputs/install-config.yaml"));
+    env.write("install-config.yaml.prepared", include_str!("../../inputs/install-config.yaml"));
     env.upi(UP).exits(2).says("openshift.example.com. is not in the zone").writes_nothing();
     env.upi(&format!("{UP} -e os_dns_zone=nope.example"))
         .exits(2)

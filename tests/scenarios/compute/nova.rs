@@ -36,7 +36,7 @@ fn example(tier: Tier, inventory: &str) -> Env {
 }
 
 fn full_example(tier: Tier) -> Env {
-    example(tier, include_str!("../../inventory/nova.yaml"))
+    example(tier, include_str!("../../../inventory/nova.yaml"))
 }
 
 fn upi(env: &Env, arguments: &str) -> Run {
@@ -130,7 +130,7 @@ fn each_pool_and_cell_has_its_own_settings(tier: Tier) {
 }
 
 fn hosts_join_with_the_users_config_map_and_secret(tier: Tier) {
-    let env = example(tier, include_str!("../../inventory/nova-hosts.yaml"));
+    let env = example(tier, include_str!("../../../inventory/nova-hosts.yaml"));
     let kube = env.kube();
     kube.set_reachable(true);
     upi(&env, "render").exits(2).says("namespace openstack has no ConfigMap common-config");
@@ -181,7 +181,7 @@ fn every_fault_of_the_block_is_named_at_once(tier: Tier) {
         ),
         (", tag: 2025.1-ubuntu-noble", "", "nova.images.tag is missing"),
     ];
-    let sound = include_str!("../../inventory/nova.yaml").to_owned();
+    let sound = include_str!("../../../inventory/nova.yaml").to_owned();
     let env = example(tier, &faults.iter().fold(sound, |text, (sound, faulty, _)| text.replace(sound, faulty)));
     faults.iter().fold(upi(&env, "up").exits(2).writes_nothing(), |run, (.., message)| run.says(message));
     upi(&env, "config").ok();

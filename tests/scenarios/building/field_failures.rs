@@ -5,9 +5,9 @@ use std::fs;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::secrets::{shim, status_with};
 use crate::fake::PASSWORD;
 use crate::fake::http::{merged, push};
+use crate::scenarios::access::secrets::{shim, status_with};
 use crate::support::end_state::{BUILD, each_case};
 use crate::support::listener::Port;
 use crate::support::pki::PKI;

@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use super::lifecycle::lose;
 use crate::fake::managed_nova::Host;
+use crate::scenarios::nodes::lifecycle::lose;
 use crate::support::nova::NovaEnv;
 use crate::support::prelude::*;
 use crate::support::run::binary;
@@ -216,7 +216,7 @@ fn a_vanished_host_is_known_by_its_record_in_nova(_: Tier) {
 
 fn a_config_that_is_too_large_or_undoes_tls_is_refused(tier: Tier) {
     let env = Env::of(tier, "4.21", 2);
-    env.write("inventory.yaml", include_str!("../../inventory/nova.yaml"));
+    env.write("inventory.yaml", include_str!("../../../inventory/nova.yaml"));
     env.set_nova("config.libvirt", json!({"live_migration_tunnelled": true, "live_migration_with_native_tls": "no"}));
     env.set_nova("config.profiler.connection_string", json!("redis://:of-nova@cache.example"));
     (env.upi("render").exits(2).never_says("of-nova"))

@@ -236,7 +236,7 @@ fn missing_features_are_named(tier: Tier) {
 }
 
 fn the_installers_files_must_agree(tier: Tier) {
-    let (env, config) = (Env::new(tier), include_str!("../inputs/install-config.yaml"));
+    let (env, config) = (Env::new(tier), include_str!("../../inputs/install-config.yaml"));
     env.write("install-config.yaml.prepared", config);
     env.upi("check").ok();
     let changes = [

@@ -6,7 +6,7 @@ use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
 
 use super::cloud_access::{at, counting_server};
-use super::field_failures::register_as;
+use crate::scenarios::building::field_failures::register_as;
 use crate::support::listener::Port;
 use crate::support::pki::{PKI, new_key};
 use crate::support::prelude::*;
@@ -37,7 +37,7 @@ fn self_signed(name: &str, last_year: i32) -> (String, Port) {
 fn a_self_signed_endpoint_is_trusted_within_its_names_and_dates(tier: Tier) {
     let env = Env::new(tier);
     let log_in = |pem: &str, port: &Port| {
-        let sample = include_str!("../inputs/clouds/self-signed-endpoint.yaml");
+        let sample = include_str!("../../inputs/clouds/self-signed-endpoint.yaml");
         std::fs::write(env.clouds_yaml(), sample.replace("127.0.0.1:5000", &port.address.to_string())).unwrap();
         env.write("endpoint.pem", pem);
         env.upi("list --cloud openstack").exits(1)

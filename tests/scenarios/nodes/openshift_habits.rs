@@ -1,10 +1,10 @@
 //! Living with OpenShift's own controllers: the machine-config operator, the cloud controller and ingress.
 
 use super::drains::{IN_PLACE, gate_before, local_data_stops, pin_a_pod};
-use super::kubernetes::use_a_custom_certificate;
 use super::lifecycle::lose;
 use super::node_marks::marks_come_and_go;
 use crate::fake::kube::{NODES, condition};
+use crate::scenarios::access::kubernetes::use_a_custom_certificate;
 use crate::support::prelude::*;
 
 scenarios! {

@@ -76,8 +76,8 @@ impl Cluster {
             json!({"keypair": {"name": "operator", "public_key": "ssh-rsa A"}}),
         );
         env.api().call(Dns, "POST", "/v2/zones", json!({"name": "example.", "email": "a@example.com"}));
-        env.write("snippet.yaml", include_str!("../../../ignition/sysctl.yaml"));
-        env.write("rhcos.raw", super::image::small_disk(0));
+        env.write("snippet.yaml", include_str!("../../../../ignition/sysctl.yaml"));
+        env.write("rhcos.raw", crate::scenarios::building::image::small_disk(0));
         env.set(origin.1.clone());
         env.guests();
         env.upi("up").ok();

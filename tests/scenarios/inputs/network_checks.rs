@@ -27,7 +27,7 @@ fn set_api_vip(env: &Env, address: &str) {
 
 fn an_overlap_with_the_external_network_is_refused(tier: Tier) {
     let env = Env::small(tier);
-    env.write("inventory.yaml", include_str!("../inputs/network/range-overlaps-external.yaml"));
+    env.write("inventory.yaml", include_str!("../../inputs/network/range-overlaps-external.yaml"));
     set_api_vip(&env, "198.18.0.5");
     refused(
         &env,
@@ -44,7 +44,7 @@ fn a_subnet_that_cannot_carry_the_nodes_is_refused(tier: Tier) {
     let env = Env::small(tier);
     let pool = json!([{"start": "10.0.0.10", "end": "10.0.0.14"}]);
     let subnet = env.bring_subnet(json!({}), json!({"name": "static", "enable_dhcp": false, "allocation_pools": pool}));
-    env.write("inventory.yaml", include_str!("../inputs/network/subnet-without-dhcp.yaml"));
+    env.write("inventory.yaml", include_str!("../../inputs/network/subnet-without-dhcp.yaml"));
     refused(&env, &["subnet `static` has no DHCP", "--skip-check networks"]);
     env.upi("check --skip-check networks").ok();
 

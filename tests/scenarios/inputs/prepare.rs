@@ -20,9 +20,9 @@ scenarios! {
     lab: [from_an_install_config_to_a_finished_install_and_back, the_installer_destroys_a_cluster_of_ours],
 }
 
-const SAMPLE: &str = include_str!("../inputs/install-config.yaml");
-pub const IPV6_FIRST: &str = include_str!("../inputs/ipv6-first.yaml");
-const SEVERAL_NETWORKS: &str = include_str!("../inputs/several-machine-networks.yaml");
+const SAMPLE: &str = include_str!("../../inputs/install-config.yaml");
+pub const IPV6_FIRST: &str = include_str!("../../inputs/ipv6-first.yaml");
+const SEVERAL_NETWORKS: &str = include_str!("../../inputs/several-machine-networks.yaml");
 const IPV6: &str = "fd2e:6f44:5dd8:c956::/64";
 
 fn parse(text: &str) -> Value {
@@ -178,7 +178,7 @@ fn edits_are_idempotent_and_keep_every_other_key(tier: Tier) {
 fn the_newer_generations_get_their_vips_from_the_ports(tier: Tier) {
     let env = fresh(tier, &[("OVNKubernetes", "OpenShiftSDN")]);
     let before = env.snapshot();
-    env.write("inventory.yaml", include_str!("../../inventory/dual-stack.yaml"));
+    env.write("inventory.yaml", include_str!("../../../inventory/dual-stack.yaml"));
     env.upi("prepare install-config").ok();
     let net_id = parse(&env.read("netid.json"))["os_net_id"].text().to_owned();
     let addresses = |port: &str| -> Value {
@@ -208,7 +208,7 @@ fn the_newer_generations_get_their_vips_from_the_ports(tier: Tier) {
     env.upi("down network --yes").ok();
     assert_same(&env.snapshot(), &before);
 
-    env.write("inventory.yaml", include_str!("../../inventory/ipv6-only.yaml"));
+    env.write("inventory.yaml", include_str!("../../../inventory/ipv6-only.yaml"));
     env.upi("prepare install-config").ok();
     let single_stack = parse(&env.read("install-config.yaml"));
     assert_has(
@@ -223,7 +223,7 @@ fn the_newer_generations_get_their_vips_from_the_ports(tier: Tier) {
 
 fn an_existing_subnet_is_named_to_the_installer(tier: Tier) {
     let env = fresh(tier, &[("apiVIPs:\n    - 10.0.0.5", "apiVIP: 10.0.0.5")]);
-    env.write("inventory.yaml", include_str!("../../inventory/existing-subnet.yaml"));
+    env.write("inventory.yaml", include_str!("../../../inventory/existing-subnet.yaml"));
     env.upi("prepare").exits(2).says("no subnet `my-subnet`");
     env.upi("prepare -e os_machines_subnet=radio").ok().writes_nothing();
     let config = parse(&env.read("install-config.yaml"));
@@ -247,7 +247,7 @@ fn what_no_edit_can_mend_is_refused_first(tier: Tier) {
     ] {
         let env = fresh(tier, &[(old, new)]);
         let original = env.read("install-config.yaml");
-        env.write("inventory.yaml", include_str!("../../inventory/generation-4.21.yaml"));
+        env.write("inventory.yaml", include_str!("../../../inventory/generation-4.21.yaml"));
         env.upi("prepare").exits(2).says(cause).writes_nothing();
         assert_eq!(env.read("install-config.yaml"), original);
         assert!(!env.dir.join("netid.json").exists());
@@ -319,7 +319,7 @@ fn an_edit_keeps_what_it_need_not_change(tier: Tier) {
                       clusterNetworks: [{cidr: 10.132.0.0/14, hostPrefix: 24}]\nplatform:";
     let (start, end) = (SAMPLE.find("networking:").unwrap(), SAMPLE.find("\nplatform:").unwrap() + "\nplatform:".len());
     let env = fresh(tier, &[(&SAMPLE[start..end], older_keys)]);
-    env.write("inventory.yaml", include_str!("../../inventory/dual-stack.yaml"));
+    env.write("inventory.yaml", include_str!("../../../inventory/dual-stack.yaml"));
     let networking = json!({
         "type": "Calico", "machineNetwork": [{"cidr": "10.0.0.0/16"}, {"cidr": IPV6}],
         "clusterNetwork": [{"cidr": "10.132.0.0/14", "hostPrefix": 24}, {"cidr": "fd01::/48", "hostPrefix": 64}],
@@ -358,7 +358,7 @@ fn what_the_installer_would_refuse_is_mended(tier: Tier) {
     assert_eq!(config["platform"]["openstack"]["cloud"], env.project.as_str());
 
     let env = fresh(tier, &[("    cloud:", "    apiFloatingIP: 198.18.0.9\n    cloud:")]);
-    env.write("inventory.yaml", include_str!("../../inventory/ipv6-only.yaml"));
+    env.write("inventory.yaml", include_str!("../../../inventory/ipv6-only.yaml"));
     assert_has(&prepared(&env, "")["platform"]["openstack"], json!({"externalNetwork": null, "apiFloatingIP": null}));
 }
 
@@ -462,7 +462,7 @@ fn from_an_install_config_to_a_finished_install_and_back(tier: Tier) {
 
 fn the_installer_destroys_a_cluster_of_ours(tier: Tier) {
     let env = through_the_installer(tier, SEVERAL_NETWORKS, "--workers 2 --worker-flavor m1.diskless", "4.14");
-    env.write("rhcos.qcow2", super::image::qcow2(1, 1));
+    env.write("rhcos.qcow2", crate::scenarios::building::image::qcow2(1, 1));
     env.set(json!({"os_image_rhcos": "rhcos-own", "os_image_source": {"file": "rhcos.qcow2"}}));
     env.set(json!({"os_compute": {"root_volume": {"size": 1}}, "os_compute_nodes_number": 1}));
     env.upi("up --until compute-nodes").ok();

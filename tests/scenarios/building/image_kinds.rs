@@ -22,7 +22,7 @@ scenarios! {
 
 const UP: &str = "up --until compute-nodes";
 /// `disk(7)`, in two streams.
-const XZ: &[u8] = include_bytes!("../inputs/disk.raw.xz");
+const XZ: &[u8] = include_bytes!("../../inputs/disk.raw.xz");
 
 /// An image that `upi` did not upload. Returns its ID.
 fn upload(api: &Api, mut fields: Value, content: Vec<u8>) -> String {

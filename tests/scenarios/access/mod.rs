@@ -1,0 +1,14 @@
+//! Reaching the cloud and the cluster, and keeping secrets.
+
+mod canaries;
+mod cloud_access;
+mod compatibility;
+mod endpoints;
+mod fidelity;
+pub mod kubernetes;
+mod proxies;
+mod replies;
+pub mod secrets;
+mod shim_access;
+mod unused_services;
+mod wrong_project;

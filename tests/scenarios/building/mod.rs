@@ -1,0 +1,16 @@
+//! Making a cluster.
+
+mod adoption;
+mod console;
+mod demo;
+mod dns;
+pub mod field_failures;
+pub mod image;
+mod image_kinds;
+mod install;
+mod parity;
+mod planner;
+mod request_counts;
+mod scale;
+mod topologies;
+mod vips;

@@ -1,0 +1,6 @@
+//! Nova's services on the cluster.
+
+mod nova;
+mod nova_lab;
+mod nova_programs;
+mod nova_safety;

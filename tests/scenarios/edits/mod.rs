@@ -1,0 +1,9 @@
+//! A cluster that people have changed.
+
+mod drift;
+mod field_edits;
+mod key_effects;
+mod losses;
+mod network_damage;
+mod renames;
+mod restrictions;

@@ -1,0 +1,10 @@
+//! The user's files, and the checks before a change.
+
+mod checks;
+mod cloud_settings;
+mod forecast;
+mod hook_values;
+mod inventories;
+mod network_checks;
+mod prepare;
+mod security_keys;
