@@ -231,6 +231,14 @@ impl Run {
         self
     }
 
+    /// For a run whose work is all on the cluster.
+    #[track_caller]
+    pub fn writes_only_its_lease(self) -> Self {
+        let mut writes = self.requests.iter().filter(|request| request.is_write());
+        assert!(writes.all(|write| write.path.contains("/tags/upi-lease=")), "expected no write, but {self}");
+        self
+    }
+
     pub fn writes(&self) -> usize {
         self.requests.iter().filter(|request| request.is_write()).count()
     }

@@ -55,7 +55,7 @@ fn a_silent_api_or_a_bad_kubeconfig_is_explained(tier: Tier) {
     env.upi("test").exits(3).says("FAIL  api");
 
     env.write("auth/kubeconfig", "users:\n- user: {client-key-data: [c2VjcmV0LWtleQ\n");
-    env.upi("up").exits(2).says("auth/kubeconfig cannot be used").never_says("c2VjcmV0LWtleQ").writes_nothing();
+    env.upi("up").exits(2).says("auth/kubeconfig:2: invalid YAML").never_says("c2VjcmV0LWtleQ").writes_nothing();
 }
 
 fn an_endless_reply_or_list_is_refused_at_its_limit(tier: Tier) {

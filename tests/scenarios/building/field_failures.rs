@@ -105,7 +105,8 @@ fn a_trailing_slash_in_the_catalog_is_not_doubled(tier: Tier) {
 
 fn a_closed_glance_is_noticed_and_a_url_will_do(tier: Tier) {
     each_case(&["add_image", "upload_image", "download_image"], |denied| {
-        let env = Env::with(tier, Setup::small_on(Options { denied: [*denied].into(), ..Options::default() }));
+        // Swift would serve a copy.
+        let env = Env::with(tier, Setup::small_on(Options { denied: [*denied, "swift"].into(), ..Options::default() }));
         env.upi(BUILD).exits(1).says("os_ignition_url");
         assert_no_bootstrap(&env);
         let left = env.end_state();

@@ -168,7 +168,7 @@ fn a_removed_bootstrap_returns_only_when_asked_for(tier: Tier) {
     env.forget();
     env.upi("up --until compute-nodes").ok().writes_nothing();
     assert_no_bootstrap(&env);
-    env.upi("up ignition bootstrap").ok();
+    env.upi("up ignition bootstrap --yes").ok();
     env.assert_golden("4.14");
 }
 

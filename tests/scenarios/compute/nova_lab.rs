@@ -133,7 +133,7 @@ const AFTER_THE_PRUNE: [&str; 3] =
 
 fn with_nowhere_to_go_it_refuses(env: &Env) {
     let refused = |command| {
-        let run = env.upi(command).writes_nothing().says("no other host").says("running (").says("stopped (");
+        let run = env.upi(command).writes_only_its_lease().says("no other host").says("running (").says("stopped (");
         assert_ne!(run.code, 0);
     };
     set_hosts(env, 0);

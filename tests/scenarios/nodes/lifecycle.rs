@@ -241,7 +241,7 @@ fn hooks_follow_a_replacement_in_order_and_a_failing_one_stops_it(tier: Tier) {
     assert!(!env.dir.join("hooks.log").exists());
 
     let (before, command) = (env.worker_ids(), "replace worker-0 --yes --no-surge --max-unavailable 1");
-    env.upi(command).exits(1).says("the hook before delete").writes_nothing();
+    env.upi(command).exits(1).says("the hook before delete").writes_only_its_lease();
     let status = env.upi("status -o json").ok().json();
     assert_eq!((&status["lifecycle"], &status["machines"][3]["phase"]), (&json!("replace"), &json!("drain")));
     env.write("allowed", "");
