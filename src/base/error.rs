@@ -83,6 +83,11 @@ impl Error {
         self
     }
 
+    /// With the problems of `earlier` in front of its own.
+    pub fn following(self, earlier: impl IntoIterator<Item = Error>) -> Self {
+        Self::all(earlier.into_iter().chain([self.clone()])).err().unwrap_or(self)
+    }
+
     /// Fails with the problems of all `errors`, if there are any.
     pub fn all(errors: impl IntoIterator<Item = Error>) -> Result<()> {
         let merged = errors.into_iter().reduce(|mut merged, next| {

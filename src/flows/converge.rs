@@ -86,15 +86,9 @@ impl ClusterHandle {
                 _ = goal.judge(report);
                 return Error::all(errors.into_iter().chain(self.stop.check().err()));
             }
-            let errors = report.errors.clone();
             let Next::Again(pause) = goal.judge(report)? else { return Ok(()) };
-            let looking = async {
-                self.stop.sleep(pause).await?;
-                goal.look_again().await
-            };
-            if let Err(error) = looking.await {
-                return Error::all(errors.into_iter().chain([error]));
-            }
+            self.stop.sleep(pause).await?;
+            goal.look_again().await?;
         }
         Err(Error::failed("other runs keep taking this cluster's lease").hint("Stop them, or let them end"))
     }

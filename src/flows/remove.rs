@@ -36,15 +36,16 @@ pub struct Teardown<'a> {
     /// The look beside the last deletion found nothing more.
     verified: Cell<bool>,
     done: BTreeSet<Key>,
-    /// What the last pass left undone.
+    /// What the last pass left undone, and why.
     remaining: BTreeSet<Key>,
+    faults: Vec<Error>,
 }
 
 impl<'a> Teardown<'a> {
     pub async fn observe(handle: &'a ClusterHandle, cluster: Option<&'a Cluster>, removal: Removal) -> Result<Self> {
         let (world, planned) = handle.plan_removal(cluster, &removal).await?;
-        let (passes, idle_passes, verified, done, remaining) = Default::default();
-        Ok(Self { handle, cluster, removal, world, planned, passes, idle_passes, verified, done, remaining })
+        let (passes, idle_passes, verified, done, remaining, faults) = Default::default();
+        Ok(Self { handle, cluster, removal, world, planned, passes, idle_passes, verified, done, remaining, faults })
     }
 
     pub fn refuse_unworkable(&self) -> Result<()> {
@@ -100,6 +101,7 @@ impl Goal for Teardown<'_> {
 
     async fn look_again(&mut self) -> Result<()> {
         (self.world, self.planned) = self.handle.plan_removal(self.cluster, &self.removal).await?;
+        self.faults.clear();
         self.refuse_unworkable()
     }
 
@@ -113,8 +115,8 @@ impl Goal for Teardown<'_> {
         self.done.extend(done.map(|(action, _)| subject(action)));
         self.remaining = unfinished(plan, &report).map(|action| action.kind.key(&action.name)).collect();
         let held = Error::refuse_any(held.clone()).err().map(Error::after_changes);
-        let errors: Vec<Error> = unread.iter().cloned().chain(held).chain(report.errors).collect();
-        if errors.is_empty() && self.remaining.is_empty() && (plan.actions.is_empty() || self.verified.get()) {
+        self.faults = unread.iter().cloned().chain(held).chain(report.errors).collect();
+        if self.faults.is_empty() && self.remaining.is_empty() && (plan.actions.is_empty() || self.verified.get()) {
             // Before there is an infra ID, the network is all that there is.
             if self.removal.is_whole() || self.handle.owner.infra_id.is_none() {
                 self.handle.forget_project();
@@ -132,13 +134,14 @@ impl Goal for Teardown<'_> {
         if let Some(pause) = pause.filter(|_| !outlasted && self.passes < MOST_PASSES) {
             return Ok(Next::Again(pause));
         }
-        Error::all(errors)?;
+        Error::all(self.faults.clone())?;
         let planned = listed(&plan.actions.iter().map(|action| action.kind.key(&action.name)).collect());
         Err(Error::failed(format!("the cloud accepts each deletion, but these stay or come back: {planned}"))
             .hint("Stop any other `upi up` for this cluster, then run this again"))
     }
 
-    fn explain(&mut self, mut error: Error) -> Error {
+    fn explain(&mut self, error: Error) -> Error {
+        let mut error = error.following(self.faults.drain(..));
         if error.class != Class::Refused && !self.remaining.is_empty() {
             let left = Problem::new(format!("still to be removed: {}", listed(&self.remaining)));
             error.problems.push(left.hint("Run the same command again"));

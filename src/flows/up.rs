@@ -314,7 +314,7 @@ impl Goal for Up<'_> {
     }
 
     fn explain(&mut self, error: Error) -> Error {
-        Error::all(self.learned.tolerated.take().into_iter().chain([error.clone()])).err().unwrap_or(error)
+        error.following(self.learned.tolerated.take())
     }
 }
 

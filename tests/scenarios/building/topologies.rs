@@ -1,7 +1,9 @@
 //! Each example in `inventory/` is built, built again and removed.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
+use crate::support::end_state::each_case;
 use crate::support::listener::Port;
 use crate::support::pki::PKI;
 use crate::support::prelude::*;
@@ -18,6 +20,41 @@ scenarios! {
         sr_iov,
     ],
     lab: [own_url_boots],
+    slow: [every_example_step_by_step],
+}
+
+thread_local! {
+    /// Whether `prove` also builds and removes its example one step at a time.
+    static STEP_BY_STEP: Cell<bool> = const { Cell::new(false) };
+}
+
+fn every_example_step_by_step(tier: Tier) {
+    let examples: [fn(Tier); 20] = [
+        root_volumes,
+        pools,
+        existing_subnet,
+        provider_network,
+        no_router,
+        user_managed_balancer,
+        ipv6_only,
+        security_rules,
+        snippets,
+        swift,
+        default,
+        generation_4_14,
+        generation_4_15,
+        generation_4_21,
+        dual_stack,
+        compact,
+        kuryr,
+        ci,
+        own_url,
+        sr_iov,
+    ];
+    each_case(&examples, |example| {
+        STEP_BY_STEP.set(true);
+        example(tier);
+    });
 }
 
 const UP_STEPS: [&str; 8] =
@@ -97,7 +134,7 @@ impl Example {
         self.env.start(&mut command).wait()
     }
 
-    /// Builds it, lets `check` look at it, builds it again and removes it. On the fake it then does so step by step.
+    /// Builds it, lets `check` look at it, builds it again and removes it.
     fn prove(&self, check: impl FnOnce(&Env, &Facts)) {
         let before = self.env.snapshot();
         self.upi("up --until compute-nodes").ok().never_says("unknown key");
@@ -106,7 +143,7 @@ impl Example {
         let in_one_go = self.env.end_state();
         self.upi("down --yes").ok();
         assert_same(&self.env.snapshot(), &before);
-        if self.env.tier == Tier::Fake {
+        if STEP_BY_STEP.get() {
             UP_STEPS.iter().for_each(|step| drop(self.upi(&format!("up {step}")).ok()));
             assert_same(&self.env.end_state(), &in_one_go);
             DOWN_STEPS.iter().for_each(|step| drop(self.upi(&format!("down {step} --yes")).ok()));

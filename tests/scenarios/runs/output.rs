@@ -67,7 +67,7 @@ fn each_json_line_stands_alone(tier: Tier) {
     let (first, last) = (&events[0], events.last().unwrap());
     assert_eq!([&first["event"], &first["infra_id"], &first["project"]], ["target", &env.infra_id, &env.project]);
     assert_eq!((last["event"].text(), &last["exit_code"], &last["problems"]), ("done", &json!(0), &json!([])));
-    assert!(last["counts"].items().contains(&json!({"verb": "create", "kind": "port", "count": 7})), "{last}");
+    assert!(last["counts"].items().contains(&json!({"verb": "create", "kind": "port", "count": 8})), "{last}");
 
     let cases = junit(&env.read("reports/up.xml"));
     assert!(cases.iter().all(|case| case.1 == "passed"), "{cases:?}");

@@ -185,7 +185,12 @@ fn settings() -> Vec<Edit> {
     for (key, value, added, removed) in shared.into_iter().chain(of_a_pool) {
         let path = format!("os_compute.{key}");
         edits.extend(on("4.14", json!({}), vec![(added, &path, value.clone())]));
-        edits.extend(on("4.14", json!({"os_compute": {key: value}}), vec![(removed, &path, json!(null))]));
+        let mut keys = json!({"os_compute": {key: value}});
+        if key == "taints" {
+            // An install ends only if the routers have a node.
+            keys["os_compute_pools"] = json!([{"name": "infra", "count": 2}]);
+        }
+        edits.extend(on("4.14", keys, vec![(removed, &path, json!(null))]));
     }
     edits
 }
