@@ -51,9 +51,11 @@ impl Redactor {
             self.secrets.insert(BASE64_STANDARD_NO_PAD.encode(secret));
             self.secrets.extend((0..3).map(|offset| within_base64(secret, offset)));
         }
-        for password in url_passwords(secret) {
-            self.hide(&secret[password.clone()]);
-            self.hide(&percent_decode_str(&secret[password]).decode_utf8_lossy());
+        // Also where the scheme was forgotten.
+        let url = format!("://{secret}");
+        for password in url_passwords(&url) {
+            self.hide(&url[password.clone()]);
+            self.hide(&percent_decode_str(&url[password]).decode_utf8_lossy());
         }
         // Output comes line by line. Short lines are a format's own, such as `auths:`.
         let is_own = |line: &&str| line.len() >= SHORTEST_LINE && !line.starts_with("-----");

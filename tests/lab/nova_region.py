@@ -133,7 +133,7 @@ def boot(name: str, host: str | None) -> None:
     nova = Region()
     flavors = nova.list("compute", "/flavors", "flavors")
     flavor = flavors[0] if flavors else nova.create("compute", "/flavors", "flavor", name="small", vcpus=1, ram=512, disk=1)
-    image = nova.list("image", "/v2/images", "images", name="rhcos")[0]
+    image = nova.list("image", "/v2/images", "images", name="rhcos", visibility="public")[0]
     networks = nova.list("network", "/v2.0/networks", "networks", name="nova-guests")
     network = networks[0] if networks else nova.create("network", "/v2.0/networks", "network", name="nova-guests")
     if not network["subnets"]:

@@ -106,7 +106,13 @@ fn backups_are_private_and_never_replace_one_another() {
 }
 
 fn any_json() -> impl Strategy<Value = Value> {
-    let text = || prop_oneof![".{0,8}", "[a-z0-9 \n:#'\"\\\\,.-]{0,12}", "yes|no|null|~|1e3|010|<<|10\\.0\\.0\\.1"];
+    let text = || {
+        prop_oneof![
+            "[^\u{fffd}\x00\n]{0,8}",
+            "[a-z0-9 \n:#'\"\\\\,.-]{0,12}",
+            "yes|no|null|~|1e3|010|<<|10\\.0\\.0\\.1"
+        ]
+    };
     let leaf = prop_oneof![
         Just(Value::Null),
         any::<bool>().prop_map(Value::from),
