@@ -200,6 +200,11 @@ fn url_passwords(text: &str) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
+/// Someone's text as one word of a command that the user may paste.
+pub fn shell_word(text: &str) -> String {
+    shlex::try_quote(&text.replace('\0', "")).unwrap_or_default().into_owned()
+}
+
 /// Characters that move a cursor, start an escape, reorder the text around them, or are illegal in XML.
 pub fn is_unsafe(c: char) -> bool {
     let reorders = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
@@ -263,6 +268,11 @@ mod tests {
     fn a_programs_output_loses_even_a_weak_password() {
         let redactor = Redactor::strict(&["demo", "rabbit://a:one@mq1,b:t%77o@mq2/cell"]);
         assert_eq!(redactor.scrub("demo, one and two; demos, none"), "[hidden], [hidden] and [hidden]; demos, none");
+    }
+
+    #[test]
+    fn a_word_of_a_hint_stays_one_word() {
+        assert_eq!(["demo-x7k2p", "a b; $(c)"].map(shell_word), ["demo-x7k2p", "'a b; $(c)'"]);
     }
 
     #[test]

@@ -7,6 +7,7 @@ use ipnet::IpNet;
 
 use super::{App, Exit};
 use crate::base::error::{Error, Result};
+use crate::base::redact::shell_word;
 use crate::base::step::Step;
 use crate::config::install::install_config::{Attachment, InstallConfig, Named, Placement};
 use crate::config::install::program::{self, INSTALLER};
@@ -92,11 +93,7 @@ async fn prepare_all(app: &App, args: &Args) -> Result<()> {
 
 /// For a command that the user will paste into a shell.
 pub(super) fn dir_flag(dir: &Path) -> String {
-    let text = dir.to_string_lossy();
-    match shlex::try_quote(&text) {
-        Ok(quoted) if dir != Path::new(".") => format!(" --dir {quoted}"),
-        _ => String::new(),
-    }
+    if dir == Path::new(".") { String::new() } else { format!(" --dir {}", shell_word(&dir.to_string_lossy())) }
 }
 
 fn tell_next(app: &App, target: &str) {

@@ -12,6 +12,7 @@ use super::owner::{Owner, read_mark};
 use super::{Context, Op, World, floating_ip};
 use crate::base::error::{Error, Problem, Result};
 use crate::base::events::Verb;
+use crate::base::redact::shell_word;
 use crate::base::step::Step;
 use crate::clients::cloud::{ApiError, Cloud, Request, Service};
 use crate::config::inventory::{Cluster, Floating};
@@ -265,6 +266,7 @@ fn plan_one(spec: &Spec, found: Option<&RecordSet>, zone: &Zone, world: &World, 
                 STEP,
                 problem.hint(match read_mark(&set.description) {
                     Some((other, _)) => {
+                        let other = shell_word(other);
                         format!("Remove it with `upi down dns --infra-id {other}`, or give this cluster another name")
                     }
                     None => format!(

@@ -14,6 +14,7 @@ use super::owner::Claim;
 use super::{Context, Op, World};
 use crate::base::error::{Problem, Result};
 use crate::base::events::Verb;
+use crate::base::redact::shell_word;
 use crate::base::step::Step;
 use crate::clients::cloud::{ApiError, Cloud, Request, Service};
 use crate::openstack::kind::{Key, Kind, Known};
@@ -279,7 +280,8 @@ pub fn choose<'a, T: Resource>(
             Claim::Cluster(other) => planner.refuse(
                 step,
                 Problem::new(format!("{} `{}` belongs to the cluster {other}", key.kind.noun(), key.name)).hint(format!(
-                    "Give this cluster other names in the inventory or netid.json, or remove that one with `upi down --infra-id {other}`"
+                    "Give this cluster other names in the inventory or netid.json, or remove that one with `upi down --infra-id {}`",
+                    shell_word(other)
                 )),
             ),
         }
