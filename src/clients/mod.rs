@@ -1,6 +1,7 @@
-//! The ways out: to OpenStack, to Kubernetes, and to the user's commands.
+//! The ways out: to OpenStack, to Kubernetes, to the installer and to the user's commands.
 
 pub mod cloud;
+pub mod installer;
 pub mod kubernetes;
 pub mod proxy;
 pub mod script;

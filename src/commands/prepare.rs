@@ -9,8 +9,8 @@ use super::{App, Exit};
 use crate::base::error::{Error, Result};
 use crate::base::redact::shell_word;
 use crate::base::step::Step;
+use crate::clients::installer::{self, INSTALLER};
 use crate::config::install::install_config::{Attachment, InstallConfig, Named, Placement};
-use crate::config::install::program::{self, INSTALLER};
 use crate::config::install::{INSTALL_CONFIG, Metadata, earlier_cluster, manifests};
 use crate::config::inventory::{self, API_OFFSET, Generation, INGRESS_OFFSET, Inventory, Network, Vip, nth_address};
 use crate::flows::Run;
@@ -69,7 +69,7 @@ fn refuse_used_folder(dir: &Path) -> Result<()> {
 
 /// Each of the installer's runs consumes its input, so the folder shows where to resume.
 async fn prepare_all(app: &App, args: &Args) -> Result<()> {
-    let (dir, on_path) = (&app.global.dir, program::is_on_path());
+    let (dir, on_path) = (&app.global.dir, installer::is_on_path());
     let inventory = if manifests::exist(dir) && !dir.join(INSTALL_CONFIG).exists() {
         load_inventory(app, &app.global.extra_vars, None)?
     } else {
@@ -103,7 +103,7 @@ fn tell_next(app: &App, target: &str) {
 }
 
 async fn create(app: &App, target: &str) -> Result<()> {
-    let ran = program::create(target, &app.global.dir, &app.events, &app.stop).await;
+    let ran = installer::create(target, &app.global.dir, &app.events, &app.stop).await;
     ran.map_err(|error| error.hint("mend what it says, and run `upi prepare` again"))
 }
 

@@ -5,7 +5,6 @@ pub mod ignition;
 pub mod install_config;
 pub mod manifests;
 mod metadata;
-pub mod program;
 
 use std::path::Path;
 

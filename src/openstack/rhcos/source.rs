@@ -7,8 +7,8 @@ use reqwest::Url;
 use serde_json::Value;
 
 use crate::base::error::{Error, Result};
+use crate::clients::installer::{self, INSTALLER};
 use crate::config::files;
-use crate::config::install::program::{self, INSTALLER};
 use crate::config::inventory::{ImageOrigin, ImageSource};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,7 +31,7 @@ impl Source {
             ImageOrigin::Url(url) => Source { location: url_location(url)?, checksums: Vec::new() },
             ImageOrigin::Stream(Some(path)) => from_stream(&files::read_text(path)?, &wanted.architecture)
                 .map_err(|error| error.context(path.display()))?,
-            ImageOrigin::Stream(None) => from_stream(&program::stream_metadata().await?, &wanted.architecture)
+            ImageOrigin::Stream(None) => from_stream(&installer::stream_metadata().await?, &wanted.architecture)
                 .map_err(|error| error.context(INSTALLER))?,
         };
         source.checksums.extend(wanted.sha256.iter().map(|sum| sum.to_ascii_lowercase()));
