@@ -13,9 +13,13 @@ fn kill_after_each_write(env: &Env, command: &str) {
     let mut had_journal = false;
     for kills in 0..MOST_KILLS {
         // A run takes the lease before it can do anything else, so the lease's writes cannot all be fatal.
-        let spared = |field: &str| json!({field: "upi-lease", "chance": 0.8, "action": "delay-request", "seconds": 0});
+        // Nor can the empty updates of the VIPs' ports, which leave no trace until the last of them is done.
+        let spared =
+            |field: &str, text: &str| json!({field: text, "chance": 0.8, "action": "delay-request", "seconds": 0});
+        let (lease, vips) = ("upi-lease", r#"^\{"port":\{\}\}$"#);
+        let kill = json!({"write": true, "action": "kill-after"});
         env.faults(
-            json!({"seed": kills, "rules": [spared("path"), spared("body"), {"write": true, "action": "kill-after"}]}),
+            json!({"seed": kills, "rules": [spared("path", lease), spared("body", lease), spared("body", vips), kill]}),
         );
         env.kill_at_kube_write(1);
         let run = env.upi(command);
