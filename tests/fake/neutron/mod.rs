@@ -260,9 +260,7 @@ impl Cloud {
         let mut item = merged(before.clone(), asked);
         match kind {
             Kind::Port => self.update_port(caller, &mut item, &before)?,
-            Kind::Subnet if item["gateway_ip"] != before["gateway_ip"] && !item["gateway_ip"].is_null() => {
-                self.check_gateway_is_free(&before)?
-            }
+            Kind::Subnet if item["gateway_ip"] != before["gateway_ip"] => self.check_gateway_is_free(&before)?,
             Kind::SecurityGroup if item["stateful"] != before["stateful"] => self.check_group_is_free(id)?,
             Kind::Router if asked.get("external_gateway_info").is_some() => {
                 self.set_gateway(caller, &mut item, &before)?

@@ -110,7 +110,7 @@ fn subjects(env: &Env, record_sets: &str) -> Vec<Subject> {
             &subnet,
             vec![
                 ("enable_dhcp", json!(false), Mended("enable_dhcp true")),
-                ("gateway_ip", Value::Null, Mended("gateway 10.0.0.1 in place of none")),
+                ("gateway_ip", Value::Null, Held),
                 ("dns_nameservers", json!(["192.0.2.1"]), Mended("removes 192.0.2.1")),
                 ("allocation_pools", pool, Users),
                 ("host_routes", route.clone(), Users),

@@ -35,7 +35,13 @@ fn damage(env: &Env, set: usize) {
         &|| update(env, "router", &router, json!({"external_gateway_info": {}})),
         &|| drop(env.api().put(Network, &interface, json!({"subnet_id": subnet["id"]}))),
         &|| update(env, "router", &router, json!({"admin_state_up": false})),
-        &|| update(env, "subnet", &subnet, json!({"gateway_ip": null, "enable_dhcp": false})),
+        &|| {
+            update(env, "subnet", &subnet, json!({"enable_dhcp": false}));
+            // Neutron holds the gateway for as long as the router's interface has it.
+            if set & 0b10 != 0 {
+                update(env, "subnet", &subnet, json!({"gateway_ip": null}));
+            }
+        },
         &|| env.api().delete(Network, &format!("/v2.0/ports/{}", env.own("ports", "api-port")["id"].text())),
         &|| update(env, "port", &env.own("ports", "ingress-port"), json!({"fixed_ips": [], "admin_state_up": false})),
         &|| update(env, "port", &env.own("ports", "master-port-0"), json!({"allowed_address_pairs": []})),
