@@ -21,7 +21,7 @@ use crate::openstack::lease::Lease;
 use crate::openstack::owner::Owner;
 use crate::openstack::plan::{Action, Finding, Note, Plan};
 use crate::openstack::server_watch::ServerWatch;
-use crate::openstack::{Context, IgnitionInputs, World};
+use crate::openstack::{Context, IgnitionInputs, World, port};
 
 /// What a command has, whichever cluster it works on.
 pub struct Session {
@@ -96,7 +96,7 @@ impl ClusterHandle {
             stop: self.stop.clone(),
             lease: self.lease.clone(),
             watch: ServerWatch::new(&self.cloud, &self.stop, world),
-            port_slots: Default::default(),
+            port_slots: port::Slots::new(world),
             ignition,
             knowledge: Mutex::new(plan.known.clone()),
         });

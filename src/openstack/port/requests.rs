@@ -10,7 +10,7 @@ use super::{NodeSubnet, PORTS_PER_CALL, Port, Spec, fixed_ip, vips};
 use crate::base::error::{Error, Result};
 use crate::clients::cloud::{Request, Service};
 use crate::openstack::kind::Kind;
-use crate::openstack::{Context, neutron};
+use crate::openstack::{Context, World, neutron};
 
 /// One full call beside the small ones. Full calls side by side only slow each other, until they all time out.
 const PORTS_AT_ONCE: usize = 30;
@@ -26,9 +26,12 @@ pub struct Slots {
     pub(super) vips_due: OnceCell<()>,
 }
 
-impl Default for Slots {
-    fn default() -> Self {
-        Self { creating: Semaphore::new(PORTS_AT_ONCE), vips_due: OnceCell::new() }
+impl Slots {
+    pub fn new(world: &World) -> Self {
+        Self {
+            creating: Semaphore::new(PORTS_AT_ONCE),
+            vips_due: OnceCell::new_with(vips::is_due(world).then_some(())),
+        }
     }
 }
 

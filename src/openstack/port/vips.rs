@@ -28,6 +28,10 @@ pub fn record_holder(owner: &Owner) -> Key {
     Kind::SecurityGroup.key(owner.named("master").unwrap_or_default())
 }
 
+pub fn is_due(world: &World) -> bool {
+    world.master_group().is_some_and(|group| group.common.tags.iter().any(|tag| tag == DUE_TAG))
+}
+
 /// Stands for the repair that gives `port` its pairs.
 pub fn paired(port: &Key) -> Key {
     Kind::Record.key(format!("pairs of {}", port.name))
@@ -105,9 +109,8 @@ impl<'a> Parents<'a> {
     }
 
     pub fn plan_refresh(self, world: &World, planner: &mut Planner) {
-        let is_due = world.master_group().is_some_and(|group| group.common.tags.iter().any(|tag| tag == DUE_TAG));
         let steps = [Step::Network, Step::Bootstrap, Step::ControlPlane, Step::ComputeNodes];
-        let resumed = steps.into_iter().rfind(|step| is_due && planner.asked_for(*step));
+        let resumed = steps.into_iter().rfind(|step| is_due(world) && planner.asked_for(*step));
         let Some(step) = self.added.iter().map(|(step, _)| *step).max().or(resumed) else { return };
         let label = Kind::Port.key(listed(self.vips.iter().map(|vip| &vip.name)));
         let parents = self.added.iter().flat_map(|(_, port)| [port.clone(), paired(port)]);
