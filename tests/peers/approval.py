@@ -16,11 +16,12 @@ from pathlib import Path
 from statistics import median
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "lab"))
-import cluster
-from kube_api import CSRS, Kube, conditions
-from kube_paths import API_URL
-from places import STATE
 from process import LAB, lab, lab_environment, measure, prepared_upi
+
+from kube.api import CSRS, Kube, conditions
+from kube.paths import API_URL
+from places import STATE
+from project import cluster
 
 
 class Stopwatch(threading.Thread):

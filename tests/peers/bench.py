@@ -16,9 +16,10 @@ from pathlib import Path
 
 import results
 from contenders import Setting, turn
-from places import STATE
 from process import ROOT, lab, prepared_upi
 from results import NAMES, PHASES, Sample
+
+from places import STATE
 
 OTHERS = "The other benchmarks are `scripts/bench approval` and `scripts/bench scale`."
 

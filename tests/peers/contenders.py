@@ -10,14 +10,14 @@ from pathlib import Path
 
 TESTS = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(TESTS / "lab"))
-import cluster
 import playbooks
-import snapshot
 import tofu
 from floor import Floor
-from places import STATE
 from process import Cost, lab_environment, measure
 from results import Sample
+
+from places import STATE
+from project import cluster, snapshot
 
 UPI = {
     "up": ["up", "--until", "compute-nodes"],

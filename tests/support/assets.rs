@@ -1,4 +1,4 @@
-//! What an operator has in hand on the fake tier: the files of the lab's `assets.py` and `cluster.py`.
+//! What an operator has in hand on the fake tier: the files of the lab's `project/`.
 
 use std::fs;
 use std::path::Path;

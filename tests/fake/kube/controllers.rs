@@ -1,4 +1,4 @@
-//! The cloud controller and the ingress operator, as the lab's `guest_controllers.py` plays them.
+//! The cloud controller and the ingress operator, as the lab's `guests/controllers.py` plays them.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! Stands in for a cluster's machines, as the lab's `machines.py` does, and writes the same `machines.jsonl`.
+//! Stands in for a cluster's machines, as the lab's `guests/machines.py` does, and writes the same `machines.jsonl`.
 
 use std::fs::File;
 use std::io::Write;

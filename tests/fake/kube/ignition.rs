@@ -1,4 +1,4 @@
-//! Judges a server's user data, as the lab's `guest_ignition.py` does with the real Ignition.
+//! Judges a server's user data, as the lab's `guests/ignition.py` does with the real Ignition.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::Read;

@@ -9,8 +9,9 @@ import time
 from collections.abc import Callable
 from urllib.parse import quote
 
-from kube_api import Json
 from session import Session
+
+from kube.api import Json
 
 ROUNDS = 25
 CINDER_KEY = "cinder.csi.openstack.org/cluster"

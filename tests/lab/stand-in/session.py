@@ -6,7 +6,8 @@ from typing import Any
 
 import requests
 import yaml
-from kube_api import Json
+
+from kube.api import Json
 
 
 class Session:

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from ipaddress import ip_address, ip_network
 from itertools import combinations
 
-from kube_api import Json
 from session import Session
+
+from kube.api import Json
 
 # vCPUs and MiB of memory.
 MINIMUMS = {"controlPlane": (4, 16384), "compute": (2, 8192)}

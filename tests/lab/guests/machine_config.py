@@ -9,9 +9,9 @@ import hashlib
 import time
 from collections.abc import Callable
 
-from guest_kubelet import Kubelet
-from kube_api import MACHINE_CONFIG_POOLS, MACHINE_CONFIGS, NODES, Json, Kube, Snapshot
-from nova_region import sql
+from compute.region import sql
+from guests.kubelet import Kubelet
+from kube.api import MACHINE_CONFIG_POOLS, MACHINE_CONFIGS, NODES, Json, Kube, Snapshot
 
 PLAIN = "rendered-worker-0"
 CURRENT, DESIRED, STATE = (f"machineconfiguration.openshift.io/{key}" for key in ("currentConfig", "desiredConfig", "state"))

@@ -16,8 +16,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import requests
-from kube_api import Json, Kube, timestamp
-from kube_lab import start_time
+
+from kube.api import Json, Kube, timestamp
+from kube.services import start_time
 from places import HERE, STATE, VENV
 
 PRIVATE = re.compile(r"/etc/nova|/etc/ssh|/var/lib/nova|/dev/termination-log|/proc/cmdline")
@@ -103,7 +104,7 @@ class Container:
             self.waiting = {"reason": "ContainerCreating", "message": f"a volume lacks {missing}"}
             return
         env = {
-            "PATH": f"{HERE / 'image'}:{VENV / 'bin'}:/usr/bin:/bin", "HOME": str(self.root), "LANG": "C.UTF-8",
+            "PATH": f"{HERE / 'compute/image'}:{VENV / 'bin'}:/usr/bin:/bin", "HOME": str(self.root), "LANG": "C.UTF-8",
             "VIRTUAL_ENV": str(VENV), "PYTHONWARNINGS": "ignore", "EVENTLET_NO_GREENDNS": "yes",
         }
         for variable in self.spec.get("env", []):

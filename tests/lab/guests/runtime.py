@@ -9,9 +9,9 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-import guest_pods
-from guest_containers import Container
-from kube_api import Json, Kube, condition, timestamp
+from guests import pods as guest_pods
+from guests.containers import Container
+from kube.api import Json, Kube, condition, timestamp
 from places import NOVA_SERVICES
 
 RUNNABLE = re.compile(r"\bnova-(api|conductor|scheduler|novncproxy|compute):")

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable
 
-import guest_progress
-from guest_csr import Request
-from guest_kubelet import UNINITIALIZED, Kubelet
-from guest_nova import Server
-from kube_api import CSRS, NODES, Json, Kube, Snapshot, condition, conditions
-from kube_pki import ec_key
+from guests import progress
+from guests.csr import Request
+from guests.kubelet import UNINITIALIZED, Kubelet
+from guests.servers import Server
+from kube.api import CSRS, NODES, Json, Kube, Snapshot, condition, conditions
+from kube.pki import ec_key
 
 Log = Callable[[str, str, str], None]
 SHUTDOWN = "node.cloudprovider.kubernetes.io/shutdown"
@@ -98,5 +98,5 @@ class Ingress:
         self.rounds_without = self.rounds_without + 1 if running < min(needed, 1) else 0
         state = (self.rounds_without <= GRACE_ROUNDS, running >= needed)
         if state != self.said:
-            guest_progress.ingress(self.admin, *state)
+            progress.ingress(self.admin, *state)
             self.said = state

@@ -7,13 +7,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-import kube_lab
-import openstack_lab
 import requests
 import yaml
-from cloud import Cloud
-from kube_api import MACHINE_CONFIG_POOLS, Kube
-from kube_paths import write_private
+
+from cloud.client import Cloud
+from cloud.services import install_plugins, run
+from kube.api import MACHINE_CONFIG_POOLS, Kube
+from kube.paths import write_private
+from kube.services import kubectl
 from places import BROKER_PORT, DATABASE_PORT, HERE, NOVA_SERVICES, STATE, internal, public
 
 REGION = "RegionTwo"
@@ -58,7 +59,7 @@ def make_backing_services() -> None:
         f'rabbit_auth_backend_internal:set_permissions(<<"guest">>, <<"{name}">>, <<".*">>, <<".*">>, <<".*">>, <<"lab">>)'
         for name in BUSES.values()
     )
-    openstack_lab.run("/usr/lib/rabbitmq/bin/rabbitmqctl", "eval", ", ".join(calls) + ".")
+    run("/usr/lib/rabbitmq/bin/rabbitmqctl", "eval", ", ".join(calls) + ".")
     admin = Cloud()
     for service in admin.call("GET", "identity", "/v3/services")["services"]:
         kind = service["type"]
@@ -95,7 +96,7 @@ def nova_block(folder: Path) -> dict[str, Any]:
                 "database": source["cell1-database"], "transport_url": source["cell1-bus"],
                 "console_url": f"http://{NOVA_SERVICES}:6080/vnc_lite.html",
             }},
-            "console_proxy": {"config": {"DEFAULT": {"web": str(HERE / "image")}}},
+            "console_proxy": {"config": {"DEFAULT": {"web": str(HERE / "compute/image")}}},
         },
         "compute": {
             "cpu_dedicated_set": "4-7", "cpu_shared_set": "0-3",
@@ -110,8 +111,8 @@ def nova_block(folder: Path) -> dict[str, Any]:
 
 def create(folder: Path, hosts: int) -> None:
     """Adds the pool `worker-osp` and a `nova` block to the inventory in `folder`."""
-    openstack_lab.install_plugins()
-    kube_lab.kubectl("apply", "--validate=false", "-f", str(HERE / "kube_openshift.yaml"))
+    install_plugins()
+    kubectl("apply", "--validate=false", "-f", str(HERE / "kube/openshift.yaml"))
     clear()
     make_backing_services()
     inventory = yaml.safe_load((folder / "inventory.yaml").read_text())

@@ -21,6 +21,7 @@ from pathlib import Path
 import nova.conf
 from nova import exception
 from nova.console.rfb import auths
+
 from places import HERE
 
 NOBODY = 65534
@@ -42,7 +43,7 @@ class Host:
         self.env = {"PATH": f"{root}/bin:/usr/sbin:/usr/bin:/bin", "HOME": str(root), "XDG_RUNTIME_DIR": str(root)}
         self.uri = f"qemu+unix:///session?socket={root}/libvirt/libvirt-sock"
         self.daemons: dict[str, subprocess.Popen[bytes]] = {}
-        self.write("bin/chown", (HERE / "image/chown").read_bytes())
+        self.write("bin/chown", (HERE / "compute/image/chown").read_bytes())
         self.write("disk", bytes(1 << 20))
         self.write("guest.xml", GUEST.format(uuid=GUEST_ID, disk=root / "disk", address=address).encode())
         self.write(".config/libvirt/libvirtd.conf", f'host_uuid = "{uuid.uuid4()}"\n'.encode())

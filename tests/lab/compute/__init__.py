@@ -1,0 +1,1 @@
+"""What Nova on the cluster needs and runs on."""

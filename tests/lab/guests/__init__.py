@@ -1,0 +1,1 @@
+"""What runs on the servers of a cluster."""

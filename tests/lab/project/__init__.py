@@ -1,0 +1,1 @@
+"""One cluster's project and install folder."""
