@@ -1,0 +1,1 @@
+"""The packet path: OVN, and a network namespace for each server."""
