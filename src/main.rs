@@ -15,7 +15,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::base::error::{Class, Error, Problem};
+use crate::base::error::{Class, Error, Origin};
 use crate::base::stop::Reason;
 use crate::commands::App;
 use crate::commands::cli::Cli;
@@ -40,10 +40,10 @@ fn conclude(mut error: Error, stopped: Option<Reason>) -> (Error, u8) {
         (Class::Refused, _) => (error, 2),
         (_, None) => (error, 1),
         (_, Some(reason)) => {
-            if !error.problems.iter().any(|problem| problem.message == reason.message()) {
+            if !error.has(Origin::Stop) {
                 let resume = "Finished work is kept; run the same command again to resume";
-                let hint = (reason != Reason::Removed).then(|| resume.to_owned());
-                error.problems.push(Problem { hint, ..Problem::new(reason.message()) });
+                let why = if reason == Reason::Removed { reason.error() } else { reason.error().hint(resume) };
+                error.problems.extend(why.problems);
             }
             (error, reason.exit_code())
         }

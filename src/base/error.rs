@@ -17,16 +17,37 @@ pub enum Class {
     Stopped,
 }
 
+/// What code may ask of a problem, since its wording is for people.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    /// The cloud answered with a 4xx.
+    Rejection,
+    /// It says why the run was stopped.
+    Stop,
+    Other,
+}
+
 /// One thing that is wrong, and what to do about it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Eq, Serialize)]
 pub struct Problem {
     pub message: String,
     pub hint: Option<String>,
+    #[serde(skip)]
+    pub origin: Origin,
+    /// The same in its copies, whatever context they gain.
+    #[serde(skip)]
+    pub serial: u64,
+}
+
+impl PartialEq for Problem {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.message, &self.hint) == (&other.message, &other.hint)
+    }
 }
 
 impl Problem {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: None }
+        Self { message: message.into(), hint: None, origin: Origin::Other, serial: fastrand::u64(..) }
     }
 
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
@@ -67,6 +88,15 @@ impl Error {
             problem.hint.get_or_insert_with(|| hint.clone());
         }
         self
+    }
+
+    pub fn of(mut self, origin: Origin) -> Self {
+        self.problems.iter_mut().for_each(|problem| problem.origin = origin);
+        self
+    }
+
+    pub fn has(&self, origin: Origin) -> bool {
+        self.problems.iter().any(|problem| problem.origin == origin)
     }
 
     /// Says what was being done, in front of each message.
@@ -111,3 +141,13 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+type Foreign = dyn std::error::Error + 'static;
+
+/// A library's error, and all that led to it. An I/O error does not give the one that it wraps as its source.
+pub fn causes(error: &Foreign) -> impl Iterator<Item = &Foreign> {
+    std::iter::successors(Some(error), |error| match error.downcast_ref().and_then(std::io::Error::get_ref) {
+        Some(wrapped) => Some(wrapped as &Foreign),
+        None => error.source(),
+    })
+}

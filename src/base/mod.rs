@@ -5,3 +5,4 @@ pub mod events;
 pub mod redact;
 pub mod step;
 pub mod stop;
+pub mod wait;

@@ -1,11 +1,12 @@
 //! Steps: labels on parts of the one dependency graph.
 
-use std::fmt;
-
-use serde::{Serialize, Serializer};
+use serde::Serialize;
+use strum::{Display, IntoStaticStr};
 
 /// Ordered as `up` runs them. The last three exist only for `down`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display, IntoStaticStr, Serialize)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
 pub enum Step {
     Image,
     SecurityGroups,
@@ -58,24 +59,7 @@ impl Step {
     ];
 
     pub fn name(self) -> &'static str {
-        match self {
-            Step::Image => "image",
-            Step::SecurityGroups => "security-groups",
-            Step::Network => "network",
-            Step::Dns => "dns",
-            Step::Ignition => "ignition",
-            Step::Bootstrap => "bootstrap",
-            Step::ControlPlane => "control-plane",
-            Step::ComputeNodes => "compute-nodes",
-            Step::BootstrapComplete => "bootstrap-complete",
-            Step::BootstrapCleanup => "bootstrap-cleanup",
-            Step::ApproveCsrs => "approve-csrs",
-            Step::InstallComplete => "install-complete",
-            Step::Nova => "nova",
-            Step::LoadBalancers => "load-balancers",
-            Step::Containers => "containers",
-            Step::Volumes => "volumes",
-        }
+        self.into()
     }
 
     /// A step of `up`, by its own name or its playbook's.
@@ -103,16 +87,4 @@ fn among(name: &str, steps: &[Step]) -> Result<Step, String> {
         let names: Vec<&str> = steps.iter().map(|step| step.name()).collect();
         format!("there is no such step; choose from {}", names.join(", "))
     })
-}
-
-impl fmt::Display for Step {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-impl Serialize for Step {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
-    }
 }

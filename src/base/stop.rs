@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, Origin, Result};
 use crate::base::events::Events;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,12 +30,13 @@ impl Reason {
         }
     }
 
-    pub fn message(self) -> &'static str {
-        match self {
+    pub fn error(self) -> Error {
+        let message = match self {
             Reason::Timeout => "the time that --timeout allows has run out",
             Reason::Removed => "another upi has begun to remove this cluster",
             Reason::Hangup | Reason::Interrupt | Reason::Terminate => "interrupted",
-        }
+        };
+        Error::failed(message).of(Origin::Stop)
     }
 }
 

@@ -45,17 +45,21 @@ impl App {
         let Global { dir, extra_vars, .. } = &self.global;
         let metadata = Metadata::load(dir);
         let known = metadata.as_ref().ok().and_then(Option::as_ref);
-        let inventory =
-            inventory::load(dir, &self.inventory_file(), extra_vars, known.map(|metadata| metadata.infra_id.as_str()));
+        let inventory = self.inventory(extra_vars, known.map(|metadata| metadata.infra_id.as_str()));
         let settings = self.settings(known.and_then(|metadata| metadata.cloud.as_deref()));
         Error::all(
             [metadata.as_ref().err(), inventory.as_ref().err(), settings.as_ref().err()].into_iter().flatten().cloned(),
         )?;
         let mut inventory = inventory?;
         inventory.cluster.kubeconfig.clone_from(&self.global.kubeconfig);
+        Ok(Inputs { inventory, settings: settings? })
+    }
+
+    pub fn inventory(&self, overrides: &[String], infra_id: Option<&str>) -> Result<Inventory> {
+        let inventory = inventory::load(&self.global.dir, &self.inventory_file(), overrides, infra_id)?;
         inventory.secrets.iter().for_each(|secret| self.reporter.hide(secret));
         inventory.warnings.iter().for_each(|warning| self.events.warn(warning.clone()));
-        Ok(Inputs { inventory, settings: settings? })
+        Ok(inventory)
     }
 
     pub fn settings(&self, from_metadata: Option<&str>) -> Result<Option<Settings>> {

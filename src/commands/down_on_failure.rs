@@ -37,7 +37,7 @@ pub async fn clean_up(app: &App, run: &Run, inventory: &Value, mut failure: Erro
             let hint = "The cluster was removed, as --down-on-failure asks; the archive has the evidence";
             failure.problems.iter_mut().for_each(|problem| problem.hint = Some(hint.to_owned()));
             if app.stop.reason().is_some() {
-                failure.problems.extend(Error::failed(Reason::Timeout.message()).hint(hint).problems);
+                failure.problems.extend(Reason::Timeout.error().hint(hint).problems);
             }
         }
         Ok(Some(why)) => app.events.note(format!("--down-on-failure removes nothing: {why}")),

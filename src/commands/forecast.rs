@@ -1,7 +1,7 @@
 //! `check` and `plan` before the installer has run, since its certificates then last only a day.
 
 use super::app::Inputs;
-use super::prepare::load_inventory;
+
 use super::{App, up};
 use crate::base::error::{Error, Result};
 use crate::base::step::Step;
@@ -33,7 +33,7 @@ pub async fn of_up(app: &App, options: &up::Options, named: &[Step]) -> Result<(
         overrides.push(format!("os_net_id=openshift-{UNKNOWN}"));
     }
     let infra_id = foreseen_infra_id(&config);
-    let (inventory, settings) = (load_inventory(app, &overrides, Some(&infra_id)), app.settings(config.cloud()));
+    let (inventory, settings) = (app.inventory(&overrides, Some(&infra_id)), app.settings(config.cloud()));
     let conflicts = inventory.as_ref().ok().filter(|_| source.is_some()).and_then(|it| config.check(it).err());
     Error::all([inventory.as_ref().err(), settings.as_ref().err()].into_iter().flatten().cloned().chain(conflicts))?;
 

@@ -33,6 +33,5 @@ pub fn table(clusters: &[ClusterSummary]) -> String {
             marks.iter().filter(|(set, _)| *set).map(|(_, mark)| *mark).collect::<Vec<_>>().join(", "),
         ]
     };
-    let header = ["INFRA ID", "PHASE", "AGE", "SERVERS", "BUILT BY", "MARKS"].map(str::to_owned).to_vec();
-    report::table(&[header].into_iter().chain(clusters.iter().map(row)).collect::<Vec<_>>())
+    report::titled_table(&["INFRA ID", "PHASE", "AGE", "SERVERS", "BUILT BY", "MARKS"], clusters.iter().map(row))
 }

@@ -51,7 +51,7 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
             tell_next(app, "manifests");
         }
         Some(Stage::Manifests) => {
-            prepare_manifests(app, &load_inventory(app, &app.global.extra_vars, None)?)?;
+            prepare_manifests(app, &app.inventory(&app.global.extra_vars, None)?)?;
             tell_next(app, "ignition-configs");
         }
         None => prepare_all(app, &args).await?,
@@ -71,7 +71,7 @@ fn refuse_used_folder(dir: &Path) -> Result<()> {
 async fn prepare_all(app: &App, args: &Args) -> Result<()> {
     let (dir, on_path) = (&app.global.dir, installer::is_on_path());
     let inventory = if manifests::exist(dir) && !dir.join(INSTALL_CONFIG).exists() {
-        load_inventory(app, &app.global.extra_vars, None)?
+        app.inventory(&app.global.extra_vars, None)?
     } else {
         let inventory = prepare_install_config(app, args).await?;
         if !on_path {
@@ -107,13 +107,6 @@ async fn create(app: &App, target: &str) -> Result<()> {
     ran.map_err(|error| error.hint("mend what it says, and run `upi prepare` again"))
 }
 
-pub(super) fn load_inventory(app: &App, overrides: &[String], infra_id: Option<&str>) -> Result<Inventory> {
-    let inventory = inventory::load(&app.global.dir, &app.inventory_file(), overrides, infra_id)?;
-    inventory.secrets.iter().for_each(|secret| app.reporter.hide(secret));
-    inventory.warnings.iter().for_each(|warning| app.events.warn(warning.clone()));
-    Ok(inventory)
-}
-
 fn prepare_manifests(app: &App, inventory: &Inventory) -> Result<()> {
     let changes = manifests::edit(&app.global.dir, inventory.cluster.security.masters_schedulable)?;
     tell_changes(app, "manifests", &changes);
@@ -132,7 +125,7 @@ async fn prepare_install_config(app: &App, args: &Args) -> Result<Inventory> {
     let mut overrides = app.global.extra_vars.clone();
     let new_net_id = inventory::lacks_net_id(dir, &app.inventory_file(), &overrides)?.then(inventory::new_net_id);
     overrides.extend(new_net_id.iter().map(|id| format!("os_net_id={id}")));
-    let (inventory, config) = (load_inventory(app, &overrides, None), InstallConfig::load(&dir.join(INSTALL_CONFIG)));
+    let (inventory, config) = (app.inventory(&overrides, None), InstallConfig::load(&dir.join(INSTALL_CONFIG)));
     Error::all([inventory.as_ref().err(), config.as_ref().err()].into_iter().flatten().cloned())?;
     let (inventory, mut config) = (inventory?, config?);
     config.secrets().iter().for_each(|secret| app.reporter.hide(secret));

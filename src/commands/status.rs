@@ -19,7 +19,7 @@ use crate::openstack::plan::{Finding, Plan};
 use crate::openstack::record::Phase;
 use crate::openstack::server::Server;
 use crate::planning::desired::plan::{Intent, bootstrap_is_retired, has_masters};
-use crate::report::table;
+use crate::report::titled_table;
 
 #[derive(Serialize)]
 struct StepState {
@@ -204,7 +204,7 @@ fn step_table(steps: &[StepState]) -> String {
             if step.pending > 0 { format!("{} ({} to do)", step.state, step.pending) } else { step.state.to_owned() };
         vec![step.step.to_string(), state]
     };
-    table(&[vec!["STEP".to_owned(), "STATE".to_owned()]].into_iter().chain(steps.iter().map(row)).collect::<Vec<_>>())
+    titled_table(&["STEP", "STATE"], steps.iter().map(row))
 }
 
 fn machine_table(machines: &[MachineState]) -> String {
@@ -224,12 +224,8 @@ fn machine_table(machines: &[MachineState]) -> String {
             machine.addresses.join(" "),
         ]
     };
-    let header = ["MACHINE", "PHASE", "SERVER", "NODE", "ADDRESSES"].map(str::to_owned).to_vec();
-    if machines.is_empty() {
-        String::new()
-    } else {
-        table(&[header].into_iter().chain(machines.iter().map(row)).collect::<Vec<_>>())
-    }
+    let header = ["MACHINE", "PHASE", "SERVER", "NODE", "ADDRESSES"];
+    if machines.is_empty() { String::new() } else { titled_table(&header, machines.iter().map(row)) }
 }
 
 fn list(title: &str, lines: &[String]) -> String {

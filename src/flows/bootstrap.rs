@@ -1,7 +1,6 @@
 //! Asks the cluster itself whether bootstrap is over, where the record does not say: another tool may have waited for it.
 
 use super::Run;
-use crate::clients::kubernetes::{Access, Kube};
 use crate::openstack::World;
 use crate::openstack::record::Phase;
 use crate::planning::desired::plan::bootstrap_is_retired;
@@ -20,10 +19,7 @@ impl Run {
         if stays || !masters_ran || !may_boot {
             return None;
         }
-        let kube =
-            Kube::open(&Access::of(&self.cluster, &self.dir), self.handle.events.clone(), self.handle.stop.clone())
-                .await
-                .ok()?;
+        let kube = self.kube().await.ok()?;
         let map = kube.briefly(kube.get(STATUS)).await.ok()?;
         Some(map.is_some_and(|map| map["data"]["status"] == "complete"))
     }

@@ -44,7 +44,7 @@ impl ExpectedServers {
     }
 }
 
-#[async_trait::async_trait]
+#[async_trait::async_trait(?Send)]
 impl ExpectedNodes for ExpectedServers {
     async fn members(&self, names: &[&str]) -> Result<Vec<Member>> {
         let servers = self

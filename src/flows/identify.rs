@@ -1,7 +1,5 @@
 //! The last step of every observation: fetches the machines' things that a rename has hidden from the listings.
 
-use futures::future::try_join_all;
-
 use super::ClusterHandle;
 use crate::base::error::Result;
 use crate::config::inventory::Cluster;
@@ -17,13 +15,9 @@ impl ClusterHandle {
         cluster: Option<&Cluster>,
         with_config: bool,
     ) -> Result<World> {
-        let get = async |id: &String| match server::get(&self.cloud, id).await {
-            Err(error) if error.status() == Some(403) => Ok(None),
-            result => result,
-        };
         let unlisted = identity::unlisted_servers(&world, cluster);
-        let found = try_join_all(unlisted.iter().map(get)).await?;
-        world.servers.extend(found.into_iter().flatten().filter(|server| !server.is_gone()));
+        let found = server::get_visible(&self.cloud, unlisted.iter().map(String::as_str)).await?;
+        world.servers.extend(found.into_iter().filter(|server| !server.is_gone()));
 
         let ours = world.servers.iter().filter(|server| with_config && server.is_ours(&self.owner, false));
         let mut in_shims = ours.filter_map(|server| server.metadata.get(IGNITION_KEY)).filter(|id| looks_like_id(id));

@@ -7,16 +7,18 @@ use super::Run;
 use super::expected_nodes::ExpectedServers;
 use super::planned::Planned;
 use crate::base::error::{Error, Result};
-use crate::base::events::Progress;
+use crate::base::events::{Progress, Task, Verb};
 use crate::base::step::Step;
-use crate::clients::kubernetes::{Access, Joining, Kube};
+use crate::clients::kubernetes::{Joining, Kube};
 use crate::config::inventory::Moment;
+use crate::engine::plan::Outline;
 use crate::flows::preflight;
 use crate::openstack::plan::Plan;
 use crate::openstack::record::Phase;
 use crate::openstack::{World, floating_ip, ignition, token};
 use crate::planning::desired::plan::{Intent, has_masters};
 
+const INSTALL: &str = "install";
 /// The installer's own limits, added up. `--timeout` shortens them.
 const BOOTSTRAP_LIMIT: Duration = Duration::from_secs(75 * 60);
 const INSTALL_LIMIT: Duration = Duration::from_secs(70 * 60);
@@ -67,12 +69,7 @@ impl Run {
             self.plan(intent, &world).unwrap_or_else(|error| Plan { problems: error.problems, ..Plan::default() });
         let survey = Planned { world, plan };
         let talks_to_cluster = !self.is_forecast && intent.steps.iter().any(|step| *step > Step::ComputeNodes);
-        let (access, handle) = (Access::of(&self.cluster, &self.dir), &self.handle);
-        let no_kube = if talks_to_cluster {
-            Kube::open(&access, handle.events.clone(), handle.stop.clone()).await.err()
-        } else {
-            None
-        };
+        let no_kube = if talks_to_cluster { self.kube().await.err() } else { None };
         let advice = preflight::check(self, intent, &survey.world, &survey.plan).await;
         Error::all([advice.clone().err(), no_kube, self.check_order(intent, &survey).err()].into_iter().flatten())?;
         Ok((survey, advice?))
@@ -127,14 +124,23 @@ impl Run {
     /// Returns the console's URL, if the cluster has one.
     pub(super) async fn await_install(&self, kube: &Kube, progress: &Progress) -> Result<Option<String>> {
         let console = kube.wait_for_install(progress, INSTALL_LIMIT).await?;
+        self.handle.lease.set_owed(INSTALL, !self.hooks.lines(Moment::After, INSTALL).is_empty()).await?;
         self.advance(Phase::Installed).await.map(|()| console)
     }
 
-    /// `phase` is the one in which this run found the cluster.
-    pub(super) async fn finish_install(&self, phase: Phase, console: Option<String>) -> Result<()> {
+    /// The install's `after` hooks, if an earlier run has left them undone.
+    pub(super) fn owed_by_install(&self) -> Outline {
+        let owed = self.hooks.lines(Moment::After, INSTALL).into_iter().filter(|_| self.handle.lease.owes(INSTALL));
+        Outline::of(
+            owed.map(|(name, line)| (Task::new(Step::InstallComplete, Verb::Run, "hook", name).detail(line), false)),
+        )
+    }
+
+    pub(super) async fn finish_install(&self, console: Option<String>) -> Result<()> {
         let events = &self.handle.events;
-        if phase < Phase::Installed {
-            self.hooks.run(Moment::After, "install", None).await?;
+        if !self.owed_by_install().actions.is_empty() {
+            self.hooks.run(Moment::After, INSTALL, None).await?;
+            self.handle.lease.set_owed(INSTALL, false).await?;
         }
         let by_convention = || {
             crate::config::install::domain(&self.dir)

@@ -64,11 +64,12 @@ pub async fn list_clusters(cloud: &Cloud) -> Result<Vec<ClusterSummary>> {
             traces.servers += 1;
         }
     }
-    let resident = |(id, traces)| resident(&Owner::by_infra_id(id, cloud.project_id()), &groups, &traces, cloud.now());
-    Ok(clusters.into_iter().filter(|(id, _)| !id.is_empty()).map(resident).collect())
+    let summarise =
+        |(id, traces)| summarise(&Owner::by_infra_id(id, cloud.project_id()), &groups, &traces, cloud.now());
+    Ok(clusters.into_iter().filter(|(id, _)| !id.is_empty()).map(summarise).collect())
 }
 
-fn resident(owner: &Owner, groups: &[&Common], traces: &Traces, now: Timestamp) -> ClusterSummary {
+fn summarise(owner: &Owner, groups: &[&Common], traces: &Traces, now: Timestamp) -> ClusterSummary {
     let is_master = |group: &&&Common| {
         let named = owner.suffix(&group.name) == Some("master");
         (named || holds_record(group)) && owner.owns(group, named)
@@ -110,7 +111,7 @@ mod tests {
         };
         let groups: Vec<Common> = masters.iter().map(group).collect();
         let (traces, now) = (Traces { created: vec![OLD], servers: 0 }, "2026-01-01T07:00:00Z".parse().unwrap());
-        resident(&Owner::by_infra_id("ci-1", "p"), &groups.iter().collect::<Vec<_>>(), &traces, now)
+        summarise(&Owner::by_infra_id("ci-1", "p"), &groups.iter().collect::<Vec<_>>(), &traces, now)
             .is_abandoned(Duration::from_secs(6 * 3600))
     }
 

@@ -40,6 +40,7 @@ pub use up::Up;
 
 use crate::base::error::{Error, Result};
 use crate::base::stop::Stop;
+use crate::clients::kubernetes::{Access, Kube};
 use crate::config::inventory::Cluster;
 use crate::flows::lifecycle::hooks::Hooks;
 use crate::openstack::rhcos;
@@ -85,6 +86,11 @@ impl Run {
         let (cluster, dir, checks) = (self.cluster.clone(), self.dir.clone(), self.checks.clone());
         let (hooks, seen, rhcos) = (self.hooks.clone(), self.seen.clone(), rhcos::Inspector::default());
         Self { handle, cluster, dir, hooks, checks, seen, rhcos, ..*self }
+    }
+
+    /// Makes no request.
+    async fn kube(&self) -> Result<Kube> {
+        Kube::open(&Access::of(&self.cluster, &self.dir), &self.handle.events, &self.handle.stop).await
     }
 
     fn cluster_name(&self) -> Option<String> {

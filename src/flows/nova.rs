@@ -3,10 +3,10 @@
 use super::Run;
 use super::goal::Pass;
 use crate::base::error::Result;
-use crate::base::events::Verb;
+use crate::base::events::{Task, Verb};
 use crate::base::step::Step;
 use crate::engine::plan::Outline;
-use crate::nova::{Change, Condition, Nova};
+use crate::nova::{Condition, Nova, change};
 use crate::openstack::World;
 use crate::openstack::record::Phase;
 use crate::planning::desired::plan::has_masters;
@@ -17,15 +17,14 @@ pub fn can_run_nova(world: &World) -> bool {
 }
 
 /// `changes` in a row.
-pub(super) fn outline(changes: &[Change], destructive: bool) -> Outline {
-    let mut tasks = Vec::new();
-    Change::append(&mut tasks, changes);
-    Outline::of(tasks.into_iter().map(|task| (task, destructive)))
+pub(super) fn outline(changes: &[Task], destructive: bool) -> Outline {
+    let after_the_last = |(at, task): (usize, &Task)| Task { needs: Vec::from_iter(at.checked_sub(1)), ..task.clone() };
+    Outline::of(changes.iter().enumerate().map(after_the_last).map(|task| (task, destructive)))
 }
 
 /// What can be said of the step while the cluster cannot be asked.
 pub(super) fn unseen() -> Outline {
-    outline(&[Change::new(Verb::Create, "cluster", "Nova's services", "`upi render` prints the objects")], false)
+    outline(&[change(Verb::Create, "cluster", "Nova's services", "`upi render` prints the objects")], false)
 }
 
 pub fn nova_pass<'a>(planned: Outline, work: impl Future<Output = Result<()>> + 'a) -> Pass<'a> {
@@ -38,14 +37,17 @@ impl Run {
     }
 
     /// What the step would do.
-    pub async fn plan_nova(&self, world: &World) -> Result<Outline> {
+    pub async fn plan_nova(&self, world: &World, pruned: &[String]) -> Result<Outline> {
         // Without a block too, since a pool may need one.
         crate::nova::check(&self.cluster)?;
         if self.cluster.nova.is_none() {
             return Ok(Outline::default());
         }
+        let machines = self.cluster.machines().into_iter().map(|machine| machine.name);
+        let absent = machines.filter(|name| world.server(name).is_none_or(|server| server.is_being_deleted()));
+        let leaving: Vec<String> = absent.chain(pruned.iter().cloned()).collect();
         match if can_run_nova(world) { self.nova().await? } else { None } {
-            Some(nova) => Ok(outline(&nova.plan().await?, false)),
+            Some(nova) => Ok(outline(&nova.plan(&leaving).await?, false)),
             None => Ok(unseen()),
         }
     }
@@ -63,7 +65,7 @@ impl Run {
         let Some(nova) = self.nova().await? else { return Ok(()) };
         // The step looks for itself. Only its hooks depend on whether there is work by now.
         if self.cluster.hooks.iter().any(|hook| hook.point == Step::Nova.name()) {
-            planned = outline(&nova.plan().await?, false);
+            planned = outline(&nova.plan(&[]).await?, false);
         }
         while !self.handle.carry_out(nova_pass(planned.outline(), nova.up())).await? {}
         Ok(())

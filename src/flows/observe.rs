@@ -56,10 +56,13 @@ impl Run {
         let (world, rest, (dns, record_sets)) =
             tokio::try_join!(Box::pin(self.observe_neutron(machines)), Box::pin(rest), Box::pin(self.observe_dns()))?;
         let (servers, flavors, server_groups, found, credentials, stored, containers) = rest;
+        let (is_our_group, is_wanted) =
+            (|name: &str| owner.suffix(name).is_some(), |name: &str| images.iter().any(|it| it == name));
+        let get_group = async |id: &str| server_group::get(cloud, id).await;
         let (servers, server_groups, images) = tokio::try_join!(
             self.seen.servers(cloud, servers, |_| true),
-            self.seen.server_groups(cloud, server_groups, |name| owner.suffix(name).is_some()),
-            self.seen.images(cloud, found, |name| images.iter().any(|wanted| wanted == name)),
+            self.seen.complete(Kind::ServerGroup, server_groups, |it| &it.id, is_our_group, get_group),
+            self.seen.complete(Kind::Image, found, |it| &it.id, is_wanted, async |id| image::get(cloud, id).await),
         )?;
         let mut world = World {
             servers,

@@ -17,7 +17,7 @@ use crate::engine::plan::Outline;
 use crate::openstack::kind::Key;
 use crate::openstack::lease::Purpose;
 use crate::openstack::plan::Action;
-use crate::openstack::{Op, World, token};
+use crate::openstack::{World, token};
 use crate::planning::teardown::{self, Removal, RemovalPlan};
 
 /// A holder may be on its way out, so a pass that moves nothing is tried again after each of these.
@@ -59,7 +59,7 @@ impl<'a> Teardown<'a> {
     /// The deletion of the master group.
     fn is_last(&self, action: &Action) -> bool {
         let master = self.world.master_group().map(|group| &group.common.id);
-        matches!(&action.op, Op::Delete { id, .. } if Some(id) == master)
+        master.is_some() && action.removes.as_ref() == master
     }
 
     /// Whatever it finds or fails at is left to the next pass, which looks afresh.
@@ -152,11 +152,7 @@ impl Goal for Teardown<'_> {
 
 /// By ID where it has one, since something may be made again under its old name.
 fn subject(action: &Action) -> Key {
-    action.kind.key(match &action.op {
-        Op::Delete { id, .. } | Op::DeleteRecordSet { id, .. } | Op::RemoveInterface { port_id: id, .. } => id,
-        Op::DeleteStored(stored) => &stored.id,
-        _ => &action.name,
-    })
+    action.kind.key(action.removes.as_ref().unwrap_or(&action.name))
 }
 
 fn listed(keys: &BTreeSet<Key>) -> String {

@@ -8,11 +8,9 @@ use futures::future::try_join_all;
 
 use crate::clients::cloud::{ApiError, Cloud};
 use crate::openstack::World;
-use crate::openstack::image::{self, Image};
 use crate::openstack::kind::{Kind, Knowledge};
 use crate::openstack::neutron::{self, Resource};
 use crate::openstack::server::{self, Server};
-use crate::openstack::server_group::{self, ServerGroup};
 
 /// The given name of each kind and ID.
 type Names = HashMap<(Kind, String), String>;
@@ -57,13 +55,13 @@ impl Seen {
     }
 
     /// `listed`, and those that it lacks and that still exist. `wanted` picks by name those that it should have had.
-    async fn complete<T, F: Future<Output = Result<Option<T>, ApiError>>>(
+    pub async fn complete<T>(
         &self,
         kind: Kind,
         mut listed: Vec<T>,
         id_of: fn(&T) -> &String,
         wanted: impl Fn(&str) -> bool,
-        get: impl Fn(String) -> F,
+        get: impl AsyncFn(&str) -> Result<Option<T>, ApiError>,
     ) -> Result<Vec<T>, ApiError> {
         let lacking: Vec<String> = {
             let (names, present) = (self.names(), listed.iter().map(id_of).collect::<HashSet<_>>());
@@ -71,8 +69,7 @@ impl Seen {
                 names.iter().filter(|((other, id), name)| *other == kind && !present.contains(id) && wanted(name));
             lacking.map(|((_, id), _)| id.clone()).collect()
         };
-        let lookups: Vec<F> = lacking.clone().into_iter().map(get).collect();
-        let found = try_join_all(lookups).await?;
+        let found = try_join_all(lacking.iter().map(|id| get(id))).await?;
         for (id, found) in lacking.into_iter().zip(found) {
             match found {
                 Some(item) => listed.push(item),
@@ -88,8 +85,7 @@ impl Seen {
         listed: Vec<T>,
         wanted: impl Fn(&str) -> bool,
     ) -> Result<Vec<T>, ApiError> {
-        let get = |id: String| async move { neutron::get::<T>(cloud, &id).await };
-        self.complete(T::KIND, listed, |item| &item.common().id, wanted, get).await
+        self.complete(T::KIND, listed, |item| &item.common().id, wanted, async |id| neutron::get(cloud, id).await).await
     }
 
     pub async fn servers(
@@ -98,34 +94,8 @@ impl Seen {
         listed: Vec<Server>,
         wanted: impl Fn(&str) -> bool,
     ) -> Result<Vec<Server>, ApiError> {
-        let get = |id: String| async move { Ok(server::get(cloud, &id).await?.filter(|server| !server.is_gone())) };
+        let get = async |id: &str| Ok(server::get(cloud, id).await?.filter(|server| !server.is_gone()));
         self.complete(Kind::Server, listed, |server| &server.id, wanted, get).await
-    }
-
-    pub async fn server_groups(
-        &self,
-        cloud: &Cloud,
-        listed: Vec<ServerGroup>,
-        wanted: impl Fn(&str) -> bool,
-    ) -> Result<Vec<ServerGroup>, ApiError> {
-        let get = |id: String| async move { server_group::get(cloud, &id).await };
-        self.complete(Kind::ServerGroup, listed, |group| &group.id, wanted, get).await
-    }
-
-    pub async fn images(
-        &self,
-        cloud: &Cloud,
-        listed: Vec<Image>,
-        wanted: impl Fn(&str) -> bool,
-    ) -> Result<Vec<Image>, ApiError> {
-        self.complete(
-            Kind::Image,
-            listed,
-            |image| &image.id,
-            wanted,
-            |id: String| async move { image::get(cloud, &id).await },
-        )
-        .await
     }
 
     /// Between two observations: the servers that match `pattern` or are `wanted`, under their given names.

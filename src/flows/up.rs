@@ -101,9 +101,9 @@ impl<'a> Up<'a> {
             run.reconcile(&Intent { steps, partial: true, ..self.intent.clone() }, None).await?;
         }
         if let Ok(kube) = self.running.as_ref().map(RunningCluster::kube) {
-            let look = || kube.all_nodes().map(|nodes| nodes.map(|_| None)).boxed();
+            let look = async || kube.all_nodes().await.map(|_| None);
             let progress = handle.events.begin(Step::ApproveCsrs, Verb::Wait, "cluster", "the Kubernetes API");
-            progress.end(kube.wait("the API was not back", &progress, APPROVAL_LIMIT, &look).await)?;
+            progress.end(kube.wait("the API was not back", &progress, APPROVAL_LIMIT, look).await)?;
         }
         self.look_again().await
     }
@@ -136,7 +136,7 @@ impl<'a> Seen<'a> {
         let nova = match &silence {
             _ if !intent.steps.contains(&Step::Nova) => Ok(Outline::default()),
             Some(error) if error.class == Class::Failed && run.cluster.nova.is_some() => Err(error.clone()),
-            _ => Box::pin(run.plan_nova(world)).await,
+            _ => Box::pin(run.plan_nova(world, &surplus.workers)).await,
         };
         let (nova, nova_fault) = match nova {
             Err(error) if error.class == Class::Failed => (nova::unseen(), Some(error)),
@@ -281,8 +281,8 @@ impl Goal for Up<'_> {
             row.push(Action::new(waiting(Step::InstallComplete, "operators"), work(wait)));
         }
         if asked(Step::InstallComplete) {
-            let finishing = async move { run.finish_install(phase, learned.console.take()).await };
-            row.push(nested(Step::InstallComplete, Outline::default(), finishing));
+            let finishing = async move { run.finish_install(learned.console.take()).await };
+            row.push(nested(Step::InstallComplete, run.owed_by_install(), finishing));
         }
         if asked(Step::Nova) {
             let shown = run.handle.outline(nova_pass(nova.outline(), async { Ok(()) }));

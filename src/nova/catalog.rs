@@ -5,9 +5,9 @@ use serde_json::json;
 
 use super::api::Api;
 use super::settings::{ControlPlane, Settings};
-use super::{Change, Nova};
+use super::{Nova, change};
 use crate::base::error::{Error, Result};
-use crate::base::events::Verb;
+use crate::base::events::{Task, Verb};
 use crate::clients::cloud::{Request, Service};
 
 #[derive(Clone, Deserialize)]
@@ -38,6 +38,9 @@ pub struct Catalog {
 pub struct Edits {
     add: Vec<(&'static str, String)>,
     remove: Vec<Endpoint>,
+    adds_service: bool,
+    /// By ID.
+    remove_services: Vec<String>,
 }
 
 impl Catalog {
@@ -79,7 +82,13 @@ impl Catalog {
             }
         }
         let unwanted = self.endpoints.iter().filter(|it| self.is_ours(&it.description) && !keep.contains(&&it.id));
-        Ok(Edits { add, remove: unwanted.cloned().collect() })
+        // Deleting a service deletes its endpoints, which may by now be another region's.
+        let is_unshared =
+            |id: &String| self.endpoints.iter().all(|it| it.service_id != *id || self.is_ours(&it.description));
+        let services = self.services.iter().filter(|service| plane.is_none() && self.is_ours(&service.description));
+        let remove_services = services.map(|service| service.id.clone()).filter(is_unshared).collect();
+        let adds_service = !add.is_empty() && self.services.is_empty();
+        Ok(Edits { add, remove: unwanted.cloned().collect(), adds_service, remove_services })
     }
 
     async fn service_id(&self, api: &Api) -> Result<String> {
@@ -110,18 +119,22 @@ impl Catalog {
 }
 
 impl Edits {
-    pub fn changes(&self) -> Vec<Change> {
-        let added = self.add.iter().map(|(interface, url)| Change::new(Verb::Create, "endpoint", interface, url));
-        added
-            .chain(self.remove.iter().map(|old| Change::new(Verb::Delete, "endpoint", &old.interface, &old.url)))
-            .collect()
+    pub fn changes(&self) -> Vec<Task> {
+        let added = self.add.iter().map(|(interface, url)| change(Verb::Create, "endpoint", interface, url));
+        let removed = self.remove.iter().map(|old| change(Verb::Delete, "endpoint", &old.interface, &old.url));
+        let service = self
+            .adds_service
+            .then_some(Verb::Create)
+            .into_iter()
+            .chain(self.remove_services.iter().map(|_| Verb::Delete));
+        added.chain(removed).chain(service.map(|verb| change(verb, "keystone-service", "nova", ""))).collect()
     }
 }
 
 impl Nova {
     pub(super) async fn register(&self, api: &Api, plane: Option<&ControlPlane>) -> Result<()> {
         let catalog = Catalog::read(api, &self.settings).await?;
-        let Edits { add, remove } = catalog.edits(plane)?;
+        let Edits { add, remove, remove_services, .. } = catalog.edits(plane)?;
         if !add.is_empty() {
             let service = catalog.service_id(api).await?;
             for (interface, url) in add {
@@ -130,21 +143,11 @@ impl Nova {
             }
         }
         for old in &remove {
-            let progress = self.begin(Verb::Delete, "endpoint", &old.interface);
-            progress.end(
-                api.cloud
-                    .delete(Request::delete(Service::Identity, &["endpoints", &old.id]))
-                    .await
-                    .map_err(Error::from),
-            )?;
+            let deleting = api.cloud.delete(Request::delete(Service::Identity, &["endpoints", &old.id]));
+            self.begin(Verb::Delete, "endpoint", &old.interface).end(deleting.await.map_err(Error::from))?;
         }
-        for service in
-            catalog.services.iter().filter(|service| plane.is_none() && catalog.is_ours(&service.description))
-        {
-            // Deleting a service deletes its endpoints, which may by now be another region's.
-            if catalog.endpoints.iter().all(|it| it.service_id != service.id || catalog.is_ours(&it.description)) {
-                api.cloud.delete(Request::delete(Service::Identity, &["services", &service.id])).await?;
-            }
+        for id in &remove_services {
+            api.cloud.delete(Request::delete(Service::Identity, &["services", id])).await?;
         }
         Ok(())
     }

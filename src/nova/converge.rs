@@ -5,11 +5,12 @@ use serde_json::Value;
 
 use super::api::Api;
 use super::catalog::Catalog;
+use super::conditions::briefly;
 use super::objects::{HOST_IMAGES, POOL, Stage};
-use super::survey::{Observed, Wanted, is_retired};
-use super::{Change, Nova, keys, readiness, reboots, schema};
+use super::survey::{Observed, Wanted, is_compute, is_retired};
+use super::{Nova, change, keys, readiness, reboots, schema};
 use crate::base::error::{Error, Problem, Result};
-use crate::base::events::Verb;
+use crate::base::events::{Task, Verb};
 use crate::clients::kubernetes::{Effect, Object, some_of};
 
 /// A host can be up a moment before it has written the record that discovery looks for.
@@ -25,38 +26,62 @@ fn verb(object: &Object, effect: Effect) -> Option<Verb> {
 }
 
 impl Nova {
-    /// Changes nothing.
-    pub async fn plan(&self) -> Result<Vec<Change>> {
-        let survey = self.survey().await?;
-        survey.permit(&self.settings)?;
-        let api = self.api(&survey.inputs).await?;
-        self.refuse_reboots(&survey, &api).await?;
-        let mut changes: Vec<Change> = (survey.wanted.iter())
-            .filter_map(|it| Some(Change::new(verb(&it.object, it.effect)?, it.object.kind.noun, it.object.name(), "")))
-            .collect();
-        if let Some(plane) = &self.settings.control_plane {
-            changes.extend(Catalog::read(&api, &self.settings).await?.edits(Some(plane))?.changes());
+    /// Changes nothing. `leaving` are the workers that the same run prunes, or makes anew.
+    pub async fn plan(&self, leaving: &[String]) -> Result<Vec<Task>> {
+        let (survey, api, mut changes) = self.vet().await?;
+        let of = |verb, object: &Object| change(verb, object.kind.noun, object.name(), "");
+        changes.splice(..0, survey.wanted.iter().filter_map(|it| Some(of(verb(&it.object, it.effect)?, &it.object))));
+        let migrates = survey.job(Stage::Schema).is_some_and(|job| job.effect != Effect::Nothing);
+        if migrates || self.schema_record(&survey).await?.is_some() {
+            changes.push(change(
+                Verb::Update,
+                "config-map",
+                schema::RECORD,
+                "which images have run against which schema",
+            ));
         }
         changes.extend(reboots::changes(&survey));
-        let hosts = self.settings.hosts();
-        let retired =
-            survey.nodes.iter().filter(|node| is_retired(node) && hosts.iter().any(|host| host == node.name()));
-        changes.extend(retired.map(|node| Change::new(Verb::Update, "node", node.name(), "back into Nova")));
-        if stranded(&survey).is_empty() {
-            changes
-                .extend(survey.surplus().map(|object| Change::new(Verb::Delete, object.kind.noun, object.name(), "")));
-        }
+        changes.extend(self.plan_hosts(&survey, &api, leaving).await);
+        let stays = stranded(&survey).iter().any(|host| !leaving.contains(host));
+        changes.extend(survey.surplus().filter(|it| !stays || self.isolates_a_pool(it)).map(|it| of(Verb::Delete, it)));
         Ok(changes)
     }
 
-    pub async fn up(&self) -> Result<()> {
+    /// Refuses what cannot be done. Also returns the changes to Keystone's catalog.
+    async fn vet(&self) -> Result<(Observed, Api, Vec<Task>)> {
         let survey = self.survey().await?;
         survey.permit(&self.settings)?;
-        let api = self.api(&survey.inputs).await?;
+        let (api, mut changes) = (self.api(&survey.inputs).await?, Vec::new());
         if let Some(plane) = &self.settings.control_plane {
-            Catalog::read(&api, &self.settings).await?.edits(Some(plane))?;
+            changes = Catalog::read(&api, &self.settings).await?.edits(Some(plane))?.changes();
         }
         self.refuse_reboots(&survey, &api).await?;
+        Ok((survey, api, changes))
+    }
+
+    /// What brings the hosts into service. A Nova that does not answer may be what the rest of the plan mends.
+    async fn plan_hosts(&self, survey: &Observed, api: &Api, leaving: &[String]) -> Vec<Task> {
+        let hosts = self.settings.hosts();
+        let retired = survey.nodes.iter().filter(|node| is_retired(node) && hosts.iter().any(|it| it == node.name()));
+        let mut changes =
+            Vec::from_iter(retired.map(|node| change(Verb::Update, "node", node.name(), "back into Nova")));
+        let asking = briefly(async { futures::try_join!(api.hosts(), api.mapped_hosts()) });
+        let has_run = survey.live.iter().any(is_compute);
+        let Some((records, mapped)) = (if has_run { asking.await.ok() } else { None }) else { return changes };
+        let disabled = records.iter().filter(|record| record.disabled_by_us() && hosts.contains(&record.host));
+        changes.extend(disabled.map(|record| change(Verb::Update, "compute-host", &record.host, "enable it again")));
+        let job = survey.job(Stage::Discovery).filter(|job| job.effect == Effect::Nothing);
+        let job = job.filter(|_| hosts.iter().any(|host| !mapped.contains(host) || leaving.contains(host)));
+        changes.extend(job.map(|job| change(Verb::Run, "job", job.object.name(), "for the hosts that are in no cell")));
+        changes
+    }
+
+    fn isolates_a_pool(&self, object: &Object) -> bool {
+        reboots::is_machine_config(object) && self.settings.pools.iter().any(|it| object.label(POOL) == Some(&it.name))
+    }
+
+    pub async fn up(&self) -> Result<()> {
+        let (survey, api, _) = self.vet().await?;
         self.converge(&survey, &api).await.map_err(Error::after_changes)
     }
 
@@ -68,7 +93,7 @@ impl Nova {
         self.recall(&survey.nodes, hosts).await?;
         self.wait_until_up(&api, hosts).await?;
         // As it is on the cluster: the inventory may name an image whose schema has yet to be made.
-        let job = survey.wanted.iter().find(|it| it.stage == Stage::Discovery && it.effect == Effect::Nothing);
+        let job = survey.job(Stage::Discovery).filter(|job| job.effect == Effect::Nothing);
         self.discover(&api, job.map(|wanted| &wanted.object), &survey, hosts).await?;
         self.enable(&api, hosts).await
     }
@@ -78,7 +103,9 @@ impl Nova {
         self.stage(survey, Stage::Access).await?;
         self.point_to_metadata_secret(survey);
         self.stage(survey, Stage::Schema).await?;
-        self.record_schema(survey).await?;
+        if let Some(record) = self.schema_record(survey).await? {
+            self.kube.apply(&record).await?;
+        }
         for stage in [Stage::Cells, Stage::UpgradeCheck, Stage::Conductors, Stage::Services, Stage::Api] {
             self.stage(survey, stage).await?;
         }
@@ -91,8 +118,7 @@ impl Nova {
         self.stage(survey, Stage::Compute).await?;
         self.wait_until_up(api, &hosts).await?;
         self.stage(survey, Stage::Discovery).await?;
-        let job = survey.wanted.iter().find(|wanted| wanted.stage == Stage::Discovery);
-        self.discover(api, job.map(|wanted| &wanted.object), survey, &hosts).await?;
+        self.discover(api, survey.job(Stage::Discovery).map(|wanted| &wanted.object), survey, &hosts).await?;
         self.enable(api, &hosts).await?;
         for wanted in survey.wanted.iter().filter(|wanted| held_back(wanted).is_some()) {
             self.change(&wanted.object, Effect::Update).await?;
@@ -149,21 +175,18 @@ impl Nova {
     }
 
     async fn settle(&self, object: &Object, survey: &Observed) -> Result<()> {
-        self.wait(object.kind.noun, object.name(), &|| self.standing(object, survey).boxed()).await
+        self.wait(object.kind.noun, object.name(), async || self.standing(object, survey).await).await
     }
 
-    async fn record_schema(&self, survey: &Observed) -> Result<()> {
-        let Some(plane) = &self.settings.control_plane else { return Ok(()) };
-        for wanted in survey.wanted.iter().filter(|wanted| wanted.stage == Stage::Schema && wanted.object.is("Job")) {
-            let Some(value) = self.kube.get(&wanted.object.path()).await? else { continue };
-            let pods = self.pods_of(&Object { value, ..wanted.object }).await?;
-            let Some(version) = readiness::result(&pods) else { continue };
-            let history = survey.history().with(version, &schema::images(plane));
-            if let Some(record) = history.object(&self.settings.namespace).filter(|_| history != survey.history()) {
-                self.kube.apply(&record).await?;
-            }
-        }
-        Ok(())
+    /// The history as the schema's Job has left it, unless that is on record.
+    async fn schema_record(&self, survey: &Observed) -> Result<Option<Object>> {
+        let Some((plane, job)) = self.settings.control_plane.as_ref().zip(survey.job(Stage::Schema)) else {
+            return Ok(None);
+        };
+        let Some(value) = self.kube.get(&job.object.path()).await? else { return Ok(None) };
+        let pods = self.pods_of(&Object { value, ..job.object }).await?;
+        let history = readiness::result(&pods).map(|version| survey.history().with(version, &schema::images(plane)));
+        Ok(history.filter(|history| *history != survey.history()).and_then(|it| it.object(&self.settings.namespace)))
     }
 
     async fn discover(&self, api: &Api, job: Option<&Object>, survey: &Observed, hosts: &[String]) -> Result<()> {
@@ -197,11 +220,8 @@ impl Nova {
             self.events.warn(Problem::new(message).hint(hint));
             return Ok(());
         }
-        let isolated = |object: &Object| {
-            reboots::is_machine_config(object)
-                && self.settings.pools.iter().any(|pool| object.label(POOL) == Some(&pool.name))
-        };
-        for object in survey.surplus().filter(|object| !isolated(object)) {
+
+        for object in survey.surplus().filter(|object| !self.isolates_a_pool(object)) {
             self.remove(object).await?;
         }
         Ok(())

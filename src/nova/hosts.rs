@@ -79,7 +79,7 @@ impl Nova {
         for record in occupied {
             let progress = self.begin(Verb::Run, "migration", &record.host);
             let tried = Mutex::new(BTreeSet::new());
-            let outcome = self.until(&progress, &|| self.move_one(api, record, &tried).boxed()).await;
+            let outcome = self.until(&progress, async || self.move_one(api, record, &tried).await).await;
             let moved_some = !tried.into_inner().is_empty();
             progress.end(outcome.map_err(|error| if moved_some { error.after_changes() } else { error }))?;
         }
@@ -112,7 +112,7 @@ impl Nova {
             let runs = answers && pods.iter().any(|pod| text(pod, "/spec/nodeName") == Some(host));
             Ok(Standing::unless(runs.then(|| "nova-compute is stopping".into())))
         };
-        self.until(progress, &|| stopped().boxed()).await?;
+        self.until(progress, stopped).await?;
         for record in api.hosts().await?.iter().filter(|record| record.host == host) {
             if let Err(error) = api.delete(record).await {
                 // Nova knows of a guest that its lists do not show, such as a soft-deleted one.
@@ -150,7 +150,7 @@ impl Nova {
 
     pub(super) async fn wait_until_up(&self, api: &Api, hosts: &[String]) -> Result<()> {
         let look = async || Ok(Standing::unless(not_up(&api.hosts().await?, hosts)));
-        self.wait("compute-service", "nova-compute", &|| look().boxed()).await
+        self.wait("compute-service", "nova-compute", look).await
     }
 }
 

@@ -28,7 +28,6 @@ use std::time::Duration;
 
 pub use check::check;
 pub use conditions::Condition;
-use futures::future::BoxFuture;
 use serde_json::Value;
 pub use teardown::Extent;
 pub use workload::refuse_undeclared;
@@ -38,6 +37,7 @@ use self::keys::Generated;
 use self::settings::Settings;
 use crate::base::error::{Error, Result};
 use crate::base::events::{Events, Progress, Task, Verb};
+use crate::base::redact::object_without_secrets;
 use crate::base::step::Step;
 use crate::base::stop::Stop;
 use crate::clients::kubernetes::{Access, Kube};
@@ -61,7 +61,7 @@ impl Nova {
     /// `None` for a cluster that does not ask for Nova. Makes no request.
     pub async fn open(cluster: &Cluster, dir: &Path, events: &Events, stop: &Stop) -> Result<Option<Nova>> {
         let Some(settings) = Settings::of(cluster)? else { return Ok(None) };
-        let kube = Kube::open(&Access::of(cluster, dir), events.clone(), stop.clone()).await?;
+        let kube = Kube::open(&Access::of(cluster, dir), events, stop).await?;
         Ok(Some(Nova {
             settings,
             kube,
@@ -77,14 +77,11 @@ impl Nova {
     pub async fn render(cluster: &Cluster, dir: &Path, events: &Events, stop: &Stop) -> Result<Vec<Value>> {
         let Some(settings) = Settings::of(cluster)? else { return Ok(Vec::new()) };
         let inputs = match settings.existing {
-            Some(_) => {
-                survey::inputs(&Kube::open(&Access::of(cluster, dir), events.clone(), stop.clone()).await?, &settings)
-                    .await?
-            }
+            Some(_) => survey::inputs(&Kube::open(&Access::of(cluster, dir), events, stop).await?, &settings).await?,
             None => Inputs::new(&settings, &Data::new(), Data::new())?,
         };
         let rendered = objects::render(&settings, &inputs, &Generated::complete(Data::new())?)?;
-        Ok(rendered.into_iter().map(|rendered| objects::without_secrets(rendered.object)).collect())
+        Ok(rendered.into_iter().map(|rendered| object_without_secrets(rendered.object, objects::CONFIG)).collect())
     }
 
     fn begin(&self, verb: Verb, kind: &'static str, name: &str) -> Progress {
@@ -92,7 +89,7 @@ impl Nova {
     }
 
     /// Waits as a task of its own, which is not shown if there is nothing to wait for.
-    async fn wait<'a>(&self, kind: &'static str, name: &str, look: &Look<'a, '_>) -> Result<()> {
+    async fn wait(&self, kind: &'static str, name: &str, look: impl AsyncFn() -> Result<Standing>) -> Result<()> {
         if let Ok(Standing::Ready) = self.stop.or_abandon(look()).await? {
             return Ok(());
         }
@@ -101,22 +98,15 @@ impl Nova {
     }
 
     /// A failed request is one more thing to wait for.
-    async fn until<'a>(&self, progress: &Progress, look: &Look<'a, '_>) -> Result<()> {
-        let began = tokio::time::Instant::now();
-        loop {
-            let obstacle = match self.stop.or_abandon(look()).await? {
-                Ok(Standing::Ready) => return Ok(()),
-                Ok(Standing::Broken(error)) => return Err(error),
-                Ok(Standing::Waiting(obstacle)) => obstacle,
-                Err(error) => error.to_string(),
-            };
-            if began.elapsed() >= self.patience {
-                let message = format!("gave up after {} s: {obstacle}", self.patience.as_secs());
-                return Err(Error::failed(message).hint("the same command goes on from here"));
-            }
-            progress.say(obstacle);
-            self.stop.sleep((began.elapsed() / 10).clamp(Duration::from_millis(250), Duration::from_secs(3))).await?;
-        }
+    async fn until(&self, progress: &Progress, look: impl AsyncFn() -> Result<Standing>) -> Result<()> {
+        let look = async || match self.stop.or_abandon(look()).await? {
+            Ok(Standing::Ready) => Ok(None),
+            Ok(Standing::Broken(error)) => Err(error),
+            Ok(Standing::Waiting(obstacle)) => Ok(Some(obstacle)),
+            Err(error) => Ok(Some(error.to_string())),
+        };
+        let waited = self.stop.wait(self.patience).told(progress).failing("it was not done").until(look).await;
+        waited.map_err(|error| error.hint("the same command goes on from here"))
     }
 }
 
@@ -133,35 +123,7 @@ impl Standing {
     }
 }
 
-type Look<'a, 'f> = dyn Fn() -> BoxFuture<'a, Result<Standing>> + Sync + 'f;
-
 /// One change that `plan` shows.
-pub struct Change {
-    pub verb: Verb,
-    pub kind: &'static str,
-    pub name: String,
-    pub detail: String,
-}
-
-impl Change {
-    pub fn new(verb: Verb, kind: &'static str, name: &str, detail: &str) -> Change {
-        Change { verb, kind, name: name.to_owned(), detail: detail.to_owned() }
-    }
-
-    /// Puts `changes` in a row after `tasks`.
-    pub fn append(tasks: &mut Vec<Task>, changes: &[Change]) {
-        for Change { verb, kind, name, detail } in changes {
-            let (id, name, detail) = (tasks.len(), name.clone(), detail.clone());
-            tasks.push(Task {
-                id,
-                step: Step::Nova,
-                verb: *verb,
-                kind,
-                count: 1,
-                name,
-                detail,
-                needs: id.checked_sub(1).into_iter().collect(),
-            });
-        }
-    }
+pub fn change(verb: Verb, kind: &'static str, name: &str, detail: &str) -> Task {
+    Task::new(Step::Nova, verb, kind, name).detail(detail)
 }

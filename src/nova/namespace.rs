@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::objects::{self, ACCOUNTS, is_ours};
-use super::{Change, Nova, Standing};
+use super::{Nova, Standing, change};
 use crate::base::error::{Error, Result};
-use crate::base::events::Verb;
+use crate::base::events::{Task, Verb};
 use crate::clients::kubernetes::{Effect, KubeError, Object, some_of, text};
 
 const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
@@ -108,13 +108,13 @@ impl Nova {
     }
 
     /// The rest of Nova can be removed while an API that would show the namespace's content is away.
-    pub(super) async fn plan_namespace(&self) -> Option<Change> {
+    pub(super) async fn plan_namespace(&self) -> Option<Task> {
         let (verb, detail) = match self.fate().await.transpose()? {
             Ok(Fate::Goes(_)) => (Verb::Delete, String::new()),
             Ok(Fate::Stays(_, why)) => (Verb::Update, why),
             Err(_) => (Verb::Delete, "if it proves to hold nothing of yours".into()),
         };
-        Some(Change::new(verb, "namespace", &self.settings.namespace, &detail))
+        Some(change(verb, "namespace", &self.settings.namespace, &detail))
     }
 
     pub(super) async fn leave_namespace(&self) -> Result<()> {
@@ -125,7 +125,7 @@ impl Nova {
                 let gone = async || {
                     Ok(Standing::unless(self.kube.get(&live.path()).await?.map(|_| "it is being emptied".into())))
                 };
-                self.wait("namespace", live.name(), &|| gone().boxed()).await
+                self.wait("namespace", live.name(), gone).await
             }
             Some(Fate::Stays(bare, why)) => {
                 self.events.note(format!("namespace {} {why}", bare.name()));

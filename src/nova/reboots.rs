@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::api::Api;
 use super::objects::{POOL, Stage, isolation};
 use super::survey::{Observed, is_compute};
-use super::{Change, Nova, Standing, guests};
+use super::{Nova, Standing, change, guests};
 use crate::base::error::{Error, Result};
-use crate::base::events::Verb;
+use crate::base::events::{Task, Verb};
 use crate::clients::kubernetes::{Effect, NODES, Node, Object, some_of, text};
 
 /// One of the notes that the machine-config operator keeps on a Node.
@@ -57,9 +57,9 @@ fn rebooting(survey: &Observed) -> Vec<String> {
     running.flat_map(|pool| survey.hosts_of(pool)).collect()
 }
 
-pub fn changes(survey: &Observed) -> Vec<Change> {
-    let change = |host: &String| Change::new(Verb::Update, "compute-host", host, "disabled until it has rebooted");
-    rebooting(survey).iter().map(change).collect()
+pub fn changes(survey: &Observed) -> Vec<Task> {
+    let disabled = |host: &String| change(Verb::Update, "compute-host", host, "disabled until it has rebooted");
+    rebooting(survey).iter().map(disabled).collect()
 }
 
 impl Nova {
@@ -123,7 +123,7 @@ impl Nova {
             let live = self.kube.get(&pool.path()).await?.unwrap_or_default();
             Ok(Standing::unless(obstacle(&live, config, &self.kube.list::<Node>(NODES).await?.items, hosts)))
         };
-        self.wait(pool.kind.noun, pool.name(), &|| look().boxed()).await
+        self.wait(pool.kind.noun, pool.name(), look).await
     }
 
     /// A node whose pool vanishes under it is left degraded, so each returns to the pool `worker` first.
@@ -140,6 +140,6 @@ impl Nova {
             let left: Vec<&str> = nodes.iter().filter(has_ours).map(Node::name).collect();
             Ok(Standing::unless((!left.is_empty()).then(|| format!("rebooting as plain workers: {}", some_of(&left)))))
         };
-        self.wait(pool.kind.noun, pool.name(), &|| look().boxed()).await
+        self.wait(pool.kind.noun, pool.name(), look).await
     }
 }

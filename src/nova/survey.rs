@@ -106,6 +106,10 @@ impl Observed {
         History::read(self.live.iter().find(|object| object.is("ConfigMap") && object.name() == schema::RECORD))
     }
 
+    pub fn job(&self, stage: Stage) -> Option<&Wanted> {
+        self.wanted.iter().find(|wanted| wanted.stage == stage && wanted.object.is("Job"))
+    }
+
     /// Ours and no longer wanted, in the order of deletion.
     pub fn surplus(&self) -> impl Iterator<Item = &Object> {
         let wanted: BTreeSet<String> = self.wanted.iter().map(|wanted| wanted.object.path()).collect();

@@ -6,9 +6,9 @@ use super::api::Api;
 use super::catalog::Catalog;
 use super::objects::{OURS, POOL};
 use super::survey::{self, is_compute, is_in_pool, is_retired, serves};
-use super::{Change, Nova, Standing};
+use super::{Nova, Standing, change};
 use crate::base::error::{Class, Error, Problem, Result};
-use crate::base::events::{Events, Verb};
+use crate::base::events::{Events, Task, Verb};
 use crate::clients::kubernetes::{NODES, Node, Object};
 
 fn has_host(live: &[Object], nodes: &[Node]) -> bool {
@@ -47,7 +47,7 @@ impl Extent {
 struct Ties {
     api: Api,
     hosts: Vec<String>,
-    endpoints: Vec<Change>,
+    endpoints: Vec<Task>,
 }
 
 impl Nova {
@@ -57,16 +57,18 @@ impl Nova {
     }
 
     /// Changes nothing.
-    pub async fn plan_down(&self, extent: Extent) -> Result<Vec<Change>> {
+    pub async fn plan_down(&self, extent: Extent) -> Result<Vec<Task>> {
         let mut changes = Vec::new();
         if let Some(Ties { hosts, endpoints, .. }) = extent.excuse(self.ties(extent).await, &self.events)?.flatten() {
-            changes.extend(hosts.iter().map(|host| Change::new(Verb::Delete, "compute-host", host, "")));
+            changes.extend(hosts.iter().map(|host| change(Verb::Delete, "compute-host", host, "")));
             changes.extend(endpoints);
         }
         if extent.objects {
             let live = self.kube.labelled(OURS).await?;
             let inside = live.iter().filter(|object| !object.is("Namespace"));
-            changes.extend(inside.map(|object| Change::new(Verb::Delete, object.kind.noun, object.name(), "")));
+            changes.extend(inside.map(|object| change(Verb::Delete, object.kind.noun, object.name(), "")));
+            let nodes = self.kube.all_nodes().await?.into_iter().filter(is_retired);
+            changes.extend(nodes.map(|node| change(Verb::Update, "node", node.name(), "take Nova's label off")));
             changes.extend(self.plan_namespace().await);
         }
         Ok(changes)
@@ -127,7 +129,7 @@ impl Nova {
             let left = self.pods(OURS).await?.len();
             Ok(Standing::unless((left > 0).then(|| format!("{left} pods are stopping"))))
         };
-        self.wait("pod", "nova", &|| stopped().boxed()).await?;
+        self.wait("pod", "nova", stopped).await?;
         for node in self.kube.list::<Node>(NODES).await?.items.iter().filter(|node| is_retired(node)) {
             self.mark_retired(node.name(), false).await?;
         }

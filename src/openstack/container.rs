@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::Context;
 use crate::base::error::Result;
 use crate::base::events::Progress;
-use crate::clients::cloud::{ApiError, Cloud, Request, Service};
+use crate::clients::cloud::{ApiError, Cloud, Request, Service, Tolerant};
 
 pub const CLUSTER_HEADER: &str = "X-Container-Meta-Openshiftclusterid";
 const COUNT_HEADER: &str = "X-Container-Object-Count";
@@ -47,10 +47,7 @@ struct BulkResult {
 async fn headers(cloud: &Cloud, container: &str) -> Result<HeaderMap, ApiError> {
     // Not HEAD: some Swift servers end that reply with a stray chunk, which strict proxies turn into a 500.
     let request = Request::get(Service::ObjectStore, &[container]).query("format", "json").query("limit", 1);
-    match cloud.send(request).await {
-        Err(error) if error.status() == Some(404) => Ok(HeaderMap::new()),
-        reply => Ok(reply?.headers),
-    }
+    Ok(cloud.send(request).await.unless(404)?.map(|reply| reply.headers).unwrap_or_default())
 }
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -68,11 +65,8 @@ pub async fn list(cloud: &Cloud, infra_id: &str) -> Result<Vec<Container>, ApiEr
         return Ok(Vec::new());
     }
     let request = Request::get(Service::ObjectStore, &[]).query("format", "json").query("prefix", infra_id);
-    let named: Vec<Container> = match cloud.list(request, "").await {
-        // The account comes into being with its first container.
-        Err(error) if error.status() == Some(404) => Vec::new(),
-        result => result?,
-    };
+    // The account comes into being with its first container.
+    let named: Vec<Container> = cloud.list(request, "").await.unless(404)?.unwrap_or_default();
     let details = try_join_all(named.iter().map(|container| headers(cloud, &container.name))).await?;
     let ours = named.into_iter().zip(details).filter(|(_, headers)| text(headers, CLUSTER_HEADER) == Some(infra_id));
     // The account learns of a container's objects only minutes later.
@@ -85,15 +79,12 @@ pub async fn list(cloud: &Cloud, infra_id: &str) -> Result<Vec<Container>, ApiEr
 
 pub async fn delete(context: &Context, name: &str, progress: &Progress) -> Result<()> {
     let cloud = &context.cloud;
-    let (mut patience, mut total, mut previous) = (context.patience(SETTLE_LIMIT), 0, None);
+    let (mut wait, mut total, mut previous) = (context.stop.wait(SETTLE_LIMIT), 0, None);
     loop {
         let request =
             Request::get(Service::ObjectStore, &[name]).query("format", "json").query("limit", OBJECTS_PER_ROUND);
-        let objects: Vec<Object> = match cloud.send(request).await {
-            Err(error) if error.status() == Some(404) => return Ok(()),
-            Ok(reply) if reply.body.is_empty() => Vec::new(),
-            reply => reply?.json()?,
-        };
+        let Some(reply) = cloud.send(request).await.unless(404)? else { return Ok(()) };
+        let objects: Vec<Object> = if reply.body.is_empty() { Vec::new() } else { reply.json()? };
         let first = objects.first().map(|object| object.name.clone());
         if first.is_none() {
             match cloud.delete(Request::delete(Service::ObjectStore, &[name])).await {
@@ -106,11 +97,11 @@ pub async fn delete(context: &Context, name: &str, progress: &Progress) -> Resul
             deletes.buffer_unordered(DELETES_AT_ONCE).try_collect::<()>().await?;
         }
         if first.is_none() || first == previous {
-            patience.pause("Swift still lists objects in it").await?;
+            wait.pause("Swift still lists objects in it").await?;
         } else {
             total += objects.len();
             progress.say(format!("{total} objects deleted"));
-            patience = context.patience(SETTLE_LIMIT);
+            wait = context.stop.wait(SETTLE_LIMIT);
         }
         previous = first;
     }

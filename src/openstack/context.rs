@@ -2,9 +2,6 @@
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
-
-use tokio::time::Instant;
 
 use super::lease::Lease;
 use super::owner::Owner;
@@ -61,32 +58,5 @@ impl Context {
 
     pub fn learn(&self, key: &Key, known: Known) {
         self.knowledge.lock().unwrap_or_else(PoisonError::into_inner).insert(key.clone(), known);
-    }
-
-    pub fn patience(&self, limit: Duration) -> Patience<'_> {
-        Patience { stop: &self.stop, began: Instant::now(), limit, pause: Duration::from_millis(100) }
-    }
-}
-
-/// The pauses of a wait, which grow, and its deadline.
-pub struct Patience<'a> {
-    stop: &'a Stop,
-    began: Instant,
-    limit: Duration,
-    pause: Duration,
-}
-
-impl Patience<'_> {
-    /// Pauses before the next look, or fails with `state`, which says what is still the case.
-    pub async fn pause(&mut self, state: &str) -> Result<()> {
-        if self.began.elapsed() > self.limit {
-            return Err(Error::failed(format!("{state} after {} minutes", self.limit.as_secs() / 60)));
-        }
-        self.stop.sleep(self.pause).await?;
-        self.pause = self
-            .pause
-            .mul_f32(1.5)
-            .min((self.began.elapsed() / 10).clamp(Duration::from_millis(500), Duration::from_secs(5)));
-        Ok(())
     }
 }

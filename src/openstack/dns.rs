@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::neutron::{looks_like_id, or_default};
+use super::neutron::looks_like_id;
 use super::owner::{Owner, read_mark};
 use super::{Context, Op, World, floating_ip};
 use crate::base::error::{Error, Problem, Result};
@@ -50,11 +50,8 @@ pub struct RecordSet {
     #[serde(rename = "type")]
     kind: String,
     records: Vec<String>,
-    #[serde(deserialize_with = "or_default")]
     description: String,
-    #[serde(deserialize_with = "or_default")]
     action: String,
-    #[serde(deserialize_with = "or_default")]
     status: String,
 }
 
@@ -97,7 +94,7 @@ impl RecordSet {
     }
 
     pub fn removal(&self) -> (Key, Op) {
-        (key(&self.name, &self.kind), Op::DeleteRecordSet { zone_id: self.zone_id.clone(), id: self.id.clone() })
+        (key(&self.name, &self.kind), Op::with(self, delete))
     }
 }
 
@@ -237,7 +234,7 @@ fn plan_one(spec: &Spec, found: Option<&RecordSet>, zone: &Zone, world: &World, 
     let address = spec.address(holder);
     let mut detail =
         address.map_or_else(|| format!("in {}", zone.name), |address| format!("{address} in {}", zone.name));
-    let op = Op::WriteRecordSet { spec: spec.clone(), zone_id: zone.id.clone(), id: found.map(|set| set.id.clone()) };
+    let op = Op::with(&(spec.clone(), zone.id.clone(), found.map(|set| set.id.clone())), write);
     let draft = match found {
         None => Draft::create(STEP, &key, op),
         Some(set) if set.has_only(address) => {
@@ -281,7 +278,7 @@ fn plan_one(spec: &Spec, found: Option<&RecordSet>, zone: &Zone, world: &World, 
 }
 
 /// Updates the record set `id`, or creates one.
-pub async fn write(context: &Context, spec: &Spec, zone_id: &str, id: Option<&str>) -> Result<()> {
+async fn write(context: &Context, (spec, zone_id, id): &(Spec, String, Option<String>)) -> Result<()> {
     let cloud = &context.cloud;
     let holder = spec.holder.as_ref().map(|holder| context.known(holder)).transpose()?;
     let address =
@@ -296,7 +293,7 @@ pub async fn write(context: &Context, spec: &Spec, zone_id: &str, id: Option<&st
     let present =
         || async { Ok(list_named(cloud, zone_id, &spec.name).await?.into_iter().find(|set| set.kind == spec.kind())) };
     let look = || async { present().await.map(|set: Option<RecordSet>| set.filter(|set| set.is_ours(&context.owner))) };
-    let mut patience = context.patience(REMOVAL_LIMIT);
+    let wait = context.stop.wait(REMOVAL_LIMIT);
     loop {
         let request = Request::post(Service::Dns, &["zones", zone_id, "recordsets"]).json(body.clone());
         match cloud.create(request, "", look).await {
@@ -307,13 +304,13 @@ pub async fn write(context: &Context, spec: &Spec, zone_id: &str, id: Option<&st
             Err(error) if error.neutron_type() == Some("duplicate_recordset") => match present().await? {
                 Some(set) if set.is_ours(&context.owner) => return Ok(()),
                 Some(set) if set.is_live() => return Err(error.into()),
-                _ => patience.pause("Designate is still deleting an earlier record of this name").await?,
+                _ => wait.pause("Designate is still deleting an earlier record of this name").await?,
             },
             outcome => return Ok(outcome.map(drop)?),
         }
     }
 }
 
-pub async fn delete(context: &Context, zone_id: &str, id: &str) -> Result<()> {
+async fn delete(context: &Context, RecordSet { zone_id, id, .. }: &RecordSet) -> Result<()> {
     Ok(context.cloud.delete(Request::delete(Service::Dns, &["zones", zone_id, "recordsets", id])).await?)
 }

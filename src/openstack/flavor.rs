@@ -2,14 +2,12 @@
 
 use serde::Deserialize;
 
-use super::neutron::or_default;
 use crate::clients::cloud::{ApiError, Cloud, Request, Service};
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Flavor {
     pub id: String,
-    #[serde(deserialize_with = "or_default")]
     pub name: String,
     pub vcpus: u64,
     /// MiB.

@@ -134,7 +134,7 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
 fn plan_release(planner: &mut Planner, step: Step, ip: &FloatingIp, setting: Option<&String>) -> Key {
     let key = Kind::FloatingIp.key(ip.address.to_string());
     let detail = setting.map_or_else(|| "duplicate".to_owned(), |setting| format!("{setting} is no longer `auto`"));
-    let draft = Draft::new(step, Verb::Delete, &key, Op::Delete { kind: Kind::FloatingIp, id: ip.common.id.clone() });
+    let draft = Draft::new(step, Verb::Delete, &key, Op::Delete(Kind::FloatingIp, ip.common.id.clone()));
     planner.add(draft.detail(detail).destructive(setting.is_some()).provides([key.clone()]));
     key
 }

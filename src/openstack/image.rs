@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Context;
-use super::neutron::{looks_like_id, or_default};
+use super::neutron::looks_like_id;
 use super::owner::Owner;
 use crate::base::error::Result;
 use crate::clients::cloud::{ApiError, Cloud, Request, Service};
@@ -17,15 +17,11 @@ pub const NAME_KEY: &str = "upi_name";
 #[serde(default)]
 pub struct Image {
     pub id: String,
-    #[serde(deserialize_with = "or_default")]
     pub name: String,
     pub status: String,
     /// The project.
-    #[serde(deserialize_with = "or_default")]
     pub owner: String,
-    #[serde(deserialize_with = "or_default")]
     pub visibility: String,
-    #[serde(deserialize_with = "or_default")]
     pub tags: Vec<String>,
     pub created_at: String,
     pub os_hash_algo: Option<String>,
@@ -38,7 +34,7 @@ pub struct Image {
 
 impl Image {
     pub fn property(&self, key: &str) -> Option<String> {
-        let value = self.properties.get(key).filter(|value| !value.is_null())?;
+        let value = self.properties.get(key)?;
         Some(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
     }
 

@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Kind {
     SecurityGroup,
+    #[strum(serialize = "rule")]
     Rules,
     Record,
     Network,
@@ -21,8 +23,10 @@ pub enum Kind {
     Server,
     Flavor,
     Image,
+    #[strum(serialize = "ignition-config")]
     Ignition,
     Token,
+    #[default]
     Volume,
     Snapshot,
     Share,
@@ -33,32 +37,7 @@ pub enum Kind {
 
 impl Kind {
     pub fn name(self) -> &'static str {
-        match self {
-            Kind::SecurityGroup => "security-group",
-            Kind::Rules => "rule",
-            Kind::Record => "record",
-            Kind::Network => "network",
-            Kind::Subnet => "subnet",
-            Kind::SubnetPool => "subnet-pool",
-            Kind::Router => "router",
-            Kind::RouterInterface => "router-interface",
-            Kind::Port => "port",
-            Kind::Trunk => "trunk",
-            Kind::FloatingIp => "floating-ip",
-            Kind::DnsRecord => "dns-record",
-            Kind::ServerGroup => "server-group",
-            Kind::Server => "server",
-            Kind::Flavor => "flavor",
-            Kind::Image => "image",
-            Kind::Ignition => "ignition-config",
-            Kind::Token => "token",
-            Kind::Volume => "volume",
-            Kind::Snapshot => "snapshot",
-            Kind::Share => "share",
-            Kind::ShareSnapshot => "share-snapshot",
-            Kind::LoadBalancer => "load-balancer",
-            Kind::Container => "container",
-        }
+        self.into()
     }
 
     /// The name as it reads in a sentence.

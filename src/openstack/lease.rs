@@ -12,7 +12,7 @@ use super::neutron;
 use super::owner::Owner;
 use super::record::Phase;
 use super::security_group::SecurityGroup;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::events::Events;
 use crate::base::stop::{Reason, Stop};
 use crate::clients::cloud::Cloud;
@@ -176,12 +176,12 @@ impl Lease {
     }
 
     async fn wait_for_others(&self, id: &str, purpose: Purpose, events: &Events, stop: &Stop) -> Result<()> {
-        let (began, mut told) = (tokio::time::Instant::now(), false);
+        let (wait, mut told) = (stop.wait(LONGEST_WAIT), false);
         loop {
             let groups = self.groups().await?;
             self.notice(groups.iter().find(|group| group.common.id == id));
             if purpose == Purpose::Change && is_destroyed(&groups) {
-                return Err(Error::failed(Reason::Removed.message()));
+                return Err(Reason::Removed.error());
             }
             if !groups.iter().any(|group| self.is_taken(group)) {
                 return Ok(());
@@ -194,10 +194,8 @@ impl Lease {
                     "Another upi is at work on this cluster; waiting for it, or at most a minute if it was killed",
                 );
             }
-            if began.elapsed() > LONGEST_WAIT {
-                let message = "another upi has been at work on this cluster for an hour";
-                return Err(Error::failed(message).hint("Stop that run, or let it end"));
-            }
+            let late = wait.check("another upi is still at work on this cluster");
+            late.map_err(|error| error.hint("Stop that run, or let it end"))?;
             stop.sleep(POLL).await?;
         }
     }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::Context;
-use super::neutron::{Common, or_default};
+use super::neutron::Common;
 use crate::base::error::{Error, Result};
 use crate::base::events::Progress;
-use crate::clients::cloud::{ApiError, Cloud, Request, Service};
+use crate::clients::cloud::{ApiError, Cloud, Request, Service, Tolerant};
 
 const DELETE_LIMIT: Duration = Duration::from_secs(15 * 60);
 const DELETE_ATTEMPTS: u32 = 3;
@@ -18,11 +18,8 @@ const DELETE_ATTEMPTS: u32 = 3;
 pub struct LoadBalancer {
     #[serde(flatten)]
     pub common: Common,
-    #[serde(deserialize_with = "or_default")]
     pub provisioning_status: String,
-    #[serde(deserialize_with = "or_default")]
     pub vip_port_id: String,
-    #[serde(deserialize_with = "or_default")]
     pub vip_network_id: String,
 }
 
@@ -39,7 +36,7 @@ pub async fn list(cloud: &Cloud) -> Result<Vec<LoadBalancer>, ApiError> {
 /// Waits out a change that is under way, deletes it with its listeners and pools, and waits until it is gone.
 pub async fn delete(context: &Context, id: &str, progress: &Progress) -> Result<()> {
     let (cloud, path) = (&context.cloud, ["lbaas", "loadbalancers", id]);
-    let (mut patience, mut attempts) = (context.patience(DELETE_LIMIT), 0);
+    let (wait, mut attempts) = (context.stop.wait(DELETE_LIMIT), 0);
     while let Some(balancer) =
         cloud.find::<LoadBalancer>(Request::get(Service::LoadBalancer, &path), "loadbalancer").await?
     {
@@ -54,13 +51,10 @@ pub async fn delete(context: &Context, id: &str, progress: &Progress) -> Result<
                 )));
             }
             attempts += 1;
-            match cloud.delete(Request::delete(Service::LoadBalancer, &path).query("cascade", "true")).await {
-                Err(error) if error.status() == Some(409) => {}
-                result => result?,
-            }
+            cloud.delete(Request::delete(Service::LoadBalancer, &path).query("cascade", "true")).await.unless(409)?;
         }
         progress.say(&status);
-        patience.pause(&format!("it is still {status}")).await?;
+        wait.pause(&format!("it is still {status}")).await?;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::json;
 
-use super::neutron::{self, Common, Resource, or_default};
+use super::neutron::{self, Common, Resource};
 use super::repair::Repair;
 use super::{Context, Op, World};
 use crate::base::error::Result;
@@ -28,14 +28,11 @@ pub struct Spec {
 pub struct Network {
     #[serde(flatten)]
     pub common: Common,
-    #[serde(deserialize_with = "or_default")]
     pub subnets: Vec<String>,
-    #[serde(deserialize_with = "or_default")]
     pub shared: bool,
-    #[serde(rename = "router:external", deserialize_with = "or_default")]
+    #[serde(rename = "router:external")]
     pub external: bool,
     pub mtu: Option<u32>,
-    #[serde(deserialize_with = "or_default")]
     pub dns_domain: String,
     admin_state_up: Option<bool>,
     /// What its new ports get, unless they ask otherwise.
@@ -62,7 +59,7 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
     let key = &spec.key;
     let found = neutron::choose(planner, world, STEP, key, &world.networks, |network| network.subnets.len());
     match &found {
-        None => planner.add(Draft::create(STEP, key, Op::CreateNetwork(spec.clone()))),
+        None => planner.add(Draft::create(STEP, key, Op::with(spec, create))),
         Some(found) if !found.ours => {
             let message = "was not made for this cluster; it is used, and `down` leaves it";
             planner.note(STEP, Finding::Remark, &key.name, message);
@@ -74,7 +71,7 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
     let tags: Vec<String> = spec.tags.iter().filter(lacks).cloned().collect();
     if !tags.is_empty() {
         let detail = format!("tag {}", tags.join(", "));
-        let op = Op::TagNetwork { key: key.clone(), tags };
+        let op = Op::with(key, async move |context, key| tag(context, key, &tags).await);
         planner.add(Draft::new(STEP, Verb::Update, key, op).detail(detail).needs([key.clone()]));
     }
 }
@@ -88,8 +85,7 @@ pub fn check_users(network: &Network, step: Step, planner: &mut Planner) {
 }
 
 fn plan_repair(spec: &Spec, network: &Network, world: &World, planner: &mut Planner) {
-    let mut repair = Repair::default();
-    repair.switch_on("admin_state_up", network.admin_state_up);
+    let mut repair = Repair::of_flag("admin_state_up", network.admin_state_up);
     repair.switch_on("port_security_enabled", network.port_security_enabled);
     match (network.mtu, spec.mtu, network.first_mtu()) {
         (Some(mtu), Some(wanted), first) if mtu != wanted => {
@@ -110,18 +106,18 @@ fn plan_repair(spec: &Spec, network: &Network, world: &World, planner: &mut Plan
         }
         _ => {}
     }
-    repair.draft(STEP, &spec.key).into_iter().for_each(|draft| planner.add(draft));
+    repair.plan(STEP, &spec.key, planner);
 }
 
 /// The MTU's tag goes first, since only a lack of the others brings a later run back here.
-pub async fn tag(context: &Context, key: &Key, tags: &[String]) -> Result<()> {
+async fn tag(context: &Context, key: &Key, tags: &[String]) -> Result<()> {
     let (cloud, id) = (&context.cloud, context.id(key)?);
     let unrecorded = neutron::get::<Network>(cloud, &id).await?.filter(|network| network.first_mtu().is_none());
     let mtu = unrecorded.and_then(|network| network.mtu).map(|mtu| format!("{MTU_TAG}{mtu}"));
     Ok(neutron::add_tags(cloud, Kind::Network, &id, &[mtu.as_slice(), tags].concat()).await?)
 }
 
-pub async fn create(context: &Context, spec: &Spec) -> Result<()> {
+async fn create(context: &Context, spec: &Spec) -> Result<()> {
     let mut fields = spec.mtu.map_or(json!({}), |mtu| json!({ "mtu": mtu }));
     // Where it is off by default, no security group would apply.
     if context.cloud.has_extension("port-security").await? {

@@ -28,15 +28,11 @@ const VALUES_PER_QUERY: usize = 40;
 #[serde(default)]
 pub struct Common {
     pub id: String,
-    #[serde(deserialize_with = "or_default")]
     pub name: String,
-    #[serde(deserialize_with = "or_default")]
     pub description: String,
-    #[serde(deserialize_with = "or_default")]
     pub tags: Vec<String>,
     project_id: Option<String>,
     tenant_id: Option<String>,
-    #[serde(deserialize_with = "or_default")]
     pub created_at: String,
 }
 
@@ -49,11 +45,6 @@ impl Common {
     pub fn label(&self) -> &str {
         if self.name.is_empty() { &self.id } else { &self.name }
     }
-}
-
-/// Services send null where their references promise an empty value.
-pub fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(deserializer: D) -> Result<T, D::Error> {
-    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
 /// Some fields are a number in one reply and its text in another.
@@ -73,7 +64,7 @@ pub trait Resource: DeserializeOwned + Send {
     fn common(&self) -> &Common;
 }
 
-/// A kind's path segment.
+/// A kind's path segment; empty for another service's.
 pub fn collection(kind: Kind) -> &'static str {
     match kind {
         Kind::SecurityGroup | Kind::Record => "security-groups",
@@ -84,8 +75,13 @@ pub fn collection(kind: Kind) -> &'static str {
         Kind::Router => "routers",
         Kind::Trunk => "trunks",
         Kind::FloatingIp => "floatingips",
-        _ => "ports",
+        Kind::Port | Kind::RouterInterface => "ports",
+        _ => "",
     }
+}
+
+pub fn has(kind: Kind) -> bool {
+    !collection(kind).is_empty()
 }
 
 /// Whether this cloud has the kind at all. One with only provider networks has no routers, for example.
@@ -102,7 +98,7 @@ pub fn plural(kind: Kind) -> String {
     collection(kind).replace('-', "_")
 }
 
-fn singular(kind: Kind) -> String {
+pub fn singular(kind: Kind) -> String {
     plural(kind).trim_end_matches('s').to_owned()
 }
 
@@ -290,8 +286,7 @@ pub fn choose<'a, T: Resource>(
     for twin in twins {
         let common = twin.common();
         if world.owner.marked(&common.description) && in_use(twin) == 0 {
-            let op = Op::Delete { kind: T::KIND, id: common.id.clone() };
-            planner.add(Draft::new(step, Verb::Delete, key, op).detail(format!("duplicate {}", common.id)));
+            planner.add(Draft::duplicate(step, key, &common.id));
         } else {
             let message = format!("a second {} has this name ({}); it is not used", key.kind.noun(), common.id);
             planner.note(step, Finding::Foreign, &key.name, message);
@@ -318,7 +313,7 @@ pub fn plan_tags<T: Resource>(
     let tags: Vec<String> = wanted.iter().filter(lacks).cloned().collect();
     if !tags.is_empty() {
         let detail = format!("tag {}", tags.join(", "));
-        let op = Op::Tag { keys: vec![key.clone()], tags };
+        let op = Op::Tag(vec![key.clone()], tags);
         planner.add(Draft::new(step, Verb::Update, key, op).detail(detail).needs([key.clone()]));
     }
 }

@@ -11,7 +11,7 @@ const MARK_PREFIX: &str = "Created by upi for ";
 const LABELS: [&str; 4] = [floating_ip::API, floating_ip::INGRESS, floating_ip::BOOTSTRAP, record::DISPOSABLE];
 const MACHINE_API_PREFIX: &str = "Created by cluster-api-provider-openstack cluster openshift-machine-api-";
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub struct Owner {
     pub project_id: String,
     pub infra_id: Option<String>,

@@ -23,6 +23,10 @@ pub struct Action {
     pub needs: Vec<usize>,
     /// It deletes a machine that has run, or data.
     pub destructive: bool,
+    /// How many things of its kind it acts on.
+    pub count: usize,
+    /// In a teardown, the ID of what it deletes.
+    pub removes: Option<String>,
     pub op: Op,
 }
 
@@ -80,7 +84,7 @@ impl Plan {
             kind: action.kind.name(),
             name: action.name.clone(),
             detail: action.detail.clone(),
-            count: action.op.count(),
+            count: action.count,
             needs: action.needs.iter().map(|need| first_id + need).collect(),
         };
         self.actions.iter().enumerate().map(task).collect()
@@ -101,15 +105,29 @@ pub struct Draft {
 
 impl Draft {
     pub fn new(step: Step, verb: Verb, key: &Key, op: Op) -> Self {
-        let (kind, name) = (key.kind, key.name.clone());
-        let action =
-            Action { step, verb, kind, name, detail: String::new(), needs: Vec::new(), destructive: false, op };
+        let (kind, name, (detail, needs, destructive, removes)) = (key.kind, key.name.clone(), Default::default());
+        let action = Action { step, verb, kind, name, detail, needs, destructive, count: 1, removes, op };
         Self { action, needs: Vec::new(), after: Vec::new(), provides: Vec::new() }
     }
 
     /// Makes `key` exist, so that whatever needs it waits for this.
     pub fn create(step: Step, key: &Key, op: Op) -> Self {
         Self::new(step, Verb::Create, key, op).provides([key.clone()])
+    }
+
+    /// Removes one of our own duplicates.
+    pub fn duplicate(step: Step, key: &Key, id: &str) -> Self {
+        Self::new(step, Verb::Delete, key, Op::Delete(key.kind, id.to_owned())).detail(format!("duplicate {id}"))
+    }
+
+    pub fn count(mut self, count: usize) -> Self {
+        self.action.count = count;
+        self
+    }
+
+    pub fn removes(mut self, id: &str) -> Self {
+        self.action.removes = Some(id.to_owned());
+        self
     }
 
     pub fn detail(mut self, detail: impl Into<String>) -> Self {

@@ -25,7 +25,8 @@ const PROTECTED: &str = "upi-protected";
 /// A label in the group's description, since only that is part of the creating call.
 pub const DISPOSABLE: &str = "disposable";
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Phase {
     #[default]
@@ -39,12 +40,7 @@ impl Phase {
     const ALL: [Phase; 4] = [Phase::Building, Phase::Bootstrapped, Phase::Installed, Phase::Destroying];
 
     pub fn name(self) -> &'static str {
-        match self {
-            Phase::Building => "building",
-            Phase::Bootstrapped => "bootstrapped",
-            Phase::Installed => "installed",
-            Phase::Destroying => "destroying",
-        }
+        self.into()
     }
 
     pub fn tag(self) -> String {

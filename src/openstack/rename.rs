@@ -7,7 +7,7 @@ use super::{Context, Op, World, neutron, rhcos};
 use crate::base::error::Result;
 use crate::base::events::Verb;
 use crate::base::step::Step;
-use crate::clients::cloud::{Request, Service};
+use crate::clients::cloud::{Request, Service, Tolerant};
 use crate::config::inventory::Cluster;
 use crate::openstack::kind::Kind;
 use crate::openstack::plan::{Draft, Finding, Planner};
@@ -20,7 +20,7 @@ pub fn plan(cluster: &Cluster, world: &World, planner: &mut Planner) {
             planner.note(Step::Network, Finding::Drift, given, message);
             continue;
         };
-        let op = Op::Rename { kind, id: renamed.id.clone(), name: given.clone() };
+        let op = Op::with(renamed, rename);
         planner
             .add(Draft::new(step, Verb::Update, &kind.key(given), op).detail(format!("name it back from `{listed}`")));
     }
@@ -35,7 +35,7 @@ fn older_upload(cluster: &Cluster, world: &World) -> Option<Renamed> {
     (!is_named).then(|| Renamed { kind, id: id.clone(), given, listed, step })
 }
 
-pub async fn rename(context: &Context, kind: Kind, id: &str, name: &str) -> Result<()> {
+async fn rename(context: &Context, Renamed { kind, id, given: name, .. }: &Renamed) -> Result<()> {
     let fields = json!({ "name": name });
     let request = match kind {
         Kind::Image | Kind::Ignition => {
@@ -43,11 +43,8 @@ pub async fn rename(context: &Context, kind: Kind, id: &str, name: &str) -> Resu
         }
         Kind::Server => Request::put(Service::Compute, &["servers", id]).json(json!({ "server": fields })),
         Kind::Volume => Request::put(Service::Volume, &["volumes", id]).json(json!({ "volume": fields })),
-        _ => neutron::update_request(kind, id, fields),
+        _ => neutron::update_request(*kind, id, fields),
     };
-    match context.cloud.send(request).await {
-        // The same plan may replace it.
-        Err(error) if error.status() == Some(404) => Ok(()),
-        result => Ok(result.map(drop)?),
-    }
+    // The same plan may replace it.
+    Ok(context.cloud.send(request).await.unless(404).map(drop)?)
 }

@@ -8,7 +8,7 @@ use super::Op;
 use crate::base::events::Verb;
 use crate::base::step::Step;
 use crate::openstack::kind::Key;
-use crate::openstack::plan::Draft;
+use crate::openstack::plan::{Draft, Planner};
 
 #[derive(Default)]
 pub struct Repair {
@@ -17,6 +17,16 @@ pub struct Repair {
 }
 
 impl Repair {
+    pub fn of_flag(field: &str, present: Option<bool>) -> Self {
+        let mut repair = Self::default();
+        repair.switch_on(field, present);
+        repair
+    }
+
+    pub fn plan(self, step: Step, key: &Key, planner: &mut Planner) {
+        self.draft(step, key).into_iter().for_each(|draft| planner.add(draft));
+    }
+
     /// `change` names the new value, and each value that goes.
     pub fn set(&mut self, field: &str, value: Value, change: impl Into<String>) {
         self.fields.insert(field.to_owned(), value);
@@ -32,7 +42,7 @@ impl Repair {
 
     /// Whatever needs `key` waits for the repair.
     pub fn draft(self, step: Step, key: &Key) -> Option<Draft> {
-        let op = Op::Update { key: key.clone(), fields: self.fields.into() };
+        let op = Op::Update(key.clone(), self.fields.into());
         let draft = Draft::new(step, Verb::Update, key, op).detail(self.details.join(", ")).provides([key.clone()]);
         (!self.details.is_empty()).then_some(draft)
     }

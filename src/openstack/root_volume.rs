@@ -10,7 +10,7 @@ use super::storage::{self, Stored};
 use super::{Context, Op, World};
 use crate::base::error::{Error, Result};
 use crate::base::events::{Progress, Verb};
-use crate::clients::cloud::{ApiError, Cloud, Request, Service};
+use crate::clients::cloud::{ApiError, Cloud, Request, Service, Tolerant};
 use crate::config::inventory::{Machine, RootVolume};
 use crate::openstack::kind::{Key, Kind};
 use crate::openstack::plan::{Draft, Finding, Planner};
@@ -82,7 +82,7 @@ pub fn plan_spares(spec: &Spec, world: &World, planner: &mut Planner) -> Vec<Key
             let message = format!("({}) is detached and may have run, so it stays until `upi down`", volume.id);
             planner.note(spec.step, Finding::Foreign, &key.name, message);
         } else {
-            let draft = Draft::new(spec.step, Verb::Delete, &key, Op::DeleteStored(volume.clone()));
+            let draft = Draft::new(spec.step, Verb::Delete, &key, volume.removal());
             planner.add(draft.detail(format!("{}, which never booted", volume.id)).provides([gone.clone()]));
             deleted.push(gone);
         }
@@ -93,18 +93,16 @@ pub fn plan_spares(spec: &Spec, world: &World, planner: &mut Planner) -> Vec<Key
 /// Finishes what a run left that was killed between a server's creating call and [`mark_booted`].
 pub fn plan_mark(spec: &Spec, server: &Server, world: &World, planner: &mut Planner) {
     if let Some(volume) = of(server, world).filter(|volume| volume.has(BOOTED_KEY, NO_SERVER)) {
-        let op = Op::MarkRootVolume { id: volume.id.clone(), server_id: server.id.clone() };
+        let (id, server_id) = (volume.id.clone(), server.id.clone());
+        let op = Op::new(async move |context, _| mark_booted(context, &id, &server_id).await);
         planner.add(Draft::new(spec.step, Verb::Update, &Kind::Volume.key(&volume.name), op).detail("mark as booted"));
     }
 }
 
 pub async fn mark_booted(context: &Context, id: &str, server_id: &str) -> Result<()> {
     let request = Request::post(Service::Volume, &["volumes", id, "metadata"]).repeatable();
-    match context.cloud.send(request.json(json!({"metadata": {BOOTED_KEY: server_id}}))).await {
-        // Nova deletes it with a server that fails.
-        Err(error) if error.status() == Some(404) => Ok(()),
-        result => Ok(result.map(drop)?),
-    }
+    // Nova deletes it with a server that fails.
+    Ok(context.cloud.send(request.json(json!({"metadata": {BOOTED_KEY: server_id}}))).await.unless(404).map(drop)?)
 }
 
 /// Before a server is replaced, since afterwards nothing tells whether it ever ran.
@@ -161,7 +159,7 @@ pub async fn provide(
         Ok(fresh.min_by_key(|volume| (volume.created_at.clone(), volume.id.clone())))
     };
     let id = cloud.create(request, "volume", look).await?.id;
-    let mut patience = context.patience(CREATE_LIMIT);
+    let wait = context.stop.wait(CREATE_LIMIT);
     loop {
         match storage::get(cloud, Kind::Volume, &id)
             .await?
@@ -174,7 +172,7 @@ pub async fn provide(
                     "Check the volume's size, type and zone; `openstack volume message list` gives Cinder's reason",
                 ));
             }
-            status => patience.pause(&format!("its root volume is still {status}")).await?,
+            status => wait.pause(&format!("its root volume is still {status}")).await?,
         }
     }
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::neutron::{self, Common, Resource, or_default};
+use super::neutron::{self, Common, Resource};
 use super::port::Port;
 use super::repair::{Repair, listed};
 use super::{Context, Op, World, reference};
@@ -31,7 +31,6 @@ pub struct Router {
     #[serde(flatten)]
     pub common: Common,
     external_gateway_info: Option<Value>,
-    #[serde(deserialize_with = "or_default")]
     pub routes: Vec<Value>,
     admin_state_up: Option<bool>,
 }
@@ -73,7 +72,7 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
         None => {
             spec.external.iter().for_each(|external| reference::require(planner, world, step, external));
             let detail = spec.external.as_ref().map(|external| format!("gateway on {}", external.name));
-            planner.add(Draft::create(step, key, Op::CreateRouter(spec.clone())).detail(detail.unwrap_or_default()));
+            planner.add(Draft::create(step, key, Op::with(spec, create)).detail(detail.unwrap_or_default()));
         }
         Some(found) if found.ours => plan_repair(spec, found.item, world, planner),
         Some(found) if found.item.admin_state_up == Some(false) => {
@@ -89,16 +88,14 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
     for subnet in &spec.subnets {
         let interface = interface_key(subnet);
         let Some(port) = present.iter().find(|port| planner.id(subnet).is_some_and(|id| port.is_on(id))) else {
-            let op = Op::AddInterface { router: key.clone(), subnet: subnet.clone() };
+            let op = Op::with(&[key.clone(), subnet.clone()], add_interface);
             let draft = Draft::create(step, &interface, op).detail(format!("on {}", key.name));
             // Neutron can lose one of two changes made to a router at once.
             planner.add(draft.needs([key.clone(), subnet.clone()]).after(previous.replace(interface)));
             continue;
         };
         planner.found(&interface, Known::id(&port.common.id));
-        let mut repair = Repair::default();
-        repair.switch_on("admin_state_up", port.admin_state_up);
-        repair.draft(step, &interface).into_iter().for_each(|draft| planner.add(draft));
+        Repair::of_flag("admin_state_up", port.admin_state_up).plan(step, &interface, planner);
     }
     for port in present.iter().filter(|_| found.as_ref().is_some_and(|found| found.ours)) {
         if !spec.subnets.iter().any(|subnet| planner.id(subnet).is_some_and(|id| port.is_on(id))) {
@@ -110,8 +107,7 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
 
 fn plan_repair(spec: &Spec, router: &Router, world: &World, planner: &mut Planner) {
     let (key, present) = (&spec.key, router.gateway_network());
-    let mut repair = Repair::default();
-    repair.switch_on("admin_state_up", router.admin_state_up);
+    let mut repair = Repair::of_flag("admin_state_up", router.admin_state_up);
     let mut moves = false;
     match (&spec.external, present) {
         (Some(external), Some(id)) if reference::candidates(world, external).contains(&id) => {
@@ -153,7 +149,7 @@ fn refuse_under_floating_ips(router: &Key, external: &Key, present: &str, world:
     }
 }
 
-pub async fn create(context: &Context, spec: &Spec) -> Result<()> {
+async fn create(context: &Context, spec: &Spec) -> Result<()> {
     let fields = match &spec.external {
         Some(external) => json!({"external_gateway_info": {"network_id": context.id(external)?}}),
         None => json!({}),
@@ -161,7 +157,7 @@ pub async fn create(context: &Context, spec: &Spec) -> Result<()> {
     neutron::create::<Router>(context, &spec.key, fields).await.map(drop)
 }
 
-pub async fn add_interface(context: &Context, router: &Key, subnet: &Key) -> Result<()> {
+async fn add_interface(context: &Context, [router, subnet]: &[Key; 2]) -> Result<()> {
     let (cloud, router_id, subnet_id) = (&context.cloud, context.id(router)?, context.id(subnet)?);
     let request = Request::put(Service::Network, &["routers", &router_id, "add_router_interface"]);
     let look = || async {
@@ -175,7 +171,7 @@ pub async fn add_interface(context: &Context, router: &Key, subnet: &Key) -> Res
     }
 }
 
-pub async fn remove_interface(context: &Context, router_id: &str, port_id: &str) -> Result<()> {
-    let request = Request::put(Service::Network, &["routers", router_id, "remove_router_interface"]);
-    Ok(context.cloud.delete(request.json(json!({ "port_id": port_id }))).await?)
+pub async fn remove_interface(context: &Context, port: &Port) -> Result<()> {
+    let request = Request::put(Service::Network, &["routers", &port.device_id, "remove_router_interface"]);
+    Ok(context.cloud.delete(request.json(json!({ "port_id": port.common.id }))).await?)
 }

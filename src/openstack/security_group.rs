@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::lease::{Attempt, is_lease};
-use super::neutron::{self, Common, Resource, or_default};
+use super::neutron::{self, Common, Resource};
 use super::record::{Change, DISPOSABLE, Record};
 use super::repair::Repair;
 use super::rule::{self, Rule};
@@ -38,7 +38,7 @@ pub struct Spec {
 pub struct SecurityGroup {
     #[serde(flatten)]
     pub common: Common,
-    #[serde(rename = "security_group_rules", deserialize_with = "or_default")]
+    #[serde(rename = "security_group_rules")]
     pub rules: Vec<Rule>,
     pub shared: Option<bool>,
     pub stateful: Option<bool>,
@@ -65,18 +65,18 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
     let tags: Vec<String> = owner.tag().into_iter().collect();
     match (&found, &spec.record) {
         (None, Some(record)) => {
-            let tags = [tags.clone(), record.change_from(&[]).add].concat();
-            let op = Op::FoundCluster { key: key.clone(), disposable: record.disposable, tags };
+            let (tags, disposable) = ([tags.clone(), record.change_from(&[]).add].concat(), record.disposable);
+            let op = Op::with(key, async move |context, key| found_cluster(context, key, disposable, &tags).await);
             planner.add(Draft::create(STEP, key, op));
             planner.gate(key.clone());
         }
-        (None, None) => planner.add(Draft::create(STEP, key, Op::CreateSecurityGroup(key.clone()))),
+        (None, None) => planner.add(Draft::create(STEP, key, Op::with(key, create))),
         (Some(found), Some(record)) => {
             let group = &found.item.common;
             plan_record(planner, group, record.change_from(&group.tags));
             // The mark can be lifted but never added, so no edit of an inventory exposes a cluster to `reap`.
             if world.record.disposable && !record.disposable {
-                let op = Op::Update { key: key.clone(), fields: json!({"description": owner.mark()}) };
+                let op = Op::Update(key.clone(), json!({"description": owner.mark()}));
                 planner.add(Draft::new(STEP, Verb::Update, key, op).detail("not disposable"));
             }
         }
@@ -86,9 +86,7 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
         neutron::plan_tags(planner, STEP, key, found.as_ref(), &tags);
     }
     // The rules let no reply in by themselves.
-    let mut repair = Repair::default();
-    repair.switch_on("stateful", found.as_ref().and_then(|found| found.item.stateful));
-    repair.draft(STEP, key).into_iter().for_each(|draft| planner.add(draft));
+    Repair::of_flag("stateful", found.as_ref().and_then(|found| found.item.stateful)).plan(STEP, key, planner);
     rule::plan(spec, found.map(|found| found.item), world, planner);
 }
 
@@ -106,13 +104,13 @@ pub fn plan_record(planner: &mut Planner, group: &Common, change: Change) {
     };
     if !change.is_empty() {
         let (key, detail) = (Kind::Record.key(&group.name), change.describe());
-        let op = Op::WriteRecord { group_id: group.id.clone(), change };
+        let op = Op::with(&group.id, async move |context, id| change.write(&context.cloud, id).await);
         planner.add(Draft::new(step, Verb::Update, &key, op).detail(detail).provides([key.clone()]));
         planner.gate(key);
     }
 }
 
-pub async fn create(context: &Context, key: &Key) -> Result<()> {
+async fn create(context: &Context, key: &Key) -> Result<()> {
     open_egress(context, key, &neutron::create(context, key, json!({})).await?).await
 }
 
@@ -124,7 +122,7 @@ async fn open_egress(context: &Context, key: &Key, made: &SecurityGroup) -> Resu
 }
 
 /// Makes the master group and takes the lease on it. If another run got there too, this one steps back to plan again.
-pub async fn found_cluster(context: &Context, key: &Key, disposable: bool, tags: &[String]) -> Result<()> {
+async fn found_cluster(context: &Context, key: &Key, disposable: bool, tags: &[String]) -> Result<()> {
     let fields = if disposable { json!({"description": context.owner.mark_with(DISPOSABLE)}) } else { json!({}) };
     let made: SecurityGroup = neutron::create(context, key, fields).await?;
     let id = &made.common.id;

@@ -5,13 +5,12 @@ use std::cmp::Reverse;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::neutron::{keep, or_default};
+use super::neutron::keep;
 use super::{Context, Op, World};
 use crate::base::error::Result;
-use crate::base::events::Verb;
 use crate::base::step::Step;
 use crate::clients::cloud::{ApiError, Cloud, Request, Service};
-use crate::openstack::kind::{Key, Kind, Known};
+use crate::openstack::kind::{Key, Known};
 use crate::openstack::plan::{Draft, Finding, Planner};
 
 /// The first microversion with the soft policies.
@@ -30,11 +29,8 @@ pub struct Spec {
 #[serde(default)]
 pub struct ServerGroup {
     pub id: String,
-    #[serde(deserialize_with = "or_default")]
     pub name: String,
-    #[serde(deserialize_with = "or_default")]
     pub members: Vec<String>,
-    #[serde(deserialize_with = "or_default")]
     policies: Vec<String>,
 }
 
@@ -68,11 +64,10 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
     let (step, key) = (spec.step, &spec.key);
     let (found, twins) = choose(&world.server_groups, &key.name);
     for twin in twins.into_iter().filter(|twin| twin.members.is_empty()) {
-        let op = Op::Delete { kind: Kind::ServerGroup, id: twin.id.clone() };
-        planner.add(Draft::new(step, Verb::Delete, key, op).detail(format!("duplicate {}", twin.id)));
+        planner.add(Draft::duplicate(step, key, &twin.id));
     }
     let Some(group) = found else {
-        return planner.add(Draft::create(step, key, Op::CreateServerGroup(spec.clone())).detail(&spec.policy));
+        return planner.add(Draft::create(step, key, Op::with(spec, create)).detail(&spec.policy));
     };
     planner.found(key, Known::id(&group.id));
     if let Some(policy) = group.policies.first().filter(|policy| **policy != spec.policy) {
@@ -81,7 +76,7 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
     }
 }
 
-pub async fn create(context: &Context, spec: &Spec) -> Result<()> {
+async fn create(context: &Context, spec: &Spec) -> Result<()> {
     let (cloud, name) = (&context.cloud, &spec.key.name);
     let body = json!({"server_group": {"name": name, "policies": [spec.policy]}});
     let request = Request::post(Service::Compute, &["os-server-groups"]).microversion(SOFT_POLICIES).json(body);

@@ -6,8 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Context;
-use super::neutron::or_default;
+use super::{Context, Op};
 use crate::base::error::{Error, Result};
 use crate::base::events::Progress;
 use crate::clients::cloud::{ApiError, Cloud, Request, Service};
@@ -20,49 +19,35 @@ const DELETE_LIMIT: Duration = Duration::from_secs(10 * 60);
 /// A volume whose server has just gone is detached within moments; one that stays attached is someone's.
 const DETACH_LIMIT: Duration = Duration::from_secs(60);
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
 pub struct Stored {
-    #[serde(skip, default = "volume")]
+    #[serde(skip)]
     pub kind: Kind,
     pub id: String,
-    #[serde(default, deserialize_with = "or_default")]
     pub name: String,
-    #[serde(default, deserialize_with = "or_default")]
     pub status: String,
     /// GiB.
-    #[serde(default, deserialize_with = "or_default")]
     pub size: u64,
-    #[serde(default, deserialize_with = "or_default")]
     pub created_at: String,
-    #[serde(default, deserialize_with = "or_default")]
     pub metadata: BTreeMap<String, String>,
     /// What a snapshot was taken of.
-    #[serde(default, rename = "volume_id", alias = "share_id")]
+    #[serde(rename = "volume_id", alias = "share_id")]
     pub source_id: Option<String>,
     /// What a volume or a share was restored from.
-    #[serde(default)]
     snapshot_id: Option<String>,
     /// What a volume was cloned from.
-    #[serde(default)]
     source_volid: Option<String>,
-    #[serde(default)]
     pub volume_type: Option<String>,
-    #[serde(default)]
     pub availability_zone: Option<String>,
-    #[serde(default, deserialize_with = "or_default")]
     attachments: Vec<Attachment>,
-    #[serde(default, deserialize_with = "or_default")]
     volume_image_metadata: BTreeMap<String, String>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
 struct Attachment {
-    #[serde(default, deserialize_with = "or_default")]
     server_id: String,
-}
-
-fn volume() -> Kind {
-    Kind::Volume
 }
 
 impl Stored {
@@ -76,6 +61,11 @@ impl Stored {
 
     pub fn is_made_from(&self, other: &Stored) -> bool {
         [&self.source_id, &self.snapshot_id, &self.source_volid].iter().any(|id| id.as_ref() == Some(&other.id))
+    }
+
+    pub fn removal(&self) -> Op {
+        let stored = self.clone();
+        Op::new(async move |context, progress| delete(context, &stored, progress).await)
     }
 
     pub fn describe(&self) -> String {
@@ -122,7 +112,7 @@ pub async fn get(cloud: &Cloud, kind: Kind, id: &str) -> Result<Option<Stored>, 
 /// Waits until it can be deleted, deletes it, and waits until it is gone.
 pub async fn delete(context: &Context, stored: &Stored, progress: &Progress) -> Result<()> {
     let (cloud, (service, collection)) = (&context.cloud, place(stored.kind));
-    let (mut patience, mut detaching) = (context.patience(DELETE_LIMIT), context.patience(DETACH_LIMIT));
+    let (wait, detaching) = (context.stop.wait(DELETE_LIMIT), context.stop.wait(DETACH_LIMIT));
     let mut asked = false;
     while let Some(now) = get(cloud, stored.kind, &stored.id).await? {
         let state = format!("it is still {}", now.status);
@@ -146,7 +136,7 @@ pub async fn delete(context: &Context, stored: &Stored, progress: &Progress) -> 
             }
             _ => {
                 progress.say(&now.status);
-                patience.pause(&state).await?;
+                wait.pause(&state).await?;
             }
         }
     }

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::neutron::{self, Common, Resource, or_default};
+use super::neutron::{self, Common, Resource};
 use super::repair::{Repair, listed};
 use super::{Context, Op, World};
 use crate::base::error::{Problem, Result};
@@ -49,9 +49,7 @@ pub struct Subnet {
     pub common: Common,
     pub network_id: String,
     pub cidr: IpNet,
-    #[serde(deserialize_with = "or_default")]
     pub allocation_pools: Vec<Pool>,
-    #[serde(deserialize_with = "or_default")]
     pub dns_nameservers: Vec<String>,
     pub ipv6_address_mode: Option<String>,
     pub enable_dhcp: Option<bool>,
@@ -76,6 +74,10 @@ impl Resource for Subnet {
 }
 
 impl Subnet {
+    pub fn pool_with(&self, address: IpAddr) -> Option<&Pool> {
+        self.allocation_pools.iter().find(|pool| (pool.start..=pool.end).contains(&address))
+    }
+
     pub fn gateway(&self) -> Option<IpAddr> {
         self.gateway_ip.as_ref()?.parse().ok()
     }
@@ -88,7 +90,7 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
     let found = neutron::choose(planner, world, step, key, on_network, |subnet| usize::from(subnet.cidr == spec.range));
     match &found {
         None => {
-            let draft = Draft::create(step, key, Op::CreateSubnet(spec.clone()));
+            let draft = Draft::create(step, key, Op::with(spec, create));
             planner.add(draft.detail(spec.range.to_string()).needs([spec.network.clone()]));
         }
         Some(found) if found.item.cidr != spec.range => planner.refuse(
@@ -114,8 +116,7 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
 }
 
 fn repair(spec: &Spec, subnet: &Subnet, world: &World) -> Option<Draft> {
-    let mut repair = Repair::default();
-    repair.switch_on("enable_dhcp", subnet.enable_dhcp.filter(|_| spec.dhcp));
+    let mut repair = Repair::of_flag("enable_dhcp", subnet.enable_dhcp.filter(|_| spec.dhcp));
     let interfaces = world.ports.iter().filter(|port| port.is_router_interface()).flat_map(|port| &port.fixed_ips);
     let routers: Vec<IpAddr> =
         interfaces.filter(|ip| ip.subnet_id == subnet.common.id).map(|ip| ip.ip_address).collect();
@@ -152,12 +153,12 @@ fn change_of_resolvers(spec: &Spec, subnet: &Subnet, world: &World) -> Option<Dr
     }
     // With nothing in their place, that may be an unset variable, or a resolver that someone added for a reason.
     let only_removes = !going.is_empty() && wanted.iter().all(|resolver| present.contains(resolver));
-    let op = Op::Update { key: spec.key.clone(), fields: json!({ "dns_nameservers": wanted }) };
+    let op = Op::Update(spec.key.clone(), json!({ "dns_nameservers": wanted }));
     let draft = Draft::new(STEP, Verb::Update, &spec.key, op).detail(detail);
     Some(draft.destructive(only_removes && !world.servers.is_empty()))
 }
 
-pub async fn create(context: &Context, spec: &Spec) -> Result<()> {
+async fn create(context: &Context, spec: &Spec) -> Result<()> {
     let mut fields = json!({
         "network_id": context.id(&spec.network)?,
         "cidr": spec.range,

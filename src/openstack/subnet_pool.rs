@@ -39,7 +39,7 @@ impl Resource for SubnetPool {
 pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
     let found = neutron::choose(planner, world, Step::Network, &spec.key, &world.subnet_pools, |_| 0);
     if found.is_none() {
-        let draft = Draft::create(Step::Network, &spec.key, Op::CreateSubnetPool(spec.clone()));
+        let draft = Draft::create(Step::Network, &spec.key, Op::with(spec, create));
         planner.add(draft.detail(spec.prefix.to_string()));
     }
     let present = found
@@ -49,12 +49,12 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
     if let Some(present) = present.filter(|present| *present != spec.default_length) {
         let (mut repair, wanted) = (Repair::default(), spec.default_length);
         repair.set("default_prefixlen", wanted.into(), format!("default_prefixlen {wanted} in place of {present}"));
-        repair.draft(Step::Network, &spec.key).into_iter().for_each(|draft| planner.add(draft));
+        repair.plan(Step::Network, &spec.key, planner);
     }
     neutron::plan_tags(planner, Step::Network, &spec.key, found.as_ref(), world.owner.tag().as_slice());
 }
 
-pub async fn create(context: &Context, spec: &Spec) -> Result<()> {
+async fn create(context: &Context, spec: &Spec) -> Result<()> {
     let fields = json!({"prefixes": [spec.prefix], "default_prefixlen": spec.default_length});
     neutron::create::<SubnetPool>(context, &spec.key, fields).await.map(drop)
 }

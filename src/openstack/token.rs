@@ -14,7 +14,7 @@ use super::{Context, Op, World, ignition};
 use crate::base::error::{Error, Problem, Result};
 use crate::base::events::Verb;
 use crate::base::step::Step;
-use crate::clients::cloud::{ApiError, Cloud, Named, Request, Service, Token};
+use crate::clients::cloud::{ApiError, Cloud, Named, Request, Service, Token, Tolerant};
 use crate::config::files;
 use crate::openstack::kind::Kind;
 use crate::openstack::plan::{Draft, Planner};
@@ -35,7 +35,7 @@ pub enum Scope {
 /// One of ours.
 #[derive(Debug, Clone, Deserialize)]
 pub struct Credential {
-    #[serde(default, deserialize_with = "super::neutron::or_default")]
+    #[serde(default)]
     access_rules: Vec<AccessRule>,
     pub id: String,
     pub name: String,
@@ -240,7 +240,8 @@ async fn delete_credential(cloud: &Cloud, id: &str) -> Result<(), ApiError> {
 pub fn plan_unused(bootstrap: &Server, world: &World, planner: &mut Planner) {
     let keep = bootstrap.metadata.get(CREDENTIAL_KEY);
     if world.credentials.iter().any(|credential| Some(&credential.name) != keep) {
-        let op = Op::RevokeTokens { keep: Some(keep.cloned().unwrap_or_default()), image_ids: Vec::new() };
+        let op =
+            Op::with(&keep.cloned().unwrap_or_default(), async |context, keep| revoke(context, Some(keep), &[]).await);
         planner
             .add(Draft::new(Step::Bootstrap, Verb::Delete, &Kind::Token.key(&bootstrap.name), op).detail("not in use"));
     }
@@ -313,14 +314,9 @@ pub async fn delete_access_rules(cloud: &Cloud, parts: &[String]) -> Result<(), 
     }
     for rule in list_own::<AccessRule>(cloud, "access_rules").await? {
         if parts.iter().any(|part| rule.path.contains(part)) {
-            match cloud
-                .delete(Request::delete(Service::Identity, &["users", cloud.user_id(), "access_rules", &rule.id]))
-                .await
-            {
-                // Still in use, by a credential that the user made.
-                Err(error) if error.status() == Some(403) => {}
-                result => result?,
-            }
+            let request = Request::delete(Service::Identity, &["users", cloud.user_id(), "access_rules", &rule.id]);
+            // Still in use, by a credential that the user made.
+            cloud.delete(request).await.unless(403)?;
         }
     }
     Ok(())

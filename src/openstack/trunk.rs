@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::json;
 
-use super::neutron::{self, Common, Resource, or_default};
+use super::neutron::{self, Common, Resource};
 use super::repair::Repair;
 use super::{Context, Op, World};
 use crate::base::error::Result;
@@ -24,7 +24,6 @@ pub struct Trunk {
     #[serde(flatten)]
     pub common: Common,
     pub port_id: String,
-    #[serde(deserialize_with = "or_default")]
     pub sub_ports: Vec<Subport>,
     admin_state_up: Option<bool>,
 }
@@ -46,16 +45,13 @@ impl Resource for Trunk {
 /// A port has at most one trunk, so the port identifies it and there can be no duplicate.
 pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
     let Some(trunk) = world.trunks.iter().find(|trunk| Some(trunk.port_id.as_str()) == planner.id(&spec.port)) else {
-        return planner
-            .add(Draft::create(spec.step, &spec.key, Op::CreateTrunk(spec.clone())).needs([spec.port.clone()]));
+        return planner.add(Draft::create(spec.step, &spec.key, Op::with(spec, create)).needs([spec.port.clone()]));
     };
     planner.found(&spec.key, Known::id(&trunk.common.id));
     // A trunk that is down takes no subport, so no new pod gets a network.
-    let mut repair = Repair::default();
-    repair.switch_on("admin_state_up", trunk.admin_state_up);
-    repair.draft(spec.step, &spec.key).into_iter().for_each(|draft| planner.add(draft));
+    Repair::of_flag("admin_state_up", trunk.admin_state_up).plan(spec.step, &spec.key, planner);
 }
 
-pub async fn create(context: &Context, spec: &Spec) -> Result<()> {
+async fn create(context: &Context, spec: &Spec) -> Result<()> {
     neutron::create::<Trunk>(context, &spec.key, json!({"port_id": context.id(&spec.port)?})).await.map(drop)
 }

@@ -23,7 +23,7 @@ use super::{dns, neutron, rhcos};
 use crate::base::error::Result;
 
 /// The lists hold whatever may concern the cluster, others' things too. [`Owner`] says whose each is.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct World {
     pub owner: Owner,
     pub record: Record,
@@ -61,33 +61,7 @@ pub struct World {
 
 impl World {
     pub fn empty(owner: Owner) -> Self {
-        Self {
-            owner,
-            record: Record::default(),
-            bootstrap_complete: None,
-            renamed: Vec::new(),
-            ports_take_tags: false,
-            groups: Vec::new(),
-            networks: Vec::new(),
-            subnets: Vec::new(),
-            subnet_pools: Vec::new(),
-            routers: Vec::new(),
-            ports: Vec::new(),
-            trunks: Vec::new(),
-            floating_ips: Vec::new(),
-            flavors: Vec::new(),
-            images: Vec::new(),
-            servers: Vec::new(),
-            server_groups: Vec::new(),
-            credentials: Vec::new(),
-            balancers: Vec::new(),
-            containers: Vec::new(),
-            config_in_swift: None,
-            stored: Vec::new(),
-            rhcos: None,
-            dns: None,
-            record_sets: Vec::new(),
-        }
+        Self { owner, ..Self::default() }
     }
 
     /// The group that holds the record.

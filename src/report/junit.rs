@@ -35,7 +35,7 @@ pub fn write(
     }
 
     // The command's own case holds what belongs to no step, so that a failed run never reads as green.
-    let is_new = |problem: &&Problem| !reported.iter().any(|known| problem.message.ends_with(&known.message));
+    let is_new = |problem: &&Problem| !reported.iter().any(|known| known.serial == problem.serial);
     let mut rest: Vec<&Problem> = problems.iter().filter(is_new).collect();
     let unexplained = Problem::new(format!("{title} exited with status {exit_code}"));
     if exit_code != 0 && reported.is_empty() && rest.is_empty() {

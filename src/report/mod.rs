@@ -22,7 +22,7 @@ use serde_json::Value;
 pub use self::log::logged_events;
 pub use self::plan::{mermaid, plan_text};
 use self::screen::{Screen, Stream};
-pub use self::words::{duration, table};
+pub use self::words::{duration, table, titled_table};
 use self::{ledger::Ledger, lines::Lines, live::Live, log::Log};
 use crate::base::error::{Error, Problem};
 use crate::base::events::{Event, Events};

@@ -78,6 +78,10 @@ pub fn duration(time: Duration) -> String {
     }
 }
 
+pub fn titled_table(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    table(&Vec::from_iter([header.iter().map(|title| title.to_string()).collect()].into_iter().chain(rows)))
+}
+
 /// Left-aligned columns, two spaces apart. A cell never spills onto another line.
 pub fn table(rows: &[Vec<String>]) -> String {
     let cells = |row: &Vec<String>| row.iter().map(|cell| crate::base::redact::one_line(cell)).collect();

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, OnceCell};
 
-use super::error::{ApiError, Cause};
+use super::error::{ApiError, Cause, Tolerant};
 use super::keystone::{Keystone, Named, Shared};
 use super::request::{Reply, Request};
 use super::reservations::Reservations;
@@ -220,18 +220,12 @@ impl Cloud {
 
     /// The object under `key`, or `None` for a 404.
     pub async fn find<T: DeserializeOwned>(&self, request: Request, key: &str) -> Result<Option<T>, ApiError> {
-        match self.read(request, |reply| reply.field(key)).await {
-            Err(error) if error.status() == Some(404) => Ok(None),
-            outcome => outcome.map(Some),
-        }
+        self.read(request, |reply| reply.field(key)).await.unless(404)
     }
 
     /// What is gone already counts as deleted.
     pub async fn delete(&self, request: Request) -> Result<(), ApiError> {
-        match self.send(request).await {
-            Err(error) if error.status() == Some(404) => Ok(()),
-            outcome => outcome.map(drop),
-        }
+        self.send(request).await.unless(404).map(drop)
     }
 
     /// Sends a creating call, which has no idempotency key. Whenever its outcome is in doubt, `look`
@@ -285,13 +279,13 @@ impl Cloud {
         let Inner { session, keystone, transport, .. } = &*self.inner;
         let (mut rejected, mut logins) = (None, 0);
         loop {
-            let lease = keystone.live_token(rejected.take().as_ref(), &self.stop).await?;
+            let live = keystone.live_token(rejected.take().as_ref(), &self.stop).await?;
             let call = Call {
                 client: session.client().inner(),
                 peer: request.service.name(),
                 request,
                 url,
-                token: Some(&lease.token),
+                token: Some(&live.token),
                 redirects: Redirects::Within(&keystone.catalog.trusted),
                 priority: self.priority,
             };
@@ -304,7 +298,7 @@ impl Cloud {
                         retry.pause(error.not_before(Duration::from_millis(500))).await?;
                     }
                     logins += 1;
-                    rejected = Some(lease);
+                    rejected = Some(live);
                 }
                 Err(error) if error.is_turned_away() || error.is_uncertain() && request.repeatable => {
                     retry.pause(error).await?;

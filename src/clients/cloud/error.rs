@@ -7,7 +7,7 @@ use super::message;
 use super::request::Reply;
 use super::service::Service;
 use super::trust::Fault;
-use crate::base::error::Error;
+use crate::base::error::{Error, Origin, causes};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Cause {
@@ -80,7 +80,7 @@ impl ApiError {
 
     pub(super) fn from_transport(service: &'static str, url: &reqwest::Url, error: reqwest::Error) -> Self {
         let error = error.without_url();
-        let chain = || std::iter::successors(Some(&error as &dyn std::error::Error), |error| cause_of(*error));
+        let chain = || causes(&error);
         let why = chain().last().map(ToString::to_string).unwrap_or_default();
         let tls = chain().find_map(|error| error.downcast_ref()).map(Fault::of);
         let cause = if let Some(fault) = tls {
@@ -184,11 +184,14 @@ impl ApiError {
     }
 }
 
-/// An I/O error does not give the one that it wraps as its source.
-fn cause_of<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a (dyn std::error::Error + 'static)> {
-    match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
-        Some(wrapped) => Some(wrapped),
-        None => error.source(),
+pub trait Tolerant<T> {
+    /// `None` where the service answered with this status.
+    fn unless(self, status: u16) -> Result<Option<T>, ApiError>;
+}
+
+impl<T> Tolerant<T> for Result<T, ApiError> {
+    fn unless(self, status: u16) -> Result<Option<T>, ApiError> {
+        self.map(Some).or_else(|error| if error.status() == Some(status) { Ok(None) } else { Err(error) })
     }
 }
 
@@ -239,7 +242,8 @@ impl From<ApiError> for Error {
                  `{key}_interface: public`; if the cluster does not use it, set `has_{key}: false`"
             ));
         }
-        let failed = Error::failed(error.to_string());
+        let origin = if matches!(error.status(), Some(400..500)) { Origin::Rejection } else { Origin::Other };
+        let failed = Error::failed(error.to_string()).of(origin);
         match error.hint() {
             Some(hint) => failed.hint(hint),
             None => failed,

@@ -19,7 +19,7 @@ mod transport;
 mod trust;
 
 pub use client::Cloud;
-pub use error::ApiError;
+pub use error::{ApiError, Tolerant};
 pub use keystone::{Named, Token};
 pub use request::Request;
 pub use service::Service;

@@ -103,7 +103,7 @@ impl<T: DeserializeOwned> Page<T> {
         let page = page.and_then(Value::as_array).ok_or_else(|| reply.unreadable(format!("it has no list `{key}`")))?;
         let item = |item: &Value| {
             let identity = item.get(if swift { "name" } else { "id" }).and_then(Value::as_str).map(str::to_owned);
-            Ok((identity, T::deserialize(item).map_err(|error| reply.unreadable(format!("in `{key}`, {error}")))?))
+            Ok((identity, reply.item(key, item.clone())?))
         };
         let count = reply.header("x-container-object-count").or(reply.header("x-account-container-count"));
         Ok(Self {

@@ -135,10 +135,16 @@ impl Reply {
     /// The value under `key` of a JSON object, or the whole body for an empty key.
     pub fn field<T: DeserializeOwned>(&self, key: &str) -> Result<T, ApiError> {
         if key.is_empty() {
-            return self.json();
+            return self.item("", self.json()?);
         }
         let value = self.json::<Value>()?.get_mut(key).map(Value::take);
         let value = value.ok_or_else(|| self.unreadable(format!("it has no `{key}`")))?;
+        self.item(key, value)
+    }
+
+    /// Services send null where their references promise an empty value, so a null field counts as absent.
+    pub(super) fn item<T: DeserializeOwned>(&self, key: &str, mut value: Value) -> Result<T, ApiError> {
+        drop_nulls(&mut value);
         serde_json::from_value(value).map_err(|error| self.unreadable(format!("in `{key}`, {error}")))
     }
 
@@ -153,5 +159,16 @@ impl Reply {
 
     pub(super) fn unreadable(&self, why: impl ToString) -> ApiError {
         ApiError::new(self.service, Cause::Unreadable, why.to_string()).at(&self.url).with_request_id(self.request_id())
+    }
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Object(fields) => fields.retain(|_, field| {
+            drop_nulls(field);
+            !field.is_null()
+        }),
+        _ => {}
     }
 }

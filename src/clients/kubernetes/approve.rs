@@ -12,9 +12,9 @@ use super::client::{Attempt, Kube, Listing};
 use super::csr::{CSRS, Claim, Csr, Evidence, Kind, Ledger, Member, Window};
 use super::nodes::{Hold, NODES, Node};
 use super::objects::some_of;
-use super::waits::{Obstacle, timed_out};
 use crate::base::error::{Class, Error, Result};
 use crate::base::events::Progress;
+use crate::base::wait::Obstacle;
 use crate::config::inventory::{Machine, Role};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
@@ -25,8 +25,8 @@ const LONGEST_DOUBT: Duration = Duration::from_secs(60);
 const WRITES_AT_ONCE: usize = 16;
 
 /// The cloud's side of an approval.
-#[async_trait]
-pub trait ExpectedNodes: Send + Sync {
+#[async_trait(?Send)]
+pub trait ExpectedNodes {
     /// A fresh listing from Nova, which holds at least the cluster's servers of these names.
     async fn members(&self, names: &[&str]) -> Result<Vec<Member>>;
     /// The only machines that are approved or waited for. The list may shrink.
@@ -56,17 +56,14 @@ impl Kube {
         limit: Duration,
     ) -> Result<()> {
         let mut approver = Approver { joining, ..Approver::new(self.clone(), Window::Open) };
-        let began = Instant::now();
-        loop {
-            let Some(obstacle) = approver.round(expected_nodes).await? else { return Ok(()) };
-            if began.elapsed() >= limit {
-                let hint = "a node that never asks has usually failed in Ignition: see its console log or `upi gather`. \
-                            For one that is not initialized, see the pods in openshift-cloud-controller-manager";
-                return Err(timed_out("not every node joined", limit, &obstacle).hint(hint));
-            }
-            progress.say(obstacle);
+        let wait = self.stop.wait(limit).told(progress).failing("not every node joined");
+        let hint = "a node that never asks has usually failed in Ignition: see its console log or `upi gather`. \
+                    For one that is not initialized, see the pods in openshift-cloud-controller-manager";
+        while let Some(obstacle) = approver.round(expected_nodes).await? {
+            wait.check(&obstacle).map_err(|error| error.hint(hint))?;
             approver.pause().await?;
         }
+        Ok(())
     }
 }
 

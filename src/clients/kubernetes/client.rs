@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Access, kubeconfig};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, Result, causes};
 use crate::base::events::Events;
 use crate::base::stop::Stop;
 
@@ -81,7 +81,7 @@ struct PageMetadata {
 
 impl Kube {
     /// Reads the kubeconfig. Makes no request.
-    pub async fn open(access: &Access, events: Events, stop: Stop) -> Result<Kube> {
+    pub async fn open(access: &Access, events: &Events, stop: &Stop) -> Result<Kube> {
         let path = &access.kubeconfig;
         let mut config = kubeconfig::load(path).await?;
         config.connect_timeout = Some(CONNECT_DEADLINE);
@@ -95,7 +95,7 @@ impl Kube {
         let address = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443)).into();
         let client = kube::Client::try_from(config)
             .map_err(|_| kubeconfig::unusable(path, "its certificates, key or proxy are not valid"))?;
-        let access = Arc::new(access.clone());
+        let (access, events, stop) = (Arc::new(access.clone()), events.clone(), stop.clone());
         Ok(Kube { client, address, clock: Arc::default(), access, identified: Arc::default(), events, stop })
     }
 
@@ -157,12 +157,10 @@ impl Kube {
     /// Repeats `attempt`, which must be safe to repeat, through a restart of the API.
     /// The first try is made even after a stop, so that a cordon can still be lifted.
     pub async fn insist<T, F: Future<Output = Attempt<T>>>(&self, attempt: impl Fn() -> F) -> Result<T> {
-        let began = Instant::now();
+        let wait = self.stop.wait(RESTART).brisk();
         loop {
             match attempt().await {
-                Err(KubeError { status: None | Some(429 | 500..), .. }) if began.elapsed() < RESTART => {
-                    self.stop.sleep(pause_after(began)).await?;
-                }
+                Err(KubeError { status: None | Some(429 | 500..), message }) => wait.pause(&message).await?,
                 outcome => return Ok(outcome?),
             }
         }
@@ -254,24 +252,22 @@ impl Kube {
     }
 }
 
-/// Brisk at first, and gentler the longer a wait has lasted.
-pub(super) fn pause_after(began: Instant) -> Duration {
-    (began.elapsed() / 10).clamp(Duration::from_millis(25), Duration::from_secs(2))
-}
-
 pub(super) fn escape(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }
 
 /// Completes the sentence "the API at ADDRESS …".
 fn diagnose(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain: Vec<_> = std::iter::successors(Some(error), |error| error.source()).collect();
-    let mentions = |words| chain.iter().any(|error| error.to_string().contains(words));
-    let kind = chain.iter().rev().find_map(|error| error.downcast_ref::<std::io::Error>()).map(innermost_kind);
+    let chain: Vec<_> = causes(error).collect();
+    let is_untrusted = chain.iter().any(|it| matches!(it.downcast_ref(), Some(rustls::Error::InvalidCertificate(_))));
+    let kind = chain.iter().rev().find_map(|error| error.downcast_ref()).map(std::io::Error::kind);
     let cause = chain.last().map(ToString::to_string).unwrap_or_default();
     match kind {
-        _ if mentions("dns error") => "has a name that does not resolve; it needs a DNS record".into(),
-        _ if mentions("invalid peer certificate") => {
+        // hyper keeps this error's type private.
+        _ if chain.iter().any(|error| error.to_string().contains("dns error")) => {
+            "has a name that does not resolve; it needs a DNS record".into()
+        }
+        _ if is_untrusted => {
             format!(
                 "is not trusted by the kubeconfig ({cause}): the name leads to another cluster, or the API has a \
                  certificate of your own, which needs --kubeconfig"
@@ -285,11 +281,6 @@ fn diagnose(error: &(dyn std::error::Error + 'static)) -> String {
         }
         _ => format!("could not be reached: {cause}"),
     }
-}
-
-/// An I/O error does not list the one that it wraps among its sources.
-fn innermost_kind(error: &std::io::Error) -> ErrorKind {
-    error.get_ref().and_then(|inner| inner.downcast_ref()).map_or(error.kind(), innermost_kind)
 }
 
 fn refusal(status: http::StatusCode, body: &[u8]) -> KubeError {

@@ -13,9 +13,9 @@ use super::client::{Attempt, Kube, KubeError};
 use super::nodes::Node;
 use super::objects::{Metadata, some_of};
 use super::pods::Pod;
-use super::waits::Obstacle;
 use crate::base::error::Result;
 use crate::base::events::Progress;
+use crate::base::wait::Obstacle;
 
 const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
 const EVICTIONS_AT_ONCE: usize = 8;
@@ -48,7 +48,7 @@ impl Kube {
         let pods = self.insist(|| self.pods_on(node)).await?.into_iter();
         let uids: BTreeSet<String> = pods.filter(Pod::must_leave).map(|pod| pod.metadata.uid).collect();
         let failure = format!("{node} was not drained");
-        self.wait(&failure, progress, limit, &|| self.drain_once(node, &uids).boxed()).await.map_err(|error| {
+        self.wait(&failure, progress, limit, async || self.drain_once(node, &uids).await).await.map_err(|error| {
             error.hint("give those pods room elsewhere or relax their budget, then run the same command again")
         })
     }

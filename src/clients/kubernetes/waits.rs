@@ -1,16 +1,16 @@
 //! The two waits of `openshift-install wait-for`, each saying what it is still waiting for.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
-use super::client::{Attempt, Kube, pause_after};
+use super::client::{Attempt, Kube};
 use super::objects::{Conditions, some_of, text};
 use super::operators::Operator;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::events::Progress;
+use crate::base::wait::Obstacle;
 
 const BOOTSTRAP: &str = "/api/v1/namespaces/kube-system/configmaps/bootstrap";
 const ETCD: &str = "/apis/operator.openshift.io/v1/etcds/cluster";
@@ -18,45 +18,34 @@ const VERSION: &str = "/apis/config.openshift.io/v1/clusterversions/version";
 /// The etcd operator misspelt it at first.
 const MEMBER_REMOVED: [&str; 2] = ["EtcdBootstrapMemberRemoved", "EtcdBoostrapMemberRemoved"];
 
-/// What a wait is still waiting for; `None` when it is over.
-pub type Obstacle = Option<String>;
-
 impl Kube {
     pub async fn wait_for_bootstrap(&self, progress: &Progress, limit: Duration) -> Result<()> {
         let waiting =
-            self.wait("bootstrap did not complete", progress, limit, &|| self.bootstrap_obstacle().boxed()).await;
+            self.wait("bootstrap did not complete", progress, limit, async || self.bootstrap_obstacle().await).await;
         waiting.map_err(|error| error.hint("`upi gather` collects the evidence; `upi up` goes on waiting"))
     }
 
     /// Returns the console's URL, if the cluster has one.
     pub async fn wait_for_install(&self, progress: &Progress, limit: Duration) -> Result<Option<String>> {
         let waiting =
-            self.wait("the install did not complete", progress, limit, &|| self.install_obstacle().boxed()).await;
+            self.wait("the install did not complete", progress, limit, async || self.install_obstacle().await).await;
         waiting.map_err(|error| error.hint("`oc get clusteroperators` has the details; `upi up` goes on waiting"))?;
         Ok(self.console_url().await)
     }
 
-    /// Looks until nothing is in the way, briskly at first. A failed request is one more obstacle.
-    pub async fn wait<'a>(
+    /// A failed request is one more obstacle.
+    pub async fn wait(
         &self,
         failure: &str,
         progress: &Progress,
         limit: Duration,
-        look: &(dyn Fn() -> BoxFuture<'a, Attempt<Obstacle>> + Sync),
+        look: impl AsyncFn() -> Attempt<Obstacle>,
     ) -> Result<()> {
-        let began = Instant::now();
-        loop {
-            let obstacle = match self.stop.or_abandon(look()).await? {
-                Err(kube_error) if kube_error.is_final() => return Err(kube_error.into()),
-                seen => seen.unwrap_or_else(|kube_error| Some(kube_error.message)),
-            };
-            let Some(obstacle) = obstacle else { return Ok(()) };
-            if began.elapsed() >= limit {
-                return Err(timed_out(failure, limit, &obstacle));
-            }
-            progress.say(obstacle);
-            self.stop.sleep(pause_after(began)).await?;
-        }
+        let look = async || match self.stop.or_abandon(look()).await? {
+            Err(kube_error) if kube_error.is_final() => Err(kube_error.into()),
+            seen => Ok(seen.unwrap_or_else(|kube_error| Some(kube_error.message))),
+        };
+        self.stop.wait(limit).brisk().told(progress).failing(failure).until(look).await
     }
 
     async fn bootstrap_obstacle(&self) -> Attempt<Obstacle> {
@@ -71,11 +60,6 @@ impl Kube {
         let (version, operators) = futures::try_join!(self.get(VERSION), self.operators())?;
         Ok(install_obstacle(&Conditions::of(version.as_ref()), &operators, self.now()))
     }
-}
-
-pub(super) fn timed_out(failure: &str, limit: Duration, obstacle: &str) -> Error {
-    let limit = SignedDuration::from_secs(limit.as_secs_f64().round() as i64);
-    Error::failed(format!("{failure} within {limit:#}: {obstacle}"))
 }
 
 /// The operator adds its condition only once the member is gone, so its absence means "not yet".

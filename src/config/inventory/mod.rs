@@ -7,13 +7,11 @@ mod generation;
 mod jinja;
 mod kuryr;
 mod network;
-mod nova_secrets;
 mod overrides;
 mod pools;
 mod secrets;
 mod section;
 mod security;
-mod shown;
 #[cfg(test)]
 mod tests;
 mod unknown;
@@ -25,13 +23,12 @@ use std::path::Path;
 pub use cluster::*;
 pub use generation::{new_net_id, save_net_id};
 use jinja::Trace;
-pub use nova_secrets::holds_secret;
 use secrets::Secrets;
 use section::Section;
 use variables::Variables;
 
 use crate::base::error::{Error, Problem, Result};
-use crate::base::redact::Redactor;
+use crate::base::redact::{Redactor, without_secrets};
 
 #[derive(Debug, Clone)]
 pub struct Inventory {
@@ -87,7 +84,7 @@ pub fn load(dir: &Path, file: &Path, overrides: &[String], infra_id: Option<&str
         outcome.problems.iter_mut().for_each(|problem| problem.message = redactor.scrub(&problem.message));
     }
     Error::refuse_any(outcome.problems)?;
-    let (warnings, ignored, shown) = (outcome.warnings, outcome.ignored, shown::without_secrets(shown));
+    let (warnings, ignored, shown) = (outcome.warnings, outcome.ignored, without_secrets(shown));
     Ok(Inventory { cluster, shown, warnings, ignored, overlay6, secrets: secrets.named })
 }
 

@@ -6,23 +6,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::section::Entry;
+use crate::base::redact::names_secret;
 use crate::config::files::{read_text, yaml};
 use crate::config::install::{INSTALL_CONFIG, INSTALL_CONFIG_BACKUP, INSTALL_CONFIG_ORIGINAL};
-
-/// A name that ends in one of these is that of a secret, where `password_file` or `private_network` is not.
-const ENDINGS: [&str; 10] = [
-    "password",
-    "passwd",
-    "passphrase",
-    "secret",
-    "token",
-    "credential",
-    "apikey",
-    "api_key",
-    "secret_key",
-    "private_key",
-];
-const LAST_WORDS: [&str; 2] = ["pass", "pw"];
 
 pub struct Secrets {
     /// Their names say what they are, so they are hidden wherever they turn up.
@@ -94,10 +80,4 @@ impl Secrets {
             _ => {}
         }
     }
-}
-
-fn names_secret(name: &str) -> bool {
-    let name = name.to_lowercase().replace('-', "_");
-    ENDINGS.iter().any(|ending| name.ends_with(ending))
-        || name.rsplit(['_', '/', '.']).next().is_some_and(|word| LAST_WORDS.contains(&word))
 }

@@ -31,7 +31,7 @@ pub async fn evidence(access: &Access, events: &Events, stop: &Stop) -> Vec<Piec
 
 /// After a failed install there is often no API, and that is worth one short wait and one message.
 async fn reach(access: &Access, events: &Events, stop: &Stop) -> Result<Kube> {
-    let kube = Kube::open(access, events.clone(), stop.clone()).await?;
+    let kube = Kube::open(access, events, stop).await?;
     kube.briefly(kube.get("/version")).await?;
     Ok(kube)
 }

@@ -1,7 +1,6 @@
 //! The checks of a running cluster, which `upi test` reports and each new node must pass.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use futures::FutureExt;
 use serde::Serialize;
@@ -94,18 +93,14 @@ impl RunningCluster<'_> {
         for node in &each {
             self.hook(Moment::Before, "test", *node).await?;
         }
-        let (expected_nodes, mut approver, began) =
-            (self.run.expected_nodes(expected, world), self.approver(), Instant::now());
+        let (expected_nodes, mut approver) = (self.run.expected_nodes(expected, world), self.approver());
         let name = if nodes.is_empty() { "the cluster".to_owned() } else { nodes.join(", ") };
         let progress = self.begin(Verb::Run, "test-of", &name);
+        let stop = &self.run.handle.stop;
+        let wait = stop.wait(left_until(deadline)).told(&progress);
         let testing = async {
             while let Err(error) = faults(self.of_cluster(&mut approver, &expected_nodes, nodes.is_empty()).await?) {
-                if Instant::now() >= deadline {
-                    return Err(error);
-                }
-                progress.say(error.to_string());
-                let pause = (began.elapsed() / 5).clamp(Duration::from_millis(50), Duration::from_secs(5));
-                self.run.handle.stop.sleep(pause).await?;
+                wait.pause(&error.to_string()).await.or_else(|_| stop.check().and(Err(error)))?;
                 // A renewal that comes up meanwhile must not fail the flow.
                 approver.round(&expected_nodes).await?;
             }
@@ -124,12 +119,12 @@ impl RunningCluster<'_> {
     /// Comes after a node has been given traffic, since an operator may need the node to recover.
     pub(super) async fn await_operators(&self, deadline: Instant) -> Result<()> {
         let kube = &self.kube;
-        let look = || {
-            let faults = kube.operators().map(|operators| operators.map(|operators| operator_faults(&operators)));
-            faults.map(|faults| faults.map(|faults| (!faults.is_empty()).then(|| some_of(&faults)))).boxed()
+        let look = async || {
+            let faults = operator_faults(&kube.operators().await?);
+            Ok((!faults.is_empty()).then(|| some_of(&faults)))
         };
         let progress = self.begin(Verb::Wait, "cluster", OPERATORS);
-        progress.end(kube.wait("the operators did not recover", &progress, left_until(deadline), &look).await)
+        progress.end(kube.wait("the operators did not recover", &progress, left_until(deadline), look).await)
     }
 
     fn approver(&self) -> Approver {

@@ -11,7 +11,8 @@ use crate::clients::kubernetes::{Kube, KubeError};
 const FORMAT: u64 = 1;
 pub(super) const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Flow {
     Upgrade,
@@ -69,11 +70,7 @@ pub enum SurgeState {
 
 impl Flow {
     pub fn name(self) -> &'static str {
-        match self {
-            Flow::Upgrade => "upgrade",
-            Flow::Rollback => "rollback",
-            Flow::Replace => "replace",
-        }
+        self.into()
     }
 }
 

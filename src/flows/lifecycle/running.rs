@@ -12,7 +12,7 @@ use crate::base::error::{Class, Error, Problem, Result};
 use crate::base::events::{Progress, Verb};
 use crate::base::step::Step;
 use crate::base::stop::{Reason, Stop};
-use crate::clients::kubernetes::{Access, Hold, Joining, Kube};
+use crate::clients::kubernetes::{Hold, Joining, Kube};
 use crate::config::inventory::{Machine, Moment, Role};
 use crate::flows::Run;
 use crate::openstack::World;
@@ -39,8 +39,7 @@ pub struct RunningCluster<'a> {
 impl<'a> RunningCluster<'a> {
     /// Makes no request.
     pub async fn open(run: &'a Run) -> Result<Self> {
-        let kube =
-            Kube::open(&Access::of(&run.cluster, &run.dir), run.handle.events.clone(), run.handle.stop.clone()).await?;
+        let kube = run.kube().await?;
         let journals = JournalStore::new(&kube, run.infra_id()?);
         let workload: Box<dyn NodeWorkload> = match run.nova().await? {
             Some(nova) => Box::new(nova),

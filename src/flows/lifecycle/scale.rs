@@ -11,6 +11,7 @@ use crate::clients::kubernetes::Node;
 use crate::config::inventory::{Cluster, Role};
 use crate::engine::plan::Outline;
 use crate::openstack::World;
+use crate::openstack::naming::Names;
 
 #[derive(Clone, Copy)]
 pub struct Pruning {
@@ -21,7 +22,7 @@ pub struct Pruning {
 
 #[derive(Default)]
 pub struct Surplus {
-    workers: Vec<String>,
+    pub workers: Vec<String>,
     local_data: Vec<String>,
 }
 
@@ -65,16 +66,11 @@ impl RunningCluster<'_> {
 fn surplus(cluster: &Cluster, world: &World, nodes: &[Node]) -> Vec<String> {
     let owner = &world.owner;
     let wanted: BTreeSet<String> = cluster.machines().into_iter().map(|machine| machine.name).collect();
-    let is_worker = |name: &String| {
-        let place = owner.suffix(name).and_then(|rest| rest.rsplit_once('-'));
-        place.is_some_and(|(pool, index)| {
-            let counted = index.parse::<usize>().is_ok_and(|number| number.to_string() == index);
-            counted && (pool == "worker" || world.record.pools.contains(pool))
-        })
-    };
+    let given = Names::new(world, None);
+    let is_worker = |name: &String| given.step(name) == Some(Step::ComputeNodes);
     let servers = world.servers.iter().filter(|server| server.is_ours(owner, true)).map(|server| server.name.clone());
     let ports = world.ports.iter().filter(|port| owner.marked(&port.common.description) && port.device_id.is_empty());
-    let ports = ports.filter_map(|port| port.common.name.rsplit_once("-port-").map(|(stem, n)| format!("{stem}-{n}")));
+    let ports = ports.filter_map(|port| given.machine(&port.common.name));
     let dead = nodes.iter().filter(|node| !node.ready() || node.hold().is_some()).map(|node| node.name().to_owned());
     let anothers = |name: &String| world.servers.iter().any(|it| it.name == *name && !it.is_ours(owner, true));
     let names: BTreeSet<String> = servers.chain(ports).chain(dead.filter(|name| !anothers(name))).collect();

@@ -155,11 +155,12 @@ impl Watch<'_> {
             handle.carry_out(Pass::of(step, surplus.outline(), running.prune(&surplus, node_timeout))).await
         };
         let nova = async {
-            // Even with nothing planned it may enable a host, which another run may be emptying.
-            let outwaits_others = run.cluster.nova.is_some();
-            handle
-                .carry_out(Pass { outwaits_others, ..nova_pass(run.plan_nova(world).await?, running.workload.mend()) })
-                .await
+            let planned = run.plan_nova(world, &[]).await?;
+            if planned.actions.is_empty() {
+                Ok(true)
+            } else {
+                handle.carry_out(nova_pass(planned, running.workload.mend())).await
+            }
         };
         Error::all([marking.await, pruning.await, nova.await].into_iter().filter_map(Result::err))
     }

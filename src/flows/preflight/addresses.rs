@@ -12,13 +12,9 @@ use crate::openstack::{Op, neutron};
 pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
     check_external(case, findings);
     let mut claims: Vec<(&Spec, &Subnet, IpAddr)> = Vec::new();
-    for op in case.ops() {
-        let Op::CreatePorts(specs) = op else { continue };
-        for (spec, (subnet, address)) in
-            specs.iter().flat_map(|spec| spec.addresses.iter().map(move |pair| (spec, pair)))
-        {
-            let id = case.id(Kind::Subnet, &subnet.key.name);
-            let subnet = case.world.subnets.iter().find(|subnet| Some(subnet.common.id.as_str()) == id);
+    for spec in case.new_ports() {
+        for (subnet, address) in &spec.addresses {
+            let subnet = case.find(&case.world.subnets, &subnet.key.name);
             claims.extend(subnet.zip(*address).map(|(subnet, address)| (spec, subnet, address)));
         }
     }
@@ -60,8 +56,7 @@ pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
                 "Delete that port, or choose another address"
             };
             findings.fault(message, hint);
-        } else if let Some(pool) =
-            subnet.allocation_pools.iter().find(|pool| (pool.start..=pool.end).contains(&address))
+        } else if let Some(pool) = subnet.pool_with(address)
             && spec.is_vip()
             && spec.mac().is_none_or(|_| address.is_ipv4())
             && !case.world.owner.owns(&subnet.common, true)
@@ -77,13 +72,12 @@ pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
 /// With the user's own balancer `upi` makes no VIP port, so nothing keeps Neutron from giving a VIP to a node.
 async fn check_balancers_addresses(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
     let settings = &case.run.cluster.network;
-    if !settings.user_managed_balancer || !case.ops().any(|op| matches!(op, Op::CreatePorts(_))) {
+    if !settings.user_managed_balancer || !case.creates(Kind::Port) {
         return Ok(());
     }
     for (key, vip) in [("os_apiVIP", settings.api), ("os_ingressVIP", settings.ingress)] {
         let Some(address) = vip.ipv4.map(IpAddr::from) else { continue };
-        let has_in_pool =
-            |subnet: &&Subnet| subnet.allocation_pools.iter().any(|it| (it.start..=it.end).contains(&address));
+        let has_in_pool = |subnet: &&Subnet| subnet.pool_with(address).is_some();
         // On another project's network the port that holds it may be hidden.
         let in_project = |subnet: &&Subnet| subnet.common.project() == case.world.owner.project_id;
         let Some(subnet) = case.world.subnets_named(&settings.existing_subnets).filter(in_project).find(has_in_pool)
@@ -117,27 +111,19 @@ fn purpose(case: &Case, spec: &Spec, address: IpAddr) -> String {
 fn check_external(case: &Case, findings: &mut Findings) {
     let settings = &case.run.cluster.network;
     let Some(name) = &settings.external else { return };
-    let Some(external) =
-        case.world.networks.iter().find(|network| Some(network.common.id.as_str()) == case.id(Kind::Network, name))
-    else {
-        return;
-    };
+    let Some(external) = case.find(&case.world.networks, name) else { return };
     if !external.external {
         let hint = "Name one that `openstack network list --external` shows";
         return findings.fault(format!("os_external_network: `{name}` is not an external network"), hint);
     }
-    if external.subnets.is_empty() && case.ops().any(|op| matches!(op, Op::AllocateFloatingIp(_))) {
+    if external.subnets.is_empty() && case.creates(Kind::FloatingIp) {
         let message = format!("os_external_network: `{name}` has no subnet, and so no floating IP to give");
         findings.fault(message, "Name another that `openstack network list --external` shows");
     }
     // Only the router that upi makes is known to lead to that network alone.
     for op in case.ops().filter(|_| settings.router) {
         let Op::BindFloatingIp(spec) = op else { continue };
-        let found = case
-            .world
-            .floating_ips
-            .iter()
-            .find(|ip| Some(ip.common.id.as_str()) == case.id(Kind::FloatingIp, &spec.key.name));
+        let found = case.find(&case.world.floating_ips, &spec.key.name);
         if let Some((ip, network)) = found.and_then(|ip| Some((ip, ip.floating_network_id.as_ref()?)))
             && *network != external.common.id
         {

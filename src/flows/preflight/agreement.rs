@@ -5,13 +5,12 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::{Case, Findings};
-use crate::base::step::Step;
 use crate::config::files::yaml::Node;
 use crate::config::install::install_config::InstallConfig;
 use crate::config::install::{self, INSTALL_CONFIG, INSTALL_CONFIG_BACKUP, Metadata, ignition};
 use crate::config::inventory::{Role, Vip};
-use crate::openstack::Op;
 use crate::openstack::kind::Kind;
+use crate::openstack::port::Spec;
 
 const MEND: &str = "Change the inventory to match, or make the installer's files anew with `upi prepare`";
 
@@ -27,9 +26,7 @@ pub fn install_config(case: &Case) -> Option<(String, InstallConfig)> {
 /// The installer's files stop mattering once the control plane is made.
 pub fn check(case: &Case, findings: &mut Findings) {
     let (dir, network) = (&case.run.dir, &case.run.cluster.network);
-    let makes_vips = case
-        .ops()
-        .any(|op| matches!(op, Op::CreatePorts(specs) if specs.iter().any(|spec| spec.step == Step::Network)));
+    let makes_vips = case.new_ports().any(Spec::is_vip);
     let founds = case.boots(Role::Bootstrap) || (case.boots(Role::Master) && case.intent.lost_masters.is_empty());
     // Until the installer has run, `prepare` is still to make the two agree.
     if case.run.cluster.infra_id.is_none() || case.run.is_forecast || !(makes_vips || founds) {
@@ -137,12 +134,8 @@ impl Vips {
     fn of(case: &Case, port: &str, vip: Vip) -> Self {
         let key = Kind::Port.key(port);
         let present = case.plan.known.get(&key).map(|known| known.addresses.iter().copied().map(Some).collect());
-        let planned = case.ops().find_map(|op| match op {
-            Op::CreatePorts(specs) => {
-                Some(specs.iter().find(|spec| spec.key == key)?.addresses.iter().map(|(_, address)| *address).collect())
-            }
-            _ => None,
-        });
+        let planned = case.new_ports().find(|spec| spec.key == key);
+        let planned = planned.map(|spec| spec.addresses.iter().map(|(_, address)| *address).collect());
         let given = || vip.ipv4.map(IpAddr::from).into_iter().chain(vip.ipv6.map(IpAddr::from)).map(Some).collect();
         Self(present.or(planned).unwrap_or_else(given))
     }

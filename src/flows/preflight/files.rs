@@ -18,7 +18,7 @@ pub fn unusable_configs(case: &Case) -> Vec<Error> {
     let nodes = case.booting.iter().filter(|machine| machine.pool.role != Role::Bootstrap);
     let handle = &case.run.handle;
     let shims = case.ops().filter_map(|op| match op {
-        Op::Boot { spec, from: None | Some(Start::Replace(_)) } => {
+        Op::Boot(spec, None | Some(Start::Replace(_))) => {
             ignition::check(&handle.cloud, &handle.ignition, spec.hosted.as_ref()?, &spec.machine).err()
         }
         _ => None,

@@ -17,16 +17,18 @@ use std::collections::HashSet;
 
 use clap::ValueEnum;
 
-use crate::base::error::{Error, Problem, Result};
+use crate::base::error::{Error, Origin, Problem, Result};
+use crate::base::events::Verb;
 use crate::base::step::Step;
 use crate::clients::cloud::ApiError;
 use crate::config::inventory::{Machine, Pool, Role};
 use crate::flows::Run;
 use crate::openstack::kind::Kind;
 use crate::openstack::naming::step_of;
+use crate::openstack::neutron::Resource;
 use crate::openstack::plan::Plan;
 use crate::openstack::server::Start;
-use crate::openstack::{Op, World};
+use crate::openstack::{Op, World, port};
 use crate::planning::desired::plan::Intent;
 
 #[derive(ValueEnum, Debug, Clone, Copy, PartialEq, Eq)]
@@ -119,7 +121,7 @@ struct Case<'a> {
 impl<'a> Case<'a> {
     fn new(run: &'a Run, intent: &'a Intent, world: &'a World, plan: &'a Plan) -> Self {
         let booted = plan.actions.iter().filter_map(|action| match &action.op {
-            Op::Boot { spec, from: None | Some(Start::Replace(_)) } => Some(&spec.machine),
+            Op::Boot(spec, None | Some(Start::Replace(_))) => Some(&spec.machine),
             _ => None,
         });
         // Where no plan could be made, a new cluster's files are still worth checking.
@@ -131,6 +133,19 @@ impl<'a> Case<'a> {
 
     fn ops(&self) -> impl Iterator<Item = &'a Op> {
         self.plan.actions.iter().map(|action| &action.op)
+    }
+
+    fn creates(&self, kind: Kind) -> bool {
+        self.plan.actions.iter().any(|action| action.verb == Verb::Create && action.kind == kind)
+    }
+
+    fn new_ports(&self) -> impl Iterator<Item = &'a port::Spec> {
+        self.ops().filter_map(|op| if let Op::CreatePorts(specs) = op { Some(specs) } else { None }).flatten()
+    }
+
+    /// The one of `items` that the plan means by `name`.
+    fn find<T: Resource>(&self, items: &'a [T], name: &str) -> Option<&'a T> {
+        items.iter().find(|item| Some(item.common().id.as_str()) == self.id(T::KIND, name))
     }
 
     fn boots(&self, role: Role) -> bool {
@@ -207,7 +222,7 @@ pub async fn check(run: &Run, intent: &Intent, world: &World, plan: &Plan) -> Re
 /// A cloud that lacks an extension fails the observation itself, with a bare 404. This finds the cause.
 pub async fn explain(run: &Run, error: Error) -> Error {
     let mut findings = Findings::default();
-    if !error.to_string().contains("answered 4") || features::check(run, &mut findings).await.is_err() {
+    if !error.has(Origin::Rejection) || features::check(run, &mut findings).await.is_err() {
         return error;
     }
     Error::refuse_any(findings.faults).err().unwrap_or(error)

@@ -23,10 +23,8 @@ pub fn check_resolvers(case: &Case, findings: &mut Findings) {
     let resolvers = settings.resolvers.as_deref().unwrap_or_default();
     let dummies: Vec<String> =
         resolvers.iter().filter(|ip| DUMMY_RESOLVERS.contains(ip)).map(IpAddr::to_string).collect();
-    let sets_them = case.ops().any(|op| match op {
-        Op::Update { fields, .. } => fields.get("dns_nameservers").is_some(),
-        op => matches!(op, Op::CreateSubnet(_)),
-    });
+    let sets_them = case.creates(Kind::Subnet)
+        || case.ops().any(|op| matches!(op, Op::Update(_, fields) if fields.get("dns_nameservers").is_some()));
     if !dummies.is_empty() {
         let message =
             format!("os_external_dns still has the example resolvers {}, which answer nobody", dummies.join(", "));
@@ -37,12 +35,8 @@ pub fn check_resolvers(case: &Case, findings: &mut Findings) {
             findings.warn(message, hint)
         }
     }
-    let subnet_id = case.id(Kind::Subnet, &settings.names.subnet);
-    let has_own = case
-        .world
-        .subnets
-        .iter()
-        .any(|subnet| Some(subnet.common.id.as_str()) == subnet_id && !subnet.dns_nameservers.is_empty());
+    let has_own =
+        case.find(&case.world.subnets, &settings.names.subnet).is_some_and(|it| !it.dns_nameservers.is_empty());
     if let Some(host) = ignition_host(case).filter(|_| resolvers.is_empty() && !has_own && case.boots(Role::Bootstrap))
     {
         let message =

@@ -13,8 +13,8 @@ use crate::base::error::Result;
 use crate::clients::cloud::{Request, Service};
 use crate::openstack::kind::Kind;
 use crate::openstack::network::Network;
+use crate::openstack::neutron;
 use crate::openstack::port::{Port, Spec};
-use crate::openstack::{Op, neutron};
 
 const NO_GROUP: &str = "00000000-0000-0000-0000-000000000000";
 const WIDEN: &str = "or have the network made in this project, or the policy widened";
@@ -51,9 +51,8 @@ fn wishes(spec: &Spec) -> Vec<Wish> {
 pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
     let others = case.world.networks.iter().filter(|network| network.common.project() != case.world.owner.project_id);
     for network in others.filter(|_| !case.run.handle.cloud.is_admin()) {
-        let batches = case.ops().filter_map(|op| if let Op::CreatePorts(specs) = op { Some(specs) } else { None });
         let is_there = |spec: &&Spec| case.id(Kind::Network, &spec.network.name) == Some(&network.common.id);
-        let specs: Vec<&Spec> = batches.flatten().filter(is_there).collect();
+        let specs: Vec<&Spec> = case.new_ports().filter(is_there).collect();
         let label = network.common.label();
         if !specs.is_empty() && !network.shared && is_refused(case, network, json!({})).await? {
             let message = format!("network `{label}` is not shared with this project, which may make no port on it");

@@ -7,12 +7,13 @@ use serde_json::Value;
 use super::sizing::flavor_of;
 use super::{Case, Findings};
 use crate::base::error::Result;
+use crate::base::events::Verb;
 use crate::base::step::Step;
 use crate::clients::cloud::{ApiError, Request, Service};
 use crate::config::inventory::Role;
 use crate::openstack::kind::Kind;
 use crate::openstack::server::{Server, Spec, Start};
-use crate::openstack::{Op, floating_ip, root_volume};
+use crate::openstack::{Op, floating_ip, neutron, root_volume};
 
 /// Neutron gives each new group an egress rule for each address family.
 const DEFAULT_RULES: i64 = 2;
@@ -30,8 +31,7 @@ enum Item {
     ServerGroups,
     Volumes,
     Gigabytes,
-    /// By Neutron's name for it.
-    Neutron(&'static str),
+    Neutron(Kind),
 }
 
 impl Item {
@@ -51,8 +51,8 @@ impl Item {
             Item::ServerGroups => "server groups".to_owned(),
             Item::Volumes => "volumes".to_owned(),
             Item::Gigabytes => "volume gigabytes".to_owned(),
-            Item::Neutron("floatingip") => "floating IPs".to_owned(),
-            Item::Neutron(name) => format!("{}s", name.replace('_', " ")),
+            Item::Neutron(Kind::FloatingIp) => "floating IPs".to_owned(),
+            Item::Neutron(kind) => format!("{}s", neutron::singular(kind).replace('_', " ")),
         }
     }
 
@@ -65,7 +65,7 @@ impl Item {
             Item::ServerGroups => (reply, "maxServerGroups", "totalServerGroupsUsed"),
             Item::Volumes => (reply, "maxTotalVolumes", "totalVolumesUsed"),
             Item::Gigabytes => (reply, "maxTotalVolumeGigabytes", "totalGigabytesUsed"),
-            Item::Neutron(name) => (&reply[name], "limit", "used"),
+            Item::Neutron(kind) => (&reply[neutron::singular(kind)], "limit", "used"),
         };
         let count = |key: &str| figures[key].as_i64().unwrap_or_default();
         Some((figures[limit].as_i64().filter(|limit| *limit >= 0)?, count(used).saturating_add(count("reserved"))))
@@ -89,23 +89,16 @@ impl Demand {
     fn planned(case: &Case, counts: impl Fn(Step) -> bool) -> Self {
         let mut demand = Self::default();
         for action in case.plan.actions.iter().filter(|action| counts(action.step)) {
-            let mut neutron = |name, amount| demand.add(Item::Neutron(name), amount);
-            match &action.op {
-                Op::FoundCluster { .. } | Op::CreateSecurityGroup(_) => {
-                    neutron("security_group", 1);
-                    neutron("security_group_rule", DEFAULT_RULES);
+            match (&action.op, action.kind) {
+                (Op::Boot(spec, None | Some(Start::Replace(_))), _) => demand.add_boot(case, spec),
+                _ if action.verb != Verb::Create => {}
+                (_, Kind::ServerGroup) => demand.add(Item::ServerGroups, 1),
+                (_, Kind::RouterInterface) => demand.add(Item::Neutron(Kind::Port), 1),
+                (_, Kind::SecurityGroup) => {
+                    demand.add(Item::Neutron(Kind::SecurityGroup), 1);
+                    demand.add(Item::Neutron(Kind::Rules), DEFAULT_RULES);
                 }
-                Op::CreateRules { rules, .. } => neutron("security_group_rule", signed(rules.len())),
-                Op::CreateNetwork(_) => neutron("network", 1),
-                Op::CreateSubnet(_) => neutron("subnet", 1),
-                Op::CreateSubnetPool(_) => neutron("subnetpool", 1),
-                Op::CreateRouter(_) => neutron("router", 1),
-                Op::AddInterface { .. } => neutron("port", 1),
-                Op::CreatePorts(ports) => neutron("port", signed(ports.len())),
-                Op::CreateTrunk(_) => neutron("trunk", 1),
-                Op::AllocateFloatingIp(_) => neutron("floatingip", 1),
-                Op::CreateServerGroup(_) => demand.add(Item::ServerGroups, 1),
-                Op::Boot { spec, from: None | Some(Start::Replace(_)) } => demand.add_boot(case, spec),
+                (_, kind) if neutron::has(kind) => demand.add(Item::Neutron(kind), signed(action.count)),
                 _ => {}
             }
         }
@@ -146,9 +139,9 @@ impl Demand {
         let (world, mut demand) = (case.world, Self::planned(case, |step| step == Step::Bootstrap));
         demand.add_present(case, &world.owner.named("bootstrap").unwrap_or_default(), 1);
         let port = world.owner.named("bootstrap-port").and_then(|name| case.id(Kind::Port, &name));
-        demand.add(Item::Neutron("port"), port.is_some().into());
+        demand.add(Item::Neutron(Kind::Port), port.is_some().into());
         let allocated = world.floating_ips.iter().any(|ip| ip.purpose(&world.owner) == Some(floating_ip::BOOTSTRAP));
-        demand.add(Item::Neutron("floatingip"), allocated.into());
+        demand.add(Item::Neutron(Kind::FloatingIp), allocated.into());
         demand
     }
 }
@@ -204,9 +197,11 @@ pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
         );
     }
 
-    let (ports, spare) =
-        (Item::Neutron("port"), free(Item::Neutron("port")).saturating_sub(demand.of(Item::Neutron("port"))));
-    if demand.of(Item::Neutron("network")) > 0 && demand.of(ports) > 0 && (0..MOST_DHCP_PORTS).contains(&spare) {
+    let (ports, spare) = (
+        Item::Neutron(Kind::Port),
+        free(Item::Neutron(Kind::Port)).saturating_sub(demand.of(Item::Neutron(Kind::Port))),
+    );
+    if demand.of(Item::Neutron(Kind::Network)) > 0 && demand.of(ports) > 0 && (0..MOST_DHCP_PORTS).contains(&spare) {
         let message = format!(
             "the quota leaves {spare} ports to spare, and most clouds take 1 to {MOST_DHCP_PORTS} for DHCP on a new network"
         );
@@ -238,7 +233,7 @@ fn check_metadata(case: &Case, limit: u64, findings: &mut Findings) {
 fn check_members(case: &Case, limit: i64, findings: &mut Findings) {
     let mut joining: BTreeMap<&str, usize> = BTreeMap::new();
     for op in case.ops() {
-        if let Op::Boot { spec, from: None } = op
+        if let Op::Boot(spec, None) = op
             && let Some(group) = &spec.group
         {
             *joining.entry(&group.name).or_default() += 1;

@@ -8,7 +8,6 @@ use super::{Case, Findings};
 use crate::base::error::Result;
 use crate::openstack::floating_ip::FloatingIp;
 use crate::openstack::kind::Kind;
-use crate::openstack::network::Network;
 use crate::openstack::port::{Port, Spec};
 use crate::openstack::router::Router;
 use crate::openstack::subnet::{Pool, Subnet};
@@ -18,8 +17,7 @@ use crate::openstack::{Op, neutron};
 const LARGEST_COUNTED_POOL: usize = 1024;
 
 pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
-    let batches = case.ops().filter_map(|op| if let Op::CreatePorts(specs) = op { Some(specs) } else { None });
-    let ports: Vec<&Spec> = batches.flatten().collect();
+    let ports: Vec<&Spec> = case.new_ports().collect();
     ports.iter().for_each(|spec| check_port(case, spec, findings));
     let brought: Vec<&Subnet> = case.world.subnets_named(&case.run.cluster.network.existing_subnets).collect();
     for subnet in brought.iter().filter(|subnet| case.id(Kind::Subnet, &subnet.common.id).is_some()) {
@@ -36,13 +34,10 @@ pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
     check_overlap(case, findings).await
 }
 
-fn network<'a>(case: &Case<'a>, name: &str) -> Option<&'a Network> {
-    case.world.networks.iter().find(|network| Some(network.common.id.as_str()) == case.id(Kind::Network, name))
-}
-
 fn check_port(case: &Case, spec: &Spec, findings: &mut Findings) {
-    if let Some(bare) =
-        network(case, &spec.network.name).filter(|it| spec.addresses.is_empty() && it.subnets.is_empty())
+    if let Some(bare) = case
+        .find(&case.world.networks, &spec.network.name)
+        .filter(|it| spec.addresses.is_empty() && it.subnets.is_empty())
     {
         let message =
             format!("network `{}` has no subnet, and Nova takes no port without an address", bare.common.label());
@@ -63,8 +58,7 @@ async fn check_room(case: &Case<'_>, subnet: &Subnet, ports: &[&Spec], findings:
         _ => usize::MAX,
     };
     let size = subnet.allocation_pools.iter().map(size).fold(0, usize::saturating_add);
-    let in_pool =
-        |address: IpAddr| subnet.allocation_pools.iter().any(|pool| (pool.start..=pool.end).contains(&address));
+    let in_pool = |address: IpAddr| subnet.pool_with(address).is_some();
     let wanted = ports.iter().flat_map(|spec| &spec.addresses).filter(|(on, _)| on.key.name == subnet.common.id);
     let needed = wanted.filter(|(on, address)| !on.automatic && address.is_none_or(in_pool)).count();
     if needed == 0 || size > LARGEST_COUNTED_POOL.max(needed) {
@@ -89,11 +83,8 @@ async fn check_users_router(case: &Case<'_>, subnet: &Subnet, findings: &mut Fin
     let wanted = case.ops().filter_map(|op| match op {
         Op::AllocateFloatingIp(spec) => Some((&spec.key.name, case.id(Kind::Network, &spec.external.name)?)),
         Op::BindFloatingIp(spec) => {
-            let id = case.id(Kind::FloatingIp, &spec.key.name)?;
-            Some((
-                &spec.key.name,
-                world.floating_ips.iter().find(|ip| ip.common.id == id)?.floating_network_id.as_deref()?,
-            ))
+            let ip = case.find(&world.floating_ips, &spec.key.name)?;
+            Some((&spec.key.name, ip.floating_network_id.as_deref()?))
         }
         _ => None,
     });
@@ -133,8 +124,10 @@ async fn check_users_router(case: &Case<'_>, subnet: &Subnet, findings: &mut Fin
 /// A router takes no subnet that overlaps one of its external network's.
 async fn check_overlap(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
     let (cloud, settings) = (&case.run.handle.cloud, &case.run.cluster.network);
-    let joins = case.ops().any(|op| matches!(op, Op::AddInterface { .. }));
-    let Some(external) = settings.external.as_ref().filter(|_| joins).and_then(|name| network(case, name)) else {
+    let joins = case.creates(Kind::RouterInterface);
+    let Some(external) =
+        settings.external.as_ref().filter(|_| joins).and_then(|name| case.find(&case.world.networks, name))
+    else {
         return Ok(());
     };
     let (what, id) = ("the external network's ranges", external.common.id.as_str());

@@ -226,12 +226,7 @@ impl ClusterHandle {
     /// Those of `ids` that `world` lacks, and that this user may see.
     async fn further_servers(&self, world: &World, ids: BTreeSet<&str>) -> Result<Vec<Server>, ApiError> {
         let known: HashSet<&str> = world.servers.iter().map(|server| server.id.as_str()).collect();
-        let unknown: Vec<&str> =
-            ids.into_iter().filter(|id| neutron::looks_like_id(id) && !known.contains(id)).collect();
-        let get = async |id: &str| match server::get(&self.cloud, id).await {
-            Err(error) if error.status() == Some(403) => Ok(None),
-            result => result,
-        };
-        Ok(try_join_all(unknown.into_iter().map(get)).await?.into_iter().flatten().collect())
+        server::get_visible(&self.cloud, ids.into_iter().filter(|id| neutron::looks_like_id(id) && !known.contains(id)))
+            .await
     }
 }

@@ -71,21 +71,6 @@ pub fn render(settings: &Settings, inputs: &Inputs, generated: &Generated) -> Re
     Ok(out.objects)
 }
 
-/// The object as it may be shown. Fingerprints go too, since only the cluster has their salt.
-pub fn without_secrets(mut object: Value) -> Value {
-    if object["kind"] == "Secret"
-        && let Some(Value::Object(data)) = object.get_mut("data")
-    {
-        data.values_mut().for_each(|value| *value = json!("<hidden>"));
-    }
-    if let Some(fingerprint) =
-        object.pointer_mut("/spec/template/metadata/annotations").and_then(|all| all.get_mut(CONFIG))
-    {
-        *fingerprint = json!("<hidden>");
-    }
-    object
-}
-
 fn our_labels() -> impl Iterator<Item = (&'static str, &'static str)> {
     OURS.split(',').filter_map(|label| label.split_once('='))
 }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::reader::{Map, Reader};
 use super::{Account, Cell, ControlPlane, CpuSet, Daemon, Existing, HostPool, Keystone, Service, Settings, Source};
 use crate::base::error::{Error, Result};
+use crate::base::redact::holds_secret;
 use crate::config::inventory::{Block, Cluster, Pool};
 use crate::nova::ini::{self, Ini};
 
@@ -173,7 +174,7 @@ fn config(parent: &Map) -> Ini {
             let Some(value) = options.value(option) else { continue };
             if !is_word(section) || !is_word(option) || option.contains(':') {
                 options.report(option, "is not an option of nova.conf", "name a section, and an option under it");
-            } else if value.is_object() || value[0].is_object() || crate::config::inventory::holds_secret(option) {
+            } else if value.is_object() || value[0].is_object() || holds_secret(option) {
                 ini.set_secrets(section, option, options.sources(option));
             } else {
                 let values = options.list(option);

@@ -6,53 +6,11 @@ use super::{give, is_built};
 use crate::base::step::Step;
 use crate::config::inventory::{Cluster, Machine, Role};
 use crate::openstack::kind::Kind;
-use crate::openstack::naming::{extra_port_prefix, step_of};
+use crate::openstack::naming::{Names, extra_port_prefix, step_of};
 use crate::openstack::neutron::{age, looks_like_id};
-use crate::openstack::owner::Owner;
 use crate::openstack::port::Port;
 use crate::openstack::server::{IGNITION_KEY, MACHINE_KEY, POOL_KEY, Server};
 use crate::openstack::{World, ignition, image, reference, root_volume};
-
-/// The names that the cluster gives, also to machines that the inventory no longer has.
-struct Names {
-    owner: Owner,
-    pools: BTreeSet<String>,
-}
-
-impl Names {
-    fn new(world: &World, cluster: Option<&Cluster>) -> Self {
-        let inventory = cluster.into_iter().flat_map(|cluster| &cluster.workers).map(|pool| pool.name.clone());
-        let pools = ["master", "worker"].map(String::from).into_iter().chain(inventory);
-        Self { owner: world.owner.clone(), pools: pools.chain(world.record.pools.iter().cloned()).collect() }
-    }
-
-    /// `None` unless it is a machine's name.
-    fn step(&self, name: &str) -> Option<Step> {
-        let suffix = self.owner.suffix(name)?;
-        if suffix == "bootstrap" {
-            return Some(Step::Bootstrap);
-        }
-        let (pool, digits) = suffix.rsplit_once('-')?;
-        let counted = digits.parse::<usize>().is_ok_and(|index| index.to_string() == digits);
-        let step = if pool == "master" { Step::ControlPlane } else { Step::ComputeNodes };
-        (counted && self.pools.contains(pool)).then_some(step)
-    }
-
-    /// The machine whose primary port has this name.
-    fn machine(&self, port_name: &str) -> Option<String> {
-        let counted = || port_name.rsplit_once("-port-").map(|(stem, index)| format!("{stem}-{index}"));
-        let name = port_name.strip_suffix("-port").map(str::to_owned).or_else(counted)?;
-        (self.step(&name).is_some() && self.part(&name, "port") == port_name).then_some(name)
-    }
-
-    /// The name of a machine's `port` or `trunk`.
-    fn part(&self, machine: &str, part: &str) -> String {
-        match machine.rsplit_once('-').filter(|_| self.step(machine) != Some(Step::Bootstrap)) {
-            Some((stem, index)) => format!("{stem}-{part}-{index}"),
-            None => format!("{machine}-{part}"),
-        }
-    }
-}
 
 /// The servers on our ports and in our server groups that the listing by name did not have.
 pub fn unlisted_servers(world: &World, cluster: Option<&Cluster>) -> BTreeSet<String> {

@@ -17,11 +17,10 @@ use super::server::{IGNITION_KEY, POOL_KEY, Server};
 use super::token::{self};
 use super::{Context, Op, World, neutron};
 use crate::base::error::{Class, Error, Result};
-use crate::base::events::Verb;
 use crate::base::step::Step;
 use crate::clients::cloud::{ApiError, Cloud, Request, Service};
 use crate::config::inventory::{IgnitionHost, Proxy};
-use crate::openstack::kind::{Key, Kind, Known};
+use crate::openstack::kind::{Key, Known};
 use crate::openstack::plan::{Draft, Planner};
 
 const UPLOAD_ATTEMPTS: u32 = 6;
@@ -107,9 +106,7 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
         (IgnitionHost::Url(_), _) => {}
         (IgnitionHost::Swift, _) if server.is_some() || world.config_in_swift.as_deref() == Some(content) => {}
         (IgnitionHost::Swift, _) => {
-            planner.add(
-                Draft::create(step, key, Op::HostIgnition { spec: spec.clone(), stale: Vec::new() }).detail("in Swift"),
-            );
+            planner.add(Draft::create(step, key, Op::with(&(spec.clone(), Vec::new()), host)).detail("in Swift"));
         }
         (IgnitionHost::Glance, Some(image)) => {
             planner.found(key, Known::id(&image.id));
@@ -117,20 +114,19 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
             let unused =
                 |twin: &&Image| uploaded_by_us(twin, owner) && server.is_none_or(|s| s.metadata.contains_key(POOL_KEY));
             for twin in others.into_iter().filter(unused) {
-                let op = Op::Delete { kind: Kind::Ignition, id: twin.id.clone() };
-                planner.add(Draft::new(step, Verb::Delete, key, op).detail(format!("duplicate {}", twin.id)));
+                planner.add(Draft::duplicate(step, key, &twin.id));
             }
         }
         (IgnitionHost::Glance, None) if server.is_some_and(|server| server.has_run()) => {}
         (IgnitionHost::Glance, None) => {
             let stale = best.into_iter().chain(others).map(|image| image.id.clone()).collect();
-            planner.add(Draft::create(step, key, Op::HostIgnition { spec: spec.clone(), stale }).detail("in Glance"));
+            planner.add(Draft::create(step, key, Op::with(&(spec.clone(), stale), host)).detail("in Glance"));
         }
     }
 }
 
 /// Uploads the config, in place of the `stale` images.
-pub async fn host(context: &Context, spec: &Spec, stale: &[String]) -> Result<()> {
+async fn host(context: &Context, (spec, stale): &(Spec, Vec<String>)) -> Result<()> {
     let (cloud, content) = (&context.cloud, spec.content.clone()?);
     if spec.host == IgnitionHost::Swift {
         return Ok(swift::upload(cloud, context.owner.infra_id.as_deref().unwrap_or_default(), &content).await?);
@@ -172,7 +168,7 @@ fn closed_to_tenants(error: ApiError) -> Error {
 async fn upload(context: &Context, id: &str, content: &[u8]) -> Result<()> {
     let request =
         Request::put(Service::Image, &["images", id, "file"]).header("Content-Type", "application/octet-stream");
-    let mut patience = context.patience(SAVE_LIMIT);
+    let wait = context.stop.wait(SAVE_LIMIT);
     for _ in 0..UPLOAD_ATTEMPTS {
         match context.cloud.send(request.clone().bytes(content.to_vec())).await {
             // An earlier try, whose reply was lost, has got there.
@@ -182,7 +178,7 @@ async fn upload(context: &Context, id: &str, content: &[u8]) -> Result<()> {
         loop {
             match image::get(&context.cloud, id).await? {
                 Some(image) if image.status == "active" && holds(&image, content) => return Ok(()),
-                Some(image) if image.status == "saving" => patience.pause("Glance is still saving it").await?,
+                Some(image) if image.status == "saving" => wait.pause("Glance is still saving it").await?,
                 _ => break,
             }
         }

@@ -6,7 +6,7 @@ use ring::hmac;
 
 use super::container_name;
 use crate::base::error::Result;
-use crate::clients::cloud::{ApiError, Cloud, Request, Service};
+use crate::clients::cloud::{ApiError, Cloud, Request, Service, Tolerant};
 use crate::openstack::container;
 use crate::openstack::image::{self, Image};
 use crate::openstack::token::random_hex;
@@ -24,10 +24,7 @@ pub fn url(cloud: &Cloud, infra_id: &str) -> Result<Url> {
 /// The object itself, since listings lag and its hash is MD5.
 pub async fn read(cloud: &Cloud, infra_id: &str) -> Result<Option<Vec<u8>>, ApiError> {
     let request = Request::get(Service::ObjectStore, &[&container_name(infra_id), OBJECT]).header("X-Newest", "true");
-    match cloud.send(request.download()).await {
-        Err(error) if error.status() == Some(404) => Ok(None),
-        reply => Ok(Some(reply?.body.into())),
-    }
+    Ok(cloud.send(request.download()).await.unless(404)?.map(|reply| reply.body.into()))
 }
 
 pub async fn upload(cloud: &Cloud, infra_id: &str, content: &[u8]) -> Result<(), ApiError> {
@@ -84,11 +81,8 @@ pub async fn remove_copy(cloud: &Cloud, infra_id: &str, image_id: &str) -> Resul
     // A user who may read the account and not write to it has made no container.
     if container::header(cloud, &name, container::CLUSTER_HEADER).await?.is_some_and(|owner| owner == infra_id) {
         cloud.delete(Request::delete(Service::ObjectStore, &[&name, OBJECT])).await?;
-        match cloud.delete(Request::delete(Service::ObjectStore, &[&name])).await {
-            // Its listing lags. It is empty, and `down` finds it by its mark.
-            Err(error) if error.status() == Some(409) => {}
-            result => result?,
-        }
+        // Its listing lags. It is empty, and `down` finds it by its mark.
+        cloud.delete(Request::delete(Service::ObjectStore, &[&name])).await.unless(409)?;
     }
     cloud.delete(Request::delete(Service::Image, &["images", image_id, "tags", COPIED_TAG])).await
 }

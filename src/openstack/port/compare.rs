@@ -50,7 +50,7 @@ pub fn plan_repair(spec: &Spec, found: &Match<Port>, parents: &mut Parents, worl
     let tag = if found.ours { world.owner.tag() } else { world.owner.borrowed_port_tag() };
     let tagged = Kind::Record.key(&key.name);
     if let Some(tag) = tag.filter(|tag| !port.common.tags.contains(tag)) {
-        let (detail, op) = (format!("tag {tag}"), Op::Tag { keys: vec![key.clone()], tags: vec![tag] });
+        let (detail, op) = (format!("tag {tag}"), Op::Tag(vec![key.clone()], vec![tag]));
         planner.add(Draft::new(step, Verb::Update, key, op).detail(detail).provides([tagged.clone()]));
     }
     if found.ours {
@@ -82,7 +82,7 @@ pub fn plan_repair(spec: &Spec, found: &Match<Port>, parents: &mut Parents, worl
     if !lacking.is_empty() {
         let adds_pairs = lacking.len() > without_pairs;
         let needs = spec.needs().chain(adds_pairs.then(|| vips::record_holder(&world.owner)));
-        let draft = Draft::new(step, Verb::Update, key, Op::RepairPort { spec: spec.clone(), adds_pairs });
+        let draft = Draft::new(step, Verb::Update, key, Op::with(&(spec.clone(), adds_pairs), super::requests::repair));
         let draft = draft.detail(format!("add {}", lacking.join(", "))).needs(needs).after([tagged, key.clone()]);
         planner.add(draft.provides(adds_pairs.then(|| vips::paired(key))));
         if adds_pairs {
@@ -103,8 +103,7 @@ pub fn plan_repair(spec: &Spec, found: &Match<Port>, parents: &mut Parents, worl
 
 fn plan_fields(spec: &Spec, port: &Port, planner: &mut Planner) {
     let (step, key) = (spec.step, &spec.key);
-    let mut repair = Repair::default();
-    repair.switch_on("admin_state_up", port.admin_state_up);
+    let mut repair = Repair::of_flag("admin_state_up", port.admin_state_up);
     let wanted = spec.vnic_type.as_deref().unwrap_or(USUAL_VNIC_TYPE);
     if let Some(present) = port.vnic_type.as_deref().filter(|present| *present != wanted) {
         if port.device_id.is_empty() {

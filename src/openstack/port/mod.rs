@@ -9,12 +9,11 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 pub use plan::plan;
-pub use requests::{Slots, TAGS_ON_CREATE, create, give_back, repair};
+pub use requests::{Slots, TAGS_ON_CREATE, create, give_back};
 use serde::Deserialize;
 use serde_json::{Value, json};
-pub use vips::refresh;
 
-use super::neutron::{self, Common, Resource, or_default};
+use super::neutron::{self, Common, Resource};
 use crate::base::step::Step;
 use crate::openstack::kind::{Key, Kind, Known};
 
@@ -51,16 +50,11 @@ pub struct Port {
     #[serde(flatten)]
     pub common: Common,
     pub network_id: String,
-    #[serde(deserialize_with = "or_default")]
     pub device_id: String,
-    #[serde(deserialize_with = "or_default")]
     pub device_owner: String,
-    #[serde(deserialize_with = "or_default")]
     pub fixed_ips: Vec<FixedIp>,
-    #[serde(deserialize_with = "or_default")]
     pub security_groups: Vec<String>,
     /// Kept whole, so that an update gives others' pairs back as they were.
-    #[serde(deserialize_with = "or_default")]
     allowed_address_pairs: Vec<Value>,
     port_security_enabled: Option<bool>,
     revision_number: Option<u64>,

@@ -122,11 +122,11 @@ fn plan_batch(step: Step, batch: &[Spec], after: Vec<Key>, world: &World, planne
         [first, _, .., last] => format!("{first} to {last}"),
         names => names.join(", "),
     });
-    let draft = Draft::new(step, Verb::Create, &label, Op::CreatePorts(batch.to_vec()));
+    let draft = Draft::new(step, Verb::Create, &label, Op::CreatePorts(batch.to_vec())).count(batch.len());
     let record = batch.iter().any(|spec| !spec.pairs.is_empty()).then(|| vips::record_holder(&world.owner));
     planner.add(draft.needs(batch.iter().flat_map(Spec::needs).chain(record)).after(after).provides(keys.clone()));
     if let Some(tag) = world.owner.tag().filter(|_| !world.ports_take_tags) {
-        let (detail, op) = (format!("tag {tag}"), Op::Tag { keys: keys.clone(), tags: vec![tag] });
-        planner.add(Draft::new(step, Verb::Update, &label, op).detail(detail).needs(keys));
+        let (detail, op) = (format!("tag {tag}"), Op::Tag(keys.clone(), vec![tag]));
+        planner.add(Draft::new(step, Verb::Update, &label, op).count(keys.len()).detail(detail).needs(keys));
     }
 }

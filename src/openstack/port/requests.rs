@@ -130,7 +130,7 @@ async fn edit(context: &Context, id: &str, fields: impl Fn(&Port) -> Value) -> R
     Err(Error::failed("something else keeps changing the port"))
 }
 
-pub async fn repair(context: &Context, spec: &Spec, adds_pairs: bool) -> Result<()> {
+pub async fn repair(context: &Context, &(ref spec, adds_pairs): &(Spec, bool)) -> Result<()> {
     if adds_pairs {
         vips::mark_due(context).await?;
     }
@@ -153,7 +153,7 @@ pub async fn repair(context: &Context, spec: &Spec, adds_pairs: bool) -> Result<
 }
 
 /// Takes our groups, and last our tag, off a VIP port that the user brought.
-pub async fn give_back(context: &Context, id: &str, groups: &[String]) -> Result<()> {
+pub async fn give_back(context: &Context, (id, groups): &(String, Vec<String>)) -> Result<()> {
     let others =
         |port: &Port| port.security_groups.iter().filter(|id| !groups.contains(id)).cloned().collect::<Vec<_>>();
     edit(context, id, |port| json!({"security_groups": others(port)})).await?;

@@ -115,7 +115,8 @@ impl<'a> Parents<'a> {
         let label = Kind::Port.key(listed(self.vips.iter().map(|vip| &vip.name)));
         let parents = self.added.iter().flat_map(|(_, port)| [port.clone(), paired(port)]);
         let vips: Vec<Key> = self.vips.iter().filter(|vip| planner.will_have(vip)).cloned().collect();
-        let draft = Draft::new(step, Verb::Update, &label, Op::RefreshVips(vips.clone()));
+        let op = Op::with(&vips, async |context, vips| refresh(context, vips).await);
+        let draft = Draft::new(step, Verb::Update, &label, op).count(vips.len());
         planner.add(draft.detail("so that OVN lists each node that may claim a VIP").after(parents.chain(vips)));
     }
 }
@@ -151,7 +152,7 @@ pub fn plan_addresses(spec: &Spec, found: &Match<Port>, parents: &Parents, world
     let going = listed(port.addresses().iter().filter(|address| !stays(address)));
     let mut repair = Repair::default();
     repair.set("fixed_ips", fixed_ips.into(), format!("addresses [{}] in place of [{going}]", listed(restored())));
-    repair.draft(spec.step, key).into_iter().for_each(|draft| planner.add(draft));
+    repair.plan(spec.step, key, planner);
     let Known { id, addresses } = port.known(spec);
     planner.found(key, Known { id, addresses: addresses.into_iter().filter(stays).chain(restored()).collect() });
 }
@@ -166,7 +167,7 @@ pub async fn mark_due(context: &Context) -> Result<()> {
 }
 
 /// Any update will do, so this one changes nothing.
-pub async fn refresh(context: &Context, vips: &[Key]) -> Result<()> {
+async fn refresh(context: &Context, vips: &[Key]) -> Result<()> {
     let (cloud, group) = (&context.cloud, context.id(&record_holder(&context.owner))?);
     let ids: Vec<String> = vips.iter().map(|vip| context.id(vip)).collect::<Result<_>>()?;
     try_join_all(ids.iter().map(|id| cloud.send(neutron::update_request(Kind::Port, id, json!({}))))).await?;

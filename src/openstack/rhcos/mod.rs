@@ -57,7 +57,7 @@ pub fn plan(wanted: &ImageSource, world: &World, planner: &mut Planner) {
     for image in world.images.iter().filter(|image| image.is_uploaded_for(&world.owner)) {
         let twin = matches!(verdict, Ok(Verdict::Reuse { id }) if *id != image.id) && image.name == wanted.name;
         if image.name == partial || (twin && !is_booted(image, world)) {
-            let (op, gone) = (Op::Delete { kind: Kind::Image, id: image.id.clone() }, Kind::Image.key(&image.id));
+            let (op, gone) = (Op::Delete(Kind::Image, image.id.clone()), Kind::Image.key(&image.id));
             let detail = format!("{} {}", if twin { "duplicate" } else { "unfinished upload" }, image.id);
             planner.add(
                 Draft::new(STEP, Verb::Delete, &Kind::Image.key(&image.name), op)
@@ -105,7 +105,8 @@ fn plan_properties(wanted: &ImageSource, image: &Image, world: &World, planner: 
         return;
     }
     if image.is_uploaded_for(&world.owner) {
-        let (key, op) = (Kind::Image.key(&wanted.name), Op::SetImageProperties { id: image.id.clone(), properties });
+        let key = Kind::Image.key(&wanted.name);
+        let op = Op::with(&image.id, async move |context, id| set_properties(context, id, &properties).await);
         planner.add(Draft::new(STEP, Verb::Update, &key, op).detail(format!("set {list}")).provides([key.clone()]));
     } else {
         planner.note(

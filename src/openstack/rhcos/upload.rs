@@ -111,12 +111,12 @@ async fn create(context: &Context, upload: &Upload) -> Result<String> {
 async fn fill(context: &Context, upload: &Upload, id: &str, progress: &Progress) -> Result<(), Setback> {
     let lasting = |error: Error| Setback { error, passing: false };
     let digests = send(context, upload, id, progress).await?;
-    let mut patience = context.patience(ACTIVATION_LIMIT);
+    let wait = context.stop.wait(ACTIVATION_LIMIT);
     let stored = loop {
         match image::get(&context.cloud, id).await? {
             Some(image) if image.status == "active" => break image,
             Some(image) if matches!(image.status.as_str(), "saving" | "importing") => {
-                patience.pause("Glance is still saving it").await.map_err(lasting)?;
+                wait.pause("Glance is still saving it").await.map_err(lasting)?;
             }
             other => {
                 let status = other.map_or("gone".to_owned(), |image| image.status);

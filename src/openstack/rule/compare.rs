@@ -22,15 +22,16 @@ pub fn plan(spec: &security_group::Spec, group: Option<&SecurityGroup>, world: &
     }
     if !rules.is_empty() {
         let detail = if rules.len() > MOST_NAMED { format!("{} in one call", rules.len()) } else { listed(&rules) };
-        let op = Op::CreateRules { group: spec.key.clone(), rules };
-        planner.add(Draft::create(STEP, &key, op).detail(detail).needs([spec.key.clone()]));
+        let count = rules.len();
+        let op = Op::with(&spec.key, async move |context, group| super::create(context, group, &rules).await);
+        planner.add(Draft::create(STEP, &key, op).count(count).detail(detail).needs([spec.key.clone()]));
     }
     let Some(group) = group else { return };
     let mut unseen: BTreeSet<Spec> = spec.rules.iter().map(Spec::normal).collect();
     unseen.extend([false, true].map(Spec::all_egress));
     for rule in group.rules.iter().filter(|rule| !rule.spec().is_some_and(|it| unseen.remove(&it))) {
         if world.owner.marked(&rule.description) || is_playbooks(spec, group, rule, world) {
-            let op = Op::Delete { kind: Kind::Rules, id: rule.id.clone() };
+            let op = Op::Delete(Kind::Rules, rule.id.clone());
             planner.add(Draft::new(STEP, Verb::Delete, &key, op).detail(rule.to_string()).after([key.clone()]));
         } else if let Some(setting) = undone_by(spec, rule, world) {
             let message = format!(

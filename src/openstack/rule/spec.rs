@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::openstack::neutron::{self, or_default};
+use crate::openstack::neutron::{self};
 
 const ANY: &str = "any protocol";
 const ALL_PORTS: (u16, u16) = (1, u16::MAX);
@@ -51,18 +51,14 @@ pub struct Spec {
 #[serde(default)]
 pub struct Rule {
     pub id: String,
-    #[serde(deserialize_with = "or_default")]
     pub description: String,
     direction: String,
     ethertype: String,
     protocol: Value,
     port_range_min: Value,
     port_range_max: Value,
-    #[serde(deserialize_with = "or_default")]
     remote_ip_prefix: String,
-    #[serde(deserialize_with = "or_default")]
     remote_group_id: String,
-    #[serde(deserialize_with = "or_default")]
     remote_address_group_id: String,
 }
 

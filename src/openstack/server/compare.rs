@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value, json};
 
+use super::requests::{attach, set_metadata};
 use super::{MACHINE_KEY, POOL_KEY, Server, Spec, Start};
 use crate::base::error::Problem;
 use crate::base::events::Verb;
@@ -48,11 +49,9 @@ pub fn plan(specs: &[Spec], world: &World, planner: &mut Planner, may_create: im
         });
         for twin in &twins {
             if twin.metadata.contains_key(POOL_KEY) && (holder != Some(&twin.id) || !twin.has_run()) {
-                let op = Op::Delete { kind: Kind::Server, id: twin.id.clone() };
                 // One that has run may have joined before it lost the port.
-                let draft =
-                    Draft::new(step, Verb::Delete, key, op).destructive(twin.has_run() && !twin.is_being_deleted());
-                planner.add(draft.detail(format!("duplicate {}", twin.id)));
+                planner
+                    .add(Draft::duplicate(step, key, &twin.id).destructive(twin.has_run() && !twin.is_being_deleted()));
             } else {
                 planner.note(step, Finding::Foreign, &key.name, format!("a second server has this name ({})", twin.id));
             }
@@ -135,7 +134,7 @@ fn plan_boot(spec: &Spec, found: Option<&Server>, world: &World, planner: &mut P
     };
     let spares = if found.is_none() { root_volume::plan_spares(spec, world, planner) } else { Vec::new() };
     let needs = spec.needs.iter().chain(&spec.ports).chain(&spec.group).cloned().chain([spec.image()]);
-    let draft = Draft::new(step, verb, key, Op::Boot { spec: Box::new(spec.clone()), from });
+    let draft = Draft::new(step, verb, key, Op::Boot(Box::new(spec.clone()), from));
     planner.add(draft.detail(detail).needs(needs).after(spares).provides([key.clone()]));
 }
 
@@ -160,7 +159,7 @@ fn plan_running(spec: &Spec, server: &Server, ports: &[Option<&Port>], world: &W
     } else {
         if !lacking.is_empty() {
             let detail = format!("metadata {}", lacking.keys().cloned().collect::<Vec<_>>().join(", "));
-            let op = Op::SetMetadata { id: server.id.clone(), metadata: lacking.into() };
+            let op = Op::with(&(server.id.clone(), lacking.into()), set_metadata);
             planner.add(Draft::new(step, Verb::Update, key, op).detail(detail));
         }
         let mut previous = None;
@@ -169,7 +168,7 @@ fn plan_running(spec: &Spec, server: &Server, ports: &[Option<&Port>], world: &W
         {
             // One at a time, since the order of attaching is that of the guest's interfaces.
             let attached = Kind::Server.key(&port.name);
-            let draft = Draft::new(step, Verb::Update, key, Op::AttachPort { server: key.clone(), port: port.clone() });
+            let draft = Draft::new(step, Verb::Update, key, Op::with(&[key.clone(), port.clone()], attach));
             let draft =
                 draft.detail(format!("attach {}", port.name)).needs([port.clone()]).provides([attached.clone()]);
             planner.add(draft.after(previous.replace(attached)));

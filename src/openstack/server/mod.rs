@@ -8,14 +8,13 @@ use std::net::IpAddr;
 
 pub use compare::{differences, image_of, plan, plan_surplus, refuse_resize};
 pub use requests::{
-    Start, attach, boot, console_log, delete, get, list, list_booted_from, list_tagged, name_pattern,
-    narrowest_pattern, set_metadata,
+    Start, boot, console_log, delete, get, get_visible, list, list_booted_from, list_tagged, name_pattern,
+    narrowest_pattern,
 };
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::ignition;
-use super::neutron::or_default;
 use super::owner::{CLUSTER_KEY, Owner};
 use crate::base::step::Step;
 use crate::config::inventory::Machine;
@@ -58,17 +57,12 @@ impl Spec {
 #[serde(default)]
 pub struct Server {
     pub id: String,
-    #[serde(deserialize_with = "or_default")]
     pub name: String,
-    #[serde(deserialize_with = "or_default")]
     pub status: String,
     #[serde(rename = "tenant_id")]
     project_id: Option<String>,
-    #[serde(deserialize_with = "or_default")]
     pub created: String,
-    #[serde(deserialize_with = "or_default")]
     pub metadata: BTreeMap<String, String>,
-    #[serde(deserialize_with = "or_default")]
     addresses: BTreeMap<String, Vec<Address>>,
     #[serde(deserialize_with = "id_within")]
     #[serde(rename = "flavor")]
@@ -77,7 +71,7 @@ pub struct Server {
     #[serde(deserialize_with = "id_within")]
     #[serde(rename = "image")]
     pub image_id: Option<String>,
-    #[serde(rename = "OS-EXT-AZ:availability_zone", deserialize_with = "or_default")]
+    #[serde(rename = "OS-EXT-AZ:availability_zone")]
     pub zone: String,
     key_name: Option<String>,
     #[serde(rename = "OS-EXT-STS:task_state")]
@@ -95,7 +89,6 @@ struct Address {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 struct Fault {
-    #[serde(deserialize_with = "or_default")]
     message: String,
 }
 
@@ -113,8 +106,7 @@ impl Server {
 
     /// The pool and index in a name of the form `<infra ID>-<pool>-<index>`.
     pub fn place<'a>(&'a self, owner: &Owner) -> Option<(&'a str, usize)> {
-        let (pool, digits) = owner.suffix(&self.name)?.rsplit_once('-')?;
-        digits.parse::<usize>().ok().filter(|index| index.to_string() == digits).map(|index| (pool, index))
+        super::naming::place(owner.suffix(&self.name)?)
     }
 
     pub fn is_master(&self, owner: &Owner) -> bool {

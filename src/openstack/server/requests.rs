@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use futures::future::try_join_all;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -11,7 +12,7 @@ use tokio::time::Instant;
 use super::{MACHINE_KEY, POOL_KEY, Server, Spec};
 use crate::base::error::{Error, Problem, Result};
 use crate::base::events::Progress;
-use crate::clients::cloud::{ApiError, Cloud, Request, Service};
+use crate::clients::cloud::{ApiError, Cloud, Request, Service, Tolerant};
 use crate::config::install::ignition::node_config;
 use crate::config::inventory::Role;
 use crate::openstack::kind::{Key, Known};
@@ -78,6 +79,12 @@ pub async fn list_booted_from(cloud: &Cloud, image_id: &str) -> Result<Vec<Serve
 pub async fn get(cloud: &Cloud, id: &str) -> Result<Option<Server>, ApiError> {
     let server: Option<Server> = cloud.find(Request::get(Service::Compute, &["servers", id]), "server").await?;
     Ok(server.filter(|server| server.status != "DELETED"))
+}
+
+/// Those of `ids` that exist, and that this user may see.
+pub async fn get_visible(cloud: &Cloud, ids: impl IntoIterator<Item = &str>) -> Result<Vec<Server>, ApiError> {
+    let found = try_join_all(ids.into_iter().map(async |id| get(cloud, id).await.unless(403))).await?;
+    Ok(found.into_iter().flatten().flatten().collect())
 }
 
 pub async fn console_log(cloud: &Cloud, id: &str, lines: usize) -> Result<String, ApiError> {
@@ -195,8 +202,9 @@ async fn named(context: &Context, name: &str) -> Result<Vec<Server>, ApiError> {
 
 /// `None` once it is ACTIVE; otherwise the server as it ended up.
 async fn await_boot(context: &Context, id: &str) -> Result<Option<Server>> {
-    let deadline = Instant::now() + BOOT_LIMIT;
-    while Instant::now() < deadline {
+    let wait = context.stop.wait(BOOT_LIMIT);
+    loop {
+        wait.check("it is still building")?;
         let checked = Instant::now();
         for _ in 0..POLLS_PER_CHECK {
             if context.watch.next(Listing::Active).await?.contains(id) {
@@ -216,14 +224,13 @@ async fn await_boot(context: &Context, id: &str) -> Result<Option<Server>> {
             return Ok(Some(server).filter(|server| server.status != "ACTIVE"));
         }
     }
-    Err(Error::failed(format!("it is still building after {} minutes", BOOT_LIMIT.as_secs() / 60)))
 }
 
 pub async fn delete(context: &Context, id: &str) -> Result<()> {
     let _pending = context.watch.pending();
     let request = Request::delete(Service::Compute, &["servers", id]);
     context.cloud.delete(request.clone()).await?;
-    let deadline = Instant::now() + DELETE_LIMIT;
+    let wait = context.stop.wait(DELETE_LIMIT);
     let (mut polls, mut repeats, mut forced) = (0, 0, false);
     loop {
         let listed = context.watch.next(Listing::Existing).await?.contains(id);
@@ -248,31 +255,29 @@ pub async fn delete(context: &Context, id: &str) -> Result<()> {
                 context.cloud.delete(request.clone()).await?;
             }
         }
-        if Instant::now() > deadline {
-            return Err(Error::failed(format!("it is still there after {} minutes", DELETE_LIMIT.as_secs() / 60)));
-        }
+        wait.check("it is still there")?;
     }
 }
 
 /// Nova refuses a port that still names its last server.
 async fn await_unbound(context: &Context, ports: &[Key], server_id: &str) -> Result<()> {
-    let mut patience = context.patience(UNBIND_LIMIT);
+    let wait = context.stop.wait(UNBIND_LIMIT);
     for port in ports {
         let id = context.id(port)?;
         while neutron::get::<Port>(&context.cloud, &id).await?.is_some_and(|port| port.device_id == server_id) {
-            patience.pause(&format!("port {} is still bound to the deleted server", port.name)).await?;
+            wait.pause(&format!("port {} is still bound to the deleted server", port.name)).await?;
         }
     }
     Ok(())
 }
 
-pub async fn set_metadata(context: &Context, id: &str, metadata: &Value) -> Result<()> {
+pub async fn set_metadata(context: &Context, (id, metadata): &(String, Value)) -> Result<()> {
     let request = Request::post(Service::Compute, &["servers", id, "metadata"]).repeatable();
     context.cloud.send(request.json(json!({ "metadata": metadata }))).await?;
     Ok(())
 }
 
-pub async fn attach(context: &Context, server: &Key, port: &Key) -> Result<()> {
+pub async fn attach(context: &Context, [server, port]: &[Key; 2]) -> Result<()> {
     let (cloud, server_id, port_id) = (&context.cloud, context.id(server)?, context.id(port)?);
     let request = Request::post(Service::Compute, &["servers", &server_id, "os-interface"]);
     let look = || async {

@@ -5,11 +5,11 @@ use std::collections::HashSet;
 
 use super::{RemovalPlanner, holders};
 use crate::base::step::Step;
+use crate::openstack::ignition;
 use crate::openstack::image::Image;
 use crate::openstack::kind::{Key, Kind};
 use crate::openstack::plan::Finding;
 use crate::openstack::storage::Stored;
-use crate::openstack::{Op, ignition};
 
 pub fn plan_balancers(work: &mut RemovalPlanner) {
     let (world, step) = (work.owned.world, Step::LoadBalancers);
@@ -106,7 +106,7 @@ fn plan_persistent<'a>(
     if !holders.is_empty() {
         return work.hold(step, format!("{noun} `{}`", item.name), &holders);
     }
-    let draft = work.deletion(step, item.kind, &item.name, &item.id, Op::DeleteStored(item.clone()));
+    let draft = work.deletion(step, item.kind, &item.name, &item.id, item.removal());
     let draft = draft.detail(format!("{} GiB", item.size)).destructive(true);
     let children = children.iter().map(|child| child.kind.key(&child.id));
     work.planner.add(draft.needs(children).needs(item.servers().map(|id| Kind::Server.key(id))));

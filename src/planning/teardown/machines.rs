@@ -43,7 +43,7 @@ pub fn plan(work: &mut RemovalPlanner, has_plain_token: bool) {
             }
             let servers = work.owned.servers().filter(|server| server.name == name);
             let servers: Vec<Key> = servers.map(|server| Kind::Server.key(&server.id)).collect();
-            let draft = work.deletion(step, Kind::Volume, &volume.name, &volume.id, Op::DeleteStored(volume.clone()));
+            let draft = work.deletion(step, Kind::Volume, &volume.name, &volume.id, volume.removal());
             // Without its server, a node's disk may be all that is left of it.
             work.planner.add(draft.destructive(servers.is_empty() && step != Step::Bootstrap).needs(servers));
         }
@@ -143,7 +143,7 @@ fn plan_ports(work: &mut RemovalPlanner) {
 pub(super) fn unbind(work: &mut RemovalPlanner, step: Step, ip: &floating_ip::FloatingIp) {
     let key = Kind::FloatingIp.key(&ip.common.id);
     work.planner.found(&key, Known::id(&ip.common.id));
-    let op = Op::Update { key: key.clone(), fields: json!({"port_id": null}) };
+    let op = Op::Update(key.clone(), json!({"port_id": null}));
     let draft = Draft::new(step, Verb::Update, &Kind::FloatingIp.key(ip.address.to_string()), op);
     work.planner.add(draft.detail("unbind").provides([key]));
 }
@@ -155,7 +155,8 @@ fn plan_ignition(work: &mut RemovalPlanner, has_plain_token: bool) {
     let images = ignition::images(&world.images, &world.owner);
     let token = Kind::Token.key(format!("{infra_id}-bootstrap"));
     if has_plain_token || !world.credentials.is_empty() || !images.is_empty() {
-        let op = Op::RevokeTokens { keep: None, image_ids: images.iter().map(|image| image.id.clone()).collect() };
+        let ids: Vec<String> = images.iter().map(|image| image.id.clone()).collect();
+        let op = Op::new(async move |context, _| crate::openstack::token::revoke(context, None, &ids).await);
         let draft = work.deletion(step, Kind::Token, &token.name, &token.name, op);
         let known = has_plain_token || !world.credentials.is_empty();
         work.planner.add(if known { draft } else { draft.detail("if upi left any part of one") });

@@ -103,11 +103,12 @@ impl RemovalPlanner<'_> {
     /// A deletion that others can wait for by the thing's ID.
     fn deletion(&mut self, step: Step, kind: Kind, name: &str, id: &str, op: Op) -> Draft {
         self.doomed.insert(kind.key(id));
-        Draft::new(step, Verb::Delete, &kind.key(if name.is_empty() { id } else { name }), op).provides([kind.key(id)])
+        let key = kind.key(if name.is_empty() { id } else { name });
+        Draft::new(step, Verb::Delete, &key, op).removes(id).provides([kind.key(id)])
     }
 
     fn delete(&mut self, step: Step, kind: Kind, name: &str, id: &str) -> Draft {
-        self.deletion(step, kind, name, id, Op::Delete { kind, id: id.to_owned() })
+        self.deletion(step, kind, name, id, Op::Delete(kind, id.to_owned()))
     }
 
     /// Tags something that is known to be ours only through another thing, before that other goes.
@@ -115,8 +116,7 @@ impl RemovalPlanner<'_> {
         let tag = self.owned.owner().tag().filter(|tag| !common.tags.contains(tag))?;
         let (key, marked) = (kind.key(&common.id), Kind::Record.key(&common.id));
         self.planner.found(&key, crate::openstack::kind::Known::id(&common.id));
-        let draft =
-            Draft::new(step, Verb::Update, &kind.key(common.label()), Op::Tag { keys: vec![key], tags: vec![tag] });
+        let draft = Draft::new(step, Verb::Update, &kind.key(common.label()), Op::Tag(vec![key], vec![tag]));
         self.planner.add(draft.detail("mark as this cluster's").provides([marked.clone()]));
         Some(marked)
     }

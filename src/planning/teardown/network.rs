@@ -5,12 +5,12 @@ use serde_json::json;
 use super::{RemovalPlanner, holders, machines};
 use crate::base::events::Verb;
 use crate::base::step::Step;
-use crate::openstack::Op;
 use crate::openstack::kind::{Key, Kind, Known};
 use crate::openstack::load_balancer::LoadBalancer;
 use crate::openstack::plan::Draft;
 use crate::openstack::port::Port;
 use crate::openstack::trunk::Trunk;
+use crate::openstack::{Op, port, router};
 
 const STEP: Step = Step::Network;
 /// OVN's provider sends its health checks from such a port, which goes with the subnet's last monitor.
@@ -59,7 +59,7 @@ fn plan_ports(work: &mut RemovalPlanner) {
             for ip in bound.filter(|ip| ip.purpose(&world.owner).is_none()) {
                 machines::unbind(work, STEP, ip);
             }
-            let op = Op::GiveBackPort { id: id.clone(), groups: groups.clone() };
+            let op = Op::with(&(id.clone(), groups.clone()), port::give_back);
             let draft = Draft::new(STEP, Verb::Update, &Kind::Port.key(port.common.label()), op);
             add(work, draft.detail("take this cluster's groups off it").needs(addresses).provides([key]));
         } else if is_loose(work, port) {
@@ -158,7 +158,7 @@ fn plan_routers(work: &mut RemovalPlanner) {
         // A route through an interface holds that interface.
         let key = Kind::Router.key(&router.common.id);
         work.planner.found(&key, Known::id(&router.common.id));
-        let op = Op::Update { key, fields: json!({"routes": []}) };
+        let op = Op::Update(key, json!({"routes": []}));
         let draft = Draft::new(STEP, Verb::Update, &Kind::Router.key(router.common.label()), op);
         add(work, draft.detail("clear its routes").provides([Kind::RouterInterface.key(&router.common.id)]));
     }
@@ -172,8 +172,8 @@ fn plan_routers(work: &mut RemovalPlanner) {
         // One at a time for each router, as when they were added.
         let (turn, port) = (Kind::RouterInterface.key(&interface.device_id), Kind::Port.key(&interface.common.id));
         work.doomed.insert(port.clone());
-        let op = Op::RemoveInterface { router_id: interface.device_id.clone(), port_id: interface.common.id.clone() };
-        let draft = Draft::new(STEP, Verb::Delete, &Kind::RouterInterface.key(name), op);
+        let op = Op::with(interface, router::remove_interface);
+        let draft = Draft::new(STEP, Verb::Delete, &Kind::RouterInterface.key(name), op).removes(&interface.common.id);
         add(work, draft.needs(needs).after([turn.clone()]).provides([turn, port]));
     }
     for router in routers {

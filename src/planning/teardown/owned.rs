@@ -1,12 +1,13 @@
 //! What in an observation is provably this cluster's, and which step of `down` removes it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use crate::base::step::Step;
 use crate::config::inventory::{Cluster, Floating};
 use crate::openstack::floating_ip::FloatingIp;
 use crate::openstack::kind::Kind;
 use crate::openstack::load_balancer::LoadBalancer;
+use crate::openstack::naming::{Names, place};
 use crate::openstack::neutron::{Common, Resource};
 use crate::openstack::owner::Owner;
 use crate::openstack::port::Port;
@@ -23,26 +24,19 @@ const SERVICE_IP_DESCRIPTION: &str = "Floating IP for Kubernetes external servic
 pub struct Owned<'a> {
     pub world: &'a World,
     pub cluster: Option<&'a Cluster>,
-    pools: BTreeSet<&'a str>,
+    names: Names,
     /// The user's subnets and their networks, which stay whatever marks they bear.
     brought: Vec<&'a str>,
     servers: HashMap<&'a str, &'a Server>,
 }
 
-fn is_index(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
-}
-
 impl<'a> Owned<'a> {
     pub fn new(world: &'a World, cluster: Option<&'a Cluster>) -> Self {
-        let inventory = cluster.into_iter().flat_map(|cluster| &cluster.workers).map(|pool| pool.name.as_str());
-        let pools =
-            ["master", "worker"].into_iter().chain(inventory).chain(world.record.pools.iter().map(String::as_str));
         let named = cluster.into_iter().flat_map(|cluster| &cluster.network.existing_subnets);
         let ids: Vec<&str> = named.flat_map(|name| reference::candidates(world, &Kind::Subnet.key(name))).collect();
         let subnets = world.subnets.iter().filter(|subnet| ids.contains(&subnet.common.id.as_str()));
         let brought = subnets.flat_map(|subnet| [subnet.common.id.as_str(), &subnet.network_id]).collect();
-        let mut owned = Self { world, cluster, pools: pools.collect(), brought, servers: HashMap::new() };
+        let mut owned = Self { world, cluster, names: Names::new(world, cluster), brought, servers: HashMap::new() };
         let ours = world.servers.iter().filter(|server| server.is_ours(&world.owner, owned.is_machine(&server.name)));
         owned.servers = ours.map(|server| (server.id.as_str(), server)).collect();
         owned
@@ -57,34 +51,21 @@ impl<'a> Owned<'a> {
     }
 
     fn is_machine(&self, name: &str) -> bool {
-        self.owner().suffix(name).is_some_and(|suffix| {
-            suffix == "bootstrap"
-                || suffix.rsplit_once('-').is_some_and(|(pool, n)| self.pools.contains(pool) && is_index(n))
-        })
+        self.names.step(name).is_some()
     }
 
     /// The machine whose primary or extra port has this name.
     fn machine_of_port(&self, name: &str) -> Option<String> {
-        let primary = name
-            .strip_suffix("-port")
-            .map(str::to_owned)
-            .or_else(|| name.rsplit_once("-port-").map(|(stem, n)| format!("{stem}-{n}")));
-        let extra = || {
-            let (rest, _) = name.rsplit_once('-').filter(|(_, index)| is_index(index))?;
-            let (machine, _) =
-                rest.rsplit_once('-').filter(|(_, id)| id.len() == 8 && id.bytes().all(|b| b.is_ascii_hexdigit()))?;
-            Some(machine.to_owned())
-        };
-        primary.or_else(extra).filter(|machine| self.is_machine(machine))
+        self.names.machine(name).or_else(|| {
+            let (machine, network) = place(name)?.0.rsplit_once('-')?;
+            let is_extra = network.len() == 8 && network.bytes().all(|byte| byte.is_ascii_hexdigit());
+            (is_extra && self.is_machine(machine)).then(|| machine.to_owned())
+        })
     }
 
     /// The step for a server of ours: one of the inventory's, or a MachineSet's.
     pub fn step_of(&self, server_name: &str) -> Step {
-        match self.owner().suffix(server_name) {
-            Some("bootstrap") => Step::Bootstrap,
-            Some(suffix) if suffix.strip_prefix("master-").is_some_and(is_index) => Step::ControlPlane,
-            _ => Step::ComputeNodes,
-        }
+        self.names.step(server_name).unwrap_or(Step::ComputeNodes)
     }
 
     fn expects(&self, kind: Kind, name: &str) -> bool {
@@ -205,7 +186,7 @@ impl<'a> Owned<'a> {
     pub fn server_group_step(&self, group: &ServerGroup) -> Option<Step> {
         match self.owner().suffix(&group.name)? {
             "master" => Some(Step::ControlPlane),
-            pool if self.pools.contains(pool) => Some(Step::ComputeNodes),
+            pool if self.names.pools.contains(pool) => Some(Step::ComputeNodes),
             _ => None,
         }
     }

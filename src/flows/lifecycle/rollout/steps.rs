@@ -1,11 +1,9 @@
 //! The loop around the pure decision. Each step is in the journal before it is taken, or can be seen afterwards.
 
-use std::time::Duration;
-
 use tokio::time::Instant;
 
 use super::Rollout;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::clients::kubernetes::{Hold, Node};
 use crate::config::inventory::{Machine, Role};
 use crate::flows::lifecycle::decide::{Limits, Next, Strength, current_pool, decide};
@@ -15,12 +13,10 @@ use crate::flows::lifecycle::running::{left_until, names_of};
 use crate::flows::lifecycle::spec::made_by;
 use crate::openstack::World;
 
-const LOOK_AGAIN: Duration = Duration::from_secs(2);
-
 impl Rollout<'_> {
     /// Until every move is done and no extra machine is left.
     pub(super) async fn drive(&mut self) -> Result<()> {
-        let mut patience = None;
+        let mut waiting = None;
         while let Some(pool) = current_pool(&self.journal).map(str::to_owned) {
             self.running.run.handle.stop.check()?;
             self.running.run.handle.keep_lease().await?;
@@ -31,15 +27,13 @@ impl Rollout<'_> {
             };
             match decide(&self.journal, &self.strength(&pool, &now, &nodes)?, limits) {
                 Next::Wait(why) => {
-                    if patience.is_none() {
-                        self.running.run.handle.events.note(format!("Waiting: {why}"));
-                    }
-                    if Instant::now() >= *patience.get_or_insert(self.deadline()) {
-                        return Err(
-                            Error::failed(why).hint("mend the nodes that are not Ready, or raise --max-unavailable")
-                        );
-                    }
-                    self.running.run.handle.stop.sleep(LOOK_AGAIN).await?;
+                    let handle = &self.running.run.handle;
+                    let wait = waiting.get_or_insert_with(|| {
+                        handle.events.note(format!("Waiting: {why}"));
+                        handle.stop.wait(self.settings.node_timeout)
+                    });
+                    let hint = "mend the nodes that are not Ready, or raise --max-unavailable";
+                    wait.pause(&why).await.map_err(|error| error.hint(hint))?;
                     continue;
                 }
                 Next::PlanSurge(build) => {
@@ -68,7 +62,7 @@ impl Rollout<'_> {
                         .await?;
                 }
             }
-            patience = None;
+            waiting = None;
         }
         Ok(())
     }

@@ -1,37 +1,42 @@
-//! Takes the secrets out of what `upi config` shows.
+//! Takes the secrets out of what `upi config` and `upi render` show, by where they stand.
 
 use serde_json::Value;
 
+use super::names::may_name_secret;
+
 const HIDDEN: &str = "<hidden>";
-const SECRET_WORDS: [&str; 8] =
-    ["pass", "secret", "token", "credential", "private", "cookie", "transport_url", "connection"];
 
 pub fn without_secrets(mut shown: Value) -> Value {
     hide(&mut shown, false);
     shown
 }
 
+/// `fingerprint` is the annotation of a pod that is derived from its secrets.
+pub fn object_without_secrets(mut object: Value, fingerprint: &str) -> Value {
+    if object["kind"] == "Secret" {
+        object.get_mut("data").into_iter().for_each(|data| hide(data, true));
+    }
+    let annotations = object.pointer_mut("/spec/template/metadata/annotations");
+    annotations.and_then(|all| all.get_mut(fingerprint)).into_iter().for_each(|value| hide(value, true));
+    object
+}
+
 fn hide(value: &mut Value, secret: bool) {
     match value {
         Value::Null | Value::Bool(_) => {}
         Value::Array(items) => items.iter_mut().for_each(|item| hide(item, secret)),
-        Value::Object(map) => map.iter_mut().for_each(|(key, item)| hide(item, secret || names_secret(key))),
+        Value::Object(map) => map.iter_mut().for_each(|(key, item)| hide(item, secret || may_name_secret(key))),
         _ if secret => *value = HIDDEN.into(),
         Value::String(text) => *text = text.split_inclusive('\n').map(hide_in_line).collect(),
         Value::Number(_) => {}
     }
 }
 
-fn names_secret(key: &str) -> bool {
-    let key = key.to_lowercase();
-    SECRET_WORDS.iter().any(|word| key.contains(word)) || key.ends_with("_key") || super::holds_secret(&key)
-}
-
 /// Hides the value in a line of settings such as `password = x`, or the user and query of each URL.
 fn hide_in_line(line: &str) -> String {
     let end = if line.ends_with('\n') { "\n" } else { "" };
     match line.split_once('=') {
-        Some((key, _)) if names_secret(key.trim()) && !key.contains("://") => format!("{key}={HIDDEN}{end}"),
+        Some((key, _)) if may_name_secret(key.trim()) && !key.contains("://") => format!("{key}={HIDDEN}{end}"),
         _ => line.split_inclusive([' ', '\n']).map(hide_in_url).collect(),
     }
 }

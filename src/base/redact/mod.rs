@@ -1,10 +1,15 @@
 //! Takes secrets and terminal escapes out of text on its way to the user.
 
+mod documents;
+mod names;
+
 use std::collections::BTreeSet;
 use std::ops::Range;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
+pub use documents::{object_without_secrets, without_secrets};
+pub use names::{holds_secret, names_secret};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::Value;
 
