@@ -39,6 +39,8 @@ pub struct ManagedNova {
     pub reboots_wait: bool,
     /// The hosts that OpenShift rebooted while they had a guest, or could get one.
     pub rebooted_in_service: Vec<String>,
+    /// The verb, kind and name of each write that it has been sent.
+    pub changes: Vec<(&'static str, &'static str, String)>,
     /// How many changes Kubernetes had had at the last round, and whether reboots waited.
     seen: (usize, bool),
     /// Keystone's `services` and `endpoints`.
@@ -77,7 +79,28 @@ fn has_labels(node: &Value, wanted: &Value) -> bool {
 }
 
 impl ManagedNova {
+    fn note(&mut self, method: &str, parts: &[&str], body: &Value) {
+        let interface =
+            |id: &str| self.catalog["endpoints"].iter().find(|it| it["id"] == id).unwrap()["interface"].text();
+        let host_of =
+            |guest: &str| self.hosts.iter().find(|(_, host)| host.guests.iter().any(|it| it == guest)).unwrap().0;
+        let (verb, kind, name) = match (method, parts) {
+            ("GET", _) | (_, ["auth", "tokens"]) => return,
+            ("POST", ["services"]) => ("create", "keystone-service", "nova"),
+            ("DELETE", ["services", _]) => ("delete", "keystone-service", "nova"),
+            ("POST", ["endpoints"]) => ("create", "endpoint", body["endpoint"]["interface"].text()),
+            ("DELETE", ["endpoints", id]) => ("delete", "endpoint", interface(id)),
+            ("PUT", ["os-services", host]) => ("update", "compute-host", *host),
+            ("DELETE", ["os-services", host]) => ("delete", "compute-host", *host),
+            ("POST", ["servers", guest, "action"]) => ("run", "migration", host_of(guest).as_str()),
+            _ => ("send", "unknown", method),
+        };
+        let change = (verb, kind, name.to_owned());
+        self.changes.push(change);
+    }
+
     fn handle(&mut self, method: &str, parts: &[&str], query: &Query, body: &Value) -> (u16, Value) {
+        self.note(method, parts, body);
         match (method, parts) {
             ("POST", ["auth", "tokens"]) => {
                 let project = json!({"id": "service", "name": "service"});

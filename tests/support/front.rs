@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use axum::Router;
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::{ConnectInfo, State};
 use axum::response::Response;
 use http::HeaderMap;
@@ -29,6 +29,8 @@ pub struct Logged {
     pub body: Value,
     /// 0 until it is answered, and if it never is.
     pub status: u16,
+    /// The body of the reply to a POST.
+    pub created: Bytes,
     pub fault: Option<Action>,
     pub arrived: Instant,
     /// How many requests were open when it arrived, itself included.
@@ -92,7 +94,11 @@ impl Front {
         let mut books = self.books.lock().unwrap();
         books.in_flight -= 1;
         if let (Outcome::Reply(reply), Some(number)) = (&outcome, number) {
-            books.log[number].status = reply.status;
+            let entry = &mut books.log[number];
+            entry.status = reply.status;
+            if entry.method == "POST" && !entry.is_login() {
+                entry.created = reply.body.clone();
+            }
         }
         outcome
     }
@@ -107,6 +113,7 @@ impl Front {
             headers: request.headers.clone(),
             body: request.json.clone(),
             status: 0,
+            created: Bytes::new(),
             fault: None,
             arrived: Instant::now(),
             in_flight: books.in_flight,

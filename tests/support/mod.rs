@@ -47,10 +47,13 @@ mod leftovers;
 pub mod listener;
 pub mod nova;
 pub mod pki;
+pub mod random;
 pub mod run;
+mod shown;
 pub mod snapshot;
 pub mod stored;
 pub mod workload;
+pub mod writes;
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};

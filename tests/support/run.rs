@@ -218,6 +218,18 @@ impl Run {
         self
     }
 
+    /// Asserts that the error which ended it has this text. A progress line or a warning does not count.
+    #[track_caller]
+    pub fn blames(self, text: &str) -> Self {
+        assert!(self.error().contains(text), "expected the error {text:?}, but {self}");
+        self
+    }
+
+    pub fn error(&self) -> &str {
+        let starts = self.stderr.match_indices("error:").map(|(at, _)| at);
+        starts.into_iter().find(|at| *at == 0 || self.stderr[..*at].ends_with('\n')).map_or("", |at| &self.stderr[at..])
+    }
+
     #[track_caller]
     pub fn never_says(self, text: &str) -> Self {
         assert!(!self.stdout.contains(text) && !self.stderr.contains(text), "did not expect {text:?}, but {self}");

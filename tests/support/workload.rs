@@ -54,8 +54,7 @@ impl Env {
     pub fn deploy(&self) {
         let (kube, labels) = (self.kube(), json!({"web": "yes"}));
         let selector = json!({"matchLabels": labels});
-        let template =
-            json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "web", "image": "web", "imagePullPolicy": "Never"}]}});
+        let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "web", "image": "web", "imagePullPolicy": "Never"}]}});
         let spec = json!({"replicas": REPLICAS, "selector": selector, "template": template});
         kube.call(
             "POST",

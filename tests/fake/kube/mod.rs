@@ -36,9 +36,9 @@ pub fn failure(code: u16, reason: &str, message: &str) -> Value {
 pub struct Place {
     api_version: String,
     namespace: String,
-    resource: String,
-    name: String,
-    subresource: String,
+    pub resource: String,
+    pub name: String,
+    pub subresource: String,
 }
 
 type Key = (String, String, String);
@@ -89,6 +89,8 @@ pub struct Kube {
     changed: tokio::sync::watch::Sender<usize>,
     /// How many writes have come over HTTP, and so from `upi`.
     pub writes: usize,
+    /// Their methods and paths, but for dry runs.
+    pub changes: Vec<(String, Place)>,
     /// Runs once the write of that number has been acted on, before its reply.
     pub trap: Option<(usize, Box<dyn FnOnce() + Send>)>,
 }

@@ -40,6 +40,11 @@ async fn answer(
     );
     if method != Method::GET {
         let mut store = kube.lock().unwrap();
+        let mut place = Place::of(uri.path());
+        if place.name.is_empty() {
+            place.name = serde_json::from_slice::<Value>(&body).unwrap_or_default()["metadata"]["name"].text().into();
+        }
+        store.changes.extend(query.get("dryRun").is_none().then(|| (method.to_string(), place)));
         store.writes += 1;
         let number = store.writes;
         store.trap.take_if(|(at, _)| *at == number).into_iter().for_each(|(_, spring)| spring());

@@ -51,7 +51,7 @@ fn a_token_builds_and_removes(tier: Tier) {
     builds_and_removes(&env);
     assert!(env.api().accepts_token(&token));
     env.faults(json!({"rules": [{"service": "network", "action": "refuse", "status": 401}]}));
-    assert_eq!(env.upi("plan").exits(1).says("expired or was revoked").logins(), 0);
+    assert_eq!(env.upi("plan").exits(1).blames("expired or was revoked").logins(), 0);
 }
 
 pub fn at(env: &Env, url: String, more: Value) {
@@ -64,12 +64,12 @@ fn an_unreachable_cloud_gives_its_cause(tier: Tier) {
     let (env, closed) = (Env::new(tier), tokio::net::TcpSocket::new_v4().unwrap());
     closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
     at(&env, format!("https://{}", closed.local_addr().unwrap()), json!({}));
-    env.upi("plan").exits(1).says("cannot reach Keystone").says("refused");
+    env.upi("plan").exits(1).blames("cannot reach Keystone").says("refused");
     env.set_cloud(json!({}));
     env.faults(
         json!({"rules": [{"action": "refuse", "status": 200, "reply": "<html>Log in to the dashboard</html>"}]}),
     );
-    env.upi("plan").exits(1).says("not a dashboard");
+    env.upi("plan").exits(1).blames("not a dashboard");
 }
 
 /// A server of the test's own that answers 400 to everything, and counts.
@@ -103,14 +103,14 @@ fn a_client_certificate_is_presented(tier: Tier) {
     env.write("client.pem", certificate.pem());
     env.write("client.key", key.serialize_pem());
     at(&env, format!("https://{}", port.address), json!({"cert": "client.pem", "key": "client.key"}));
-    env.upi("plan").exits(1).says("400 Bad Request");
+    env.upi("plan").exits(1).blames("400 Bad Request");
     assert_eq!(count.load(Ordering::SeqCst), 1);
 }
 
 fn a_proxy_is_used(tier: Tier) {
     let (env, (proxy, count)) = (Env::with(tier, Setup { tls: false, ..Setup::default() }), counting_server(None));
     let mut command = env.command("plan");
-    env.start(command.env("HTTP_PROXY", format!("http://{}", proxy.address))).wait().exits(1).says("400 Bad Request");
+    env.start(command.env("HTTP_PROXY", format!("http://{}", proxy.address))).wait().exits(1).blames("400 Bad Request");
     env.start(command.env("NO_PROXY", "127.0.0.1")).wait().ok();
     assert_eq!(count.load(Ordering::SeqCst), 1);
 }
@@ -123,7 +123,7 @@ fn a_redirect_takes_no_token_elsewhere(tier: Tier) {
     };
     redirect("/extensions", env.url(Network) + "/v2.0/extensions").ok();
     for path in ["/extensions", "/auth/tokens"] {
-        redirect(path, format!("https://{}/", elsewhere.address)).exits(1).says("only to the catalog's hosts");
+        redirect(path, format!("https://{}/", elsewhere.address)).exits(1).blames("only to the catalog's hosts");
     }
     assert_eq!(count.load(Ordering::SeqCst), 0);
 }
@@ -162,5 +162,5 @@ fn a_token_is_renewed_before_its_end(tier: Tier) {
 fn a_changed_password_costs_one_login(tier: Tier) {
     let env = Env::new(tier);
     env.faults(json!({"rules": [{"skip": 1, "action": "refuse", "status": 401}]}));
-    assert_eq!(env.upi("plan").exits(1).says("refused the login").logins(), 2);
+    assert_eq!(env.upi("plan").exits(1).blames("refused the login").logins(), 2);
 }

@@ -78,7 +78,7 @@ fn p521_is_named_as_the_cause(tier: Tier) {
         at(&env, format!("https://{address}"), json!({"cacert": "root.pem"}));
         let run = env.upi("list");
         server.kill().and_then(|()| server.wait()).unwrap();
-        run.exits(1).says("P-521");
+        run.exits(1).blames("P-521");
     }
 }
 
@@ -89,13 +89,13 @@ fn an_http_endpoint_gets_nothing_after_an_https_login(tier: Tier) {
         register_as(&env, service, &url);
         env.upi(command)
     };
-    run(Image, "up").exits(2).says("in clear").says("`image_interface: public`").writes_nothing();
+    run(Image, "up").exits(2).blames("in clear").says("`image_interface: public`").writes_nothing();
     run(Share, "up --until bootstrap").ok();
     assert_eq!(asked(), 0);
     for choice in ["interface", "image_interface", "image_endpoint_override"] {
         let value = [("interface", "internal"), ("image_interface", "public")].into_iter().find(|it| it.0 == choice);
         env.set_cloud(json!({choice: value.map_or(url.as_str(), |it| it.1)}));
-        run(Image, "plan").exits(1).says("Glance answered 400");
+        run(Image, "plan").exits(1).blames("Glance answered 400");
         assert!(asked() > 0);
     }
 }
@@ -104,7 +104,7 @@ fn the_shim_never_points_to_an_http_endpoint(tier: Tier) {
     let (env, (clear, count)) = (Env::new(tier), counting_server(None));
     env.set_cloud(json!({"image_endpoint_override": env.url(Image)}));
     register_as(&env, Image, &format!("http://{}", clear.address));
-    env.upi("up --until bootstrap").exits(2).says("in clear").writes_nothing();
+    env.upi("up --until bootstrap").exits(2).blames("in clear").writes_nothing();
     assert_eq!(count.load(std::sync::atomic::Ordering::SeqCst), 0);
 }
 
@@ -113,7 +113,7 @@ fn the_config_never_follows_a_redirect_to_http(tier: Tier) {
     let moved = axum::response::Redirect::temporary(&format!("http://{}/bootstrap.ign", clear.address));
     secure.serve(socket, Some(PKI.cloud.acceptor()), axum::Router::new().fallback(async move || moved));
     env.set(json!({"os_ignition_url": format!("https://{}/bootstrap.ign", secure.address)}));
-    env.upi("up --until bootstrap").exits(1).says("redirects from HTTPS");
+    env.upi("up --until bootstrap").exits(1).blames("redirects from HTTPS");
     assert_eq!(count.load(std::sync::atomic::Ordering::SeqCst), 0);
 }
 
@@ -121,11 +121,11 @@ fn a_service_that_is_turned_off_is_never_asked(tier: Tier) {
     let env = Env::small(tier);
     env.set_cloud(json!({"has_object_store": false, "has_volume": "False", "has_dns": true}));
     assert_eq!(env.upi("config -o json").ok().json()["cloud"]["turned_off"], json!(["block_storage", "object_store"]));
-    env.upi("check -e os_ignition_host=swift").exits(2).says("no Swift");
+    env.upi("check -e os_ignition_host=swift").exits(2).blames("no Swift");
     env.upi("up --until bootstrap").ok();
     env.upi("down --yes").ok();
     let asked = |service| env.requests().iter().any(|request| request.service == service);
     assert_eq!([ObjectStore, Volume, Dns].map(asked), [false, false, true]);
     env.set_cloud(json!({"has_dns": "never"}));
-    env.upi("config").exits(2).says("has_dns is neither true nor false");
+    env.upi("config").exits(2).blames("has_dns is neither true nor false");
 }

@@ -55,7 +55,7 @@ fn a_silent_api_or_a_bad_kubeconfig_is_explained(tier: Tier) {
     env.upi("test").exits(3).says("FAIL  api");
 
     env.write("auth/kubeconfig", "users:\n- user: {client-key-data: [c2VjcmV0LWtleQ\n");
-    env.upi("up").exits(2).says("auth/kubeconfig:2: invalid YAML").never_says("c2VjcmV0LWtleQ").writes_nothing();
+    env.upi("up").exits(2).blames("auth/kubeconfig:2: invalid YAML").never_says("c2VjcmV0LWtleQ").writes_nothing();
 }
 
 fn an_endless_reply_or_list_is_refused_at_its_limit(tier: Tier) {
@@ -71,7 +71,7 @@ fn an_endless_reply_or_list_is_refused_at_its_limit(tier: Tier) {
     for (step, limit) in
         [("bootstrap-complete", "a reply of over 32 MiB"), ("approve-csrs", "a list of over 1000 pages")]
     {
-        env.start(&mut env.capped(&format!("up {step} --timeout 1m"))).wait().exits(1).says(limit);
+        env.start(&mut env.capped(&format!("up {step} --timeout 1m"))).wait().exits(1).blames(limit);
     }
 }
 
@@ -96,11 +96,11 @@ fn another_kubeconfig_serves_if_it_leads_to_this_cluster(tier: Tier) {
     env.write("theirs", other.read("auth/kubeconfig"));
     env.write("auth/kubeconfig", other.read("auth/kubeconfig"));
     for command in ["up", "replace worker-0 --yes", "up --kubeconfig theirs", "down --yes --kubeconfig theirs"] {
-        env.upi(command).exits(2).says(&format!("leads to the cluster {:?}", other.infra_id)).writes_nothing();
+        env.upi(command).exits(2).blames(&format!("leads to the cluster {:?}", other.infra_id)).writes_nothing();
     }
     other.kube().call("DELETE", INFRASTRUCTURE, Value::Null);
-    env.upi("up --kubeconfig theirs").exits(2).says("has no infra ID").writes_nothing();
-    env.upi("up --kubeconfig absent").exits(2).says("absent").writes_nothing();
+    env.upi("up --kubeconfig theirs").exits(2).blames("has no infra ID").writes_nothing();
+    env.upi("up --kubeconfig absent").exits(2).blames("absent").writes_nothing();
     assert_eq!(other.kube().fake().writes, writes);
 }
 

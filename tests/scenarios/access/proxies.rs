@@ -26,7 +26,7 @@ fn no_proxy_is_read_as_by_the_openstack_command(tier: Tier) {
         assert_eq!(count.swap(0, Ordering::SeqCst) == 0, direct, "{variables:?}");
     }
     let run = env.start(env.command("list").env("http_proxy", "http://me:secret@:x")).wait();
-    assert!(run.exits(2).says("http_proxy is not a proxy's URL").never_says("secret").requests.is_empty());
+    assert!(run.exits(2).blames("http_proxy is not a proxy's URL").never_says("secret").requests.is_empty());
 }
 
 fn no_proxy_is_read_as_by_oc(tier: Tier) {

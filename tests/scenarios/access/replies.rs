@@ -28,7 +28,7 @@ fn a_login_page_is_no_deletion(tier: Tier) {
     env.upi("up security-groups").ok();
     let group = env.own("security-groups", "master");
     env.faults(login_page(json!({"method": "DELETE", "path": format!("{}$", group["id"].text())})));
-    env.upi("down --yes").exits(1).says("its status is 200").says(group["id"].text());
+    env.upi("down --yes").exits(1).blames("its status is 200").says(group["id"].text());
     env.faults(json!({}));
     env.upi("down --yes").ok();
     env.assert_nothing_left();
@@ -53,7 +53,7 @@ fn a_garbled_reply_is_asked_for_again(tier: Tier) {
         env.upi("plan").ok();
     }
     env.faults(login_page(json!({"path": "/networks"})));
-    env.upi("plan").exits(1).says(&format!("cannot read the reply of Neutron at {}/v2.0/networks", env.url(Network)));
+    env.upi("plan").exits(1).blames(&format!("cannot read the reply of Neutron at {}/v2.0/networks", env.url(Network)));
 }
 
 /// Runs `upi list` under a cap on memory and CPU time, with a Nova whose nth reply is `body(n)`.
@@ -85,7 +85,7 @@ fn endless_replies_and_listings_are_refused(tier: Tier) {
         let chunk = Bytes::from(piece.repeat(8192));
         let endless = move |_| Body::from_stream(stream::repeat(chunk.clone()).map(Ok::<_, std::io::Error>));
         let (run, requests) = list_with_nova(tier, endless);
-        run.exits(1).says(cause);
+        run.exits(1).blames(cause);
         assert_eq!(requests, 1);
     }
     let page = |number: usize| {
@@ -93,6 +93,6 @@ fn endless_replies_and_listings_are_refused(tier: Tier) {
         Body::from(json!({"servers": [{"id": number.to_string()}], "servers_links": [next]}).to_string())
     };
     let (run, requests) = list_with_nova(tier, page);
-    run.exits(1).says("past 2000 pages");
+    run.exits(1).blames("past 2000 pages");
     assert_eq!(requests, 2000);
 }

@@ -95,7 +95,7 @@ fn an_outage_never_widens_the_shims_token(tier: Tier) {
         "action": "refuse", "status": 429, "retry_after": 3600,
     });
     env.faults(json!({"rules": [later]}));
-    env.upi(BUILD).exits(1).says("429").never_says("The shim uses");
+    env.upi(BUILD).exits(1).blames("429").never_says("The shim uses");
     env.upi(BUILD).ok().says("an application credential that can only download the config, valid until");
 }
 
@@ -205,7 +205,7 @@ fn no_token_follows_a_redirect_or_a_link(tier: Tier) {
     };
     for service in [Identity, Network, Compute, Image] {
         redirect(json!({"service": service.name()}), service);
-        env.upi("plan").exits(1).says("credentials go only to the catalog's hosts");
+        env.upi("plan").exits(1).blames("credentials go only to the catalog's hosts");
     }
 
     let first = env.api().list(Compute, "/flavors/detail").remove(0);
@@ -217,7 +217,7 @@ fn no_token_follows_a_redirect_or_a_link(tier: Tier) {
 
     // Ignition follows a redirect and leaves its headers behind, and so does the proof.
     redirect(json!({"method": "GET", "path": "/file$|temp_url_sig"}), Image);
-    env.upi(BUILD).exits(1).says("the proof download");
+    env.upi(BUILD).exits(1).blames("the proof download");
     assert!(!other.requests().is_empty());
     assert!(other.requests().iter().all(|request| request.header("x-auth-token").is_empty()));
 }

@@ -74,7 +74,7 @@ fn an_administrators_shim_is_a_members_or_signed_or_refused(tier: Tier) {
     env.upi("down bootstrap --yes").ok();
 
     log_in_restricted(&env, json!({"has_object_store": false}));
-    env.upi("up ignition bootstrap").exits(2).says("the role `admin`").says("os_ignition_url").writes_nothing();
+    env.upi("up ignition bootstrap").exits(2).blames("the role `admin`").says("os_ignition_url").writes_nothing();
 
     env.set_cloud(json!({}));
     log_in_restricted(&env, json!({}));
@@ -93,7 +93,7 @@ fn a_token_that_leads_to_an_administrators_is_refused(tier: Tier) {
     env.set_cloud(json!({"has_object_store": false}));
     let rule = json!({"method": "POST", "path": "/application_credentials", "action": "refuse", "status": 403});
     env.faults(json!({"rules": [rule]}));
-    env.upi(BOOT).exits(1).says("the role `admin`").says("os_ignition_url");
+    env.upi(BOOT).exits(1).blames("the role `admin`").says("os_ignition_url");
     assert_eq!(bootstraps(&env), 0);
 }
 
@@ -196,7 +196,7 @@ fn a_systems_bundle_suits_the_users_own_host(tier: Tier) {
     let body = env.read("bootstrap.ign");
     port.serve(socket, Some(PKI.cluster.acceptor()), axum::Router::new().fallback(async move || body));
     env.set(json!({"os_ignition_url": format!("https://localhost:{}/bootstrap.ign", port.address.port())}));
-    env.upi(&format!("{BOOT} --skip-shim-proof")).exits(2).says("only the proof can show").writes_nothing();
+    env.upi(&format!("{BOOT} --skip-shim-proof")).exits(2).blames("only the proof can show").writes_nothing();
     env.upi(BOOT).ok();
     assert_eq!(authorities(&env), [PKI.cluster.pem.as_str()]);
     let files = env.user_data("bootstrap")["storage"]["files"].take();
@@ -209,7 +209,7 @@ fn a_shim_that_cannot_fit_is_refused_first(tier: Tier) {
     let hosts: Vec<String> = (0..900).map(|number| format!("host-{number}.{}.example", "x".repeat(50))).collect();
     env.set(json!({"os_ignition_proxy": {"https": "http://proxy.invalid:3128", "no_proxy": hosts}}));
     for command in ["check", BOOT] {
-        env.upi(command).exits(2).says("the user data of the bootstrap server").writes_nothing();
+        env.upi(command).exits(2).blames("the user data of the bootstrap server").writes_nothing();
     }
 }
 

@@ -48,9 +48,9 @@ fn a_cluster_from_before_the_note_is_noted_when_seen(tier: Tier) {
     env.upi("up security-groups").ok();
     env.forget();
     env.upi("up security-groups").ok().writes_nothing();
-    as_user_of(&env.stranger(Setup::small()), &env, "down --yes").exits(2).says("this folder's cluster");
+    as_user_of(&env.stranger(Setup::small()), &env, "down --yes").exits(2).blames("this folder's cluster");
     env.write(".upi/project.json", "{");
-    env.upi("down --yes").exits(2).says("project.json is damaged").writes_nothing();
+    env.upi("down --yes").exits(2).blames("project.json is damaged").writes_nothing();
 }
 
 fn a_network_made_first_binds_its_folder(tier: Tier) {
@@ -58,9 +58,9 @@ fn a_network_made_first_binds_its_folder(tier: Tier) {
     let (other, metadata) = (env.stranger(Setup::small()), env.read("metadata.json"));
     std::fs::remove_file(env.dir.join("metadata.json")).unwrap();
     env.upi("up network").ok();
-    as_user_of(&other, &env, "down network --yes").exits(2).says("this folder's cluster");
+    as_user_of(&other, &env, "down network --yes").exits(2).blames("this folder's cluster");
     env.write("metadata.json", &metadata);
-    as_user_of(&other, &env, "up").exits(2).says("this folder's cluster");
+    as_user_of(&other, &env, "up").exits(2).blames("this folder's cluster");
     std::fs::remove_file(env.dir.join("metadata.json")).unwrap();
     env.upi("down network --yes").ok();
     as_user_of(&other, &env, "down network --yes").ok();
@@ -70,5 +70,5 @@ fn another_region_is_refused(tier: Tier) {
     let env = Env::small(tier);
     env.upi("up security-groups").ok();
     env.write(".upi/project.json", env.read(".upi/project.json").replace("RegionOne", "RegionTwo"));
-    env.upi("down --yes").exits(2).says("in RegionTwo").says("OS_REGION_NAME").writes_nothing();
+    env.upi("down --yes").exits(2).blames("in RegionTwo").says("OS_REGION_NAME").writes_nothing();
 }

@@ -43,7 +43,7 @@ fn records_follow_the_addresses_and_go_with_the_cluster(tier: Tier) {
     );
     let users = format!("web.apps.openshift.{zone} A 192.0.2.9");
     env.set(json!({"os_ingress_fip": "auto"}));
-    env.upi("up dns").exits(2).says("needs these steps first: network").writes_nothing();
+    env.upi("up dns").exits(2).blames("needs these steps first: network").writes_nothing();
     env.upi(UP).ok().never_says("IN A");
     let port = env.api().port(&env.name("ingress-port"));
     let allocated = env.api().list(Network, &format!("/v2.0/floatingips?port_id={}", port["id"].text()));
@@ -84,7 +84,7 @@ fn anothers_record_is_never_overwritten(tier: Tier) {
     };
     add("api", &env.variables()["os_api_fip"]);
     let wrong = add("*.apps", &json!("192.0.2.9"));
-    env.upi(UP).exits(2).says("already has the A record 192.0.2.9").says(wrong["id"].text()).writes_nothing();
+    env.upi(UP).exits(2).blames("already has the A record 192.0.2.9").says(wrong["id"].text()).writes_nothing();
 
     // One that is right already is used, and stays the user's.
     env.api().put(
@@ -123,14 +123,14 @@ fn a_wrong_zone_is_refused(tier: Tier) {
     let env = Env::new(tier);
     let (zone, _) = zone(&env);
     env.write("install-config.yaml.prepared", include_str!("../../inputs/install-config.yaml"));
-    env.upi(UP).exits(2).says("openshift.example.com. is not in the zone").writes_nothing();
+    env.upi(UP).exits(2).blames("openshift.example.com. is not in the zone").writes_nothing();
     env.upi(&format!("{UP} -e os_dns_zone=nope.example"))
         .exits(2)
-        .says("no zone `nope.example`")
+        .blames("no zone `nope.example`")
         .says(&zone)
         .writes_nothing();
     env.faults(json!({"hide": ["dns"]}));
-    env.upi(UP).exits(2).says("this cloud has no Designate").writes_nothing();
+    env.upi(UP).exits(2).blames("this cloud has no Designate").writes_nothing();
 }
 
 fn a_lost_reply_makes_one_record(tier: Tier) {

@@ -49,7 +49,7 @@ fn a_config_that_is_served_wrongly_boots_nothing(tier: Tier) {
     env.faults(
         json!({"rules": [{"method": "GET", "path": "/file$", "action": "refuse", "status": 200, "reply": "{}"}]}),
     );
-    env.upi(BUILD).exits(1).says("does not serve this cluster's bootstrap config");
+    env.upi(BUILD).exits(1).blames("does not serve this cluster's bootstrap config");
     assert_no_bootstrap(&env);
     assert!(env.in_keystone("application_credentials").is_empty());
 }
@@ -71,7 +71,7 @@ fn the_shim_trusts_each_certificate_of_the_bundle(tier: Tier) {
 fn verify_false_does_nothing_for_ignition(tier: Tier) {
     let env = Env::of(tier, "4.14", 0);
     env.set_cloud(json!({"cacert": null, "verify": false}));
-    env.upi(BUILD).exits(1).says("Ignition always verifies certificates");
+    env.upi(BUILD).exits(1).blames("Ignition always verifies certificates");
     assert_no_bootstrap(&env);
 }
 
@@ -79,7 +79,7 @@ fn ignitions_error_is_read_from_the_console(tier: Tier) {
     let env = Env::built(tier);
     let line = "GET error: x509: certificate signed by unknown authority";
     env.fake().set_console(&env.name("bootstrap"), &format!("[ 9.1] ignition[812]: {line}\u{1b}[2J\n"));
-    env.upi("up").exits(1).says(line).never_says("\u{1b}");
+    env.upi("up").exits(1).blames(line).never_says("\u{1b}");
 }
 
 /// Makes each login's catalog give a service this URL.
@@ -107,7 +107,7 @@ fn a_closed_glance_is_noticed_and_a_url_will_do(tier: Tier) {
     each_case(&["add_image", "upload_image", "download_image"], |denied| {
         // Swift would serve a copy.
         let env = Env::with(tier, Setup::small_on(Options { denied: [*denied, "swift"].into(), ..Options::default() }));
-        env.upi(BUILD).exits(1).says("os_ignition_url");
+        env.upi(BUILD).exits(1).blames("os_ignition_url");
         assert_no_bootstrap(&env);
         let left = env.end_state();
         assert!(!left.iter().any(|line| line.starts_with("image ") || line.starts_with("one of ")), "{left:#?}");
@@ -138,7 +138,7 @@ fn add_certificate_that_ends_in(env: &Env, minutes: i64) {
 fn stale_ignition_files_are_refused(tier: Tier) {
     let [stale, nearly] = [(); 2].map(|()| Env::small(tier));
     add_certificate_that_ends_in(&stale, -5);
-    stale.upi(BUILD).exits(2).says("expired").says("openshift-install create ignition-configs").writes_nothing();
+    stale.upi(BUILD).exits(2).blames("expired").says("openshift-install create ignition-configs").writes_nothing();
     add_certificate_that_ends_in(&nearly, 45);
     nearly.upi(BUILD).ok().says("kubelet-signer.crt");
 }
@@ -159,7 +159,7 @@ fn a_password_in_secure_yaml_is_used(tier: Tier) {
     let mut auth = env.auth();
     auth.as_object_mut().unwrap().remove("password");
     env.set_cloud(json!({ "auth": auth }));
-    env.upi("plan").exits(2).says("clouds.yaml").says(&env.project).says("password");
+    env.upi("plan").exits(2).blames("clouds.yaml").says(&env.project).says("password");
     let folder = env.home.path().join(".config/openstack");
     fs::create_dir_all(&folder).unwrap();
     let secure = format!("clouds:\n  {}:\n    auth:\n      password: {PASSWORD}\n", env.project);
@@ -224,10 +224,10 @@ fn a_lost_folder_is_no_obstacle(tier: Tier) {
         env.upi(BUILD).ok();
         env.leftovers();
         fs::remove_dir_all(&env.dir).and_then(|()| fs::create_dir(&env.dir)).unwrap();
-        env.upi("down --yes").exits(2).says("upi down --infra-id");
+        env.upi("down --yes").exits(2).blames("upi down --infra-id");
         env.upi("list").ok().says(&env.infra_id);
         let down = format!("down --delete-volumes --infra-id {}", env.infra_id);
-        env.upi(&down).exits(2).says(&env.name("master-0")).says("--yes").writes_nothing();
+        env.upi(&down).exits(2).blames(&env.name("master-0")).says("--yes").writes_nothing();
         env.upi(&format!("{down} --yes")).ok();
         env.assert_nothing_left();
     });

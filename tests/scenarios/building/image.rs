@@ -73,7 +73,7 @@ fn an_image_is_uploaded_reused_and_removed(tier: Tier) {
         &env,
         json!({"file": "rhcos.raw.gz", "sha256": sha256(&content), "properties": {"hw_qemu_guest_agent": "yes"}}),
     );
-    env.upi("up security-groups network bootstrap").exits(2).says("first: image").writes_nothing();
+    env.upi("up security-groups network bootstrap").exits(2).blames("first: image").writes_nothing();
     let events = env.upi("up --until bootstrap --output json").ok().events();
     assert!(events.iter().any(|event| event["event"] == "transferred" && event["bytes"] == event["total"]));
     let image = the_image_beside_ignition(&env, &content);
@@ -88,7 +88,7 @@ fn an_image_is_uploaded_reused_and_removed(tier: Tier) {
     let image = the_image_beside_ignition(&env, &content);
     assert_eq!((&image["hw_disk_bus"], &image["min_disk"]), (&json!("scsi"), &json!(16)));
     source(&env, json!({"file": "rhcos.raw.gz", "sha256": sha256(b"the next release")}));
-    env.upi("up image").exits(2).says("has another checksum").writes_nothing();
+    env.upi("up image").exits(2).blames("has another checksum").writes_nothing();
     env.upi("down --yes").ok();
     env.assert_nothing_left();
 }
@@ -102,7 +102,7 @@ fn the_image_beside_ignition(env: &Env, content: &[u8]) -> Value {
 fn a_bad_file_leaves_no_image(tier: Tier) {
     let (env, packed) = (Env::new(tier), gzip(&disk(1)));
     source(&env, json!({"file": "rhcos"}));
-    env.upi("up image").exits(2).says("cannot read the image").writes_nothing();
+    env.upi("up image").exits(2).blames("cannot read the image").writes_nothing();
     for (content, cause) in [
         (&b""[..], "it is empty"),
         (b"\x28\xb5\x2f\xfd", "compressed with zstd"),
@@ -110,15 +110,15 @@ fn a_bad_file_leaves_no_image(tier: Tier) {
         (b"{\"error\": \"no such release\"}", "nor a disk with a partition table"),
     ] {
         env.write("rhcos", content);
-        env.upi("up image").exits(2).says(cause).writes_nothing();
+        env.upi("up image").exits(2).blames(cause).writes_nothing();
     }
     // These two show only at the end of the stream.
     env.write("rhcos", &packed[..packed.len() - 6]);
-    env.upi("up image").exits(1).says("cannot read the image");
+    env.upi("up image").exits(1).blames("cannot read the image");
     assert_eq!(own_images(&env), [] as [Value; 0]);
     env.write("rhcos", &packed);
     source(&env, json!({"file": "rhcos", "sha256": "0".repeat(64)}));
-    env.upi("up image").exits(1).says(&format!("has the SHA-256 {}", sha256(&packed)));
+    env.upi("up image").exits(1).blames(&format!("has the SHA-256 {}", sha256(&packed)));
     assert_eq!(own_images(&env), [] as [Value; 0]);
 }
 
@@ -152,7 +152,7 @@ fn the_installers_stream_leads_to_a_download(tier: Tier) {
     std::fs::set_permissions(env.dir.join("bin/openshift-install"), std::fs::Permissions::from_mode(0o755)).unwrap();
 
     source(&env, json!({"stream": "installer"}));
-    env.upi("up image").exits(2).says("Put the installer on PATH").writes_nothing();
+    env.upi("up image").exits(2).blames("Put the installer on PATH").writes_nothing();
     env.start(env.command("up image -v").env("PATH", env.dir.join("bin"))).wait().ok().never_says("CANARY");
     let image = the_image(&env, &content);
     assert!(image["disk_format"] == "qcow2" && !image.to_string().contains("CANARY"), "{image}");
@@ -165,7 +165,7 @@ fn the_installers_stream_leads_to_a_download(tier: Tier) {
     assert_eq!(served.load(Ordering::SeqCst), 3);
     env.upi("down image").ok();
     source(&env, json!({"stream": "stream.json", "architecture": "s390x"}));
-    env.upi("up image").exits(2).says("no OpenStack image for s390x").says("x86_64").writes_nothing();
+    env.upi("up image").exits(2).blames("no OpenStack image for s390x").says("x86_64").writes_nothing();
 }
 
 fn the_users_image_is_reused_only_if_it_matches(tier: Tier) {
@@ -186,7 +186,7 @@ fn the_users_image_is_reused_only_if_it_matches(tier: Tier) {
     );
     source(&env, json!({"file": "rhcos.gz"}));
     env.write("rhcos.gz", gzip(&disk(4)));
-    env.upi("up image").exits(2).says("has another checksum").says(image["id"].text()).writes_nothing();
+    env.upi("up image").exits(2).blames("has another checksum").says(image["id"].text()).writes_nothing();
     env.write("rhcos.gz", gzip(&content));
     env.upi("up image").ok().writes_nothing();
     env.upi("down --yes").ok();
@@ -238,7 +238,7 @@ fn a_closed_glance_is_named(tier: Tier) {
     );
     env.write("rhcos", small_disk(1));
     source(&env, json!({"file": "rhcos"}));
-    env.upi("up image").exits(1).says("does not let the project upload images");
+    env.upi("up image").exits(1).blames("does not let the project upload images");
     assert_eq!(own_images(&env), [] as [Value; 0]);
 }
 

@@ -45,7 +45,7 @@ fn no_server_boots_from_an_image_with_another_checksum(tier: Tier) {
         env.write("rhcos", small_disk(2));
         env.set(json!({"os_compute_nodes_number": 1}));
         for command in [UP, "up compute-nodes"] {
-            env.upi(command).exits(2).says("has another checksum").writes_nothing();
+            env.upi(command).exits(2).blames("has another checksum").writes_nothing();
         }
         // What upi uploaded from a file outlasts that file.
         fs::remove_file(env.dir.join("rhcos")).unwrap();
@@ -62,10 +62,10 @@ fn a_changed_file_is_noticed_with_nothing_to_boot(tier: Tier) {
     source(&env, json!({"file": "rhcos"}));
     env.upi(UP).ok();
     source(&env, json!({"file": "next"}));
-    env.upi(UP).exits(2).says("has another checksum").says("a name of its own").writes_nothing();
+    env.upi(UP).exits(2).blames("has another checksum").says("a name of its own").writes_nothing();
     source(&env, json!({"file": "rhcos"}));
     fs::rename(env.dir.join("next"), env.dir.join("rhcos")).unwrap();
-    env.upi(UP).exits(2).says("has another checksum").writes_nothing();
+    env.upi(UP).exits(2).blames("has another checksum").writes_nothing();
 }
 
 fn an_upgrade_compares_before_a_worker_goes(tier: Tier) {
@@ -74,14 +74,14 @@ fn an_upgrade_compares_before_a_worker_goes(tier: Tier) {
     env.upi("up").ok();
     env.write("rhcos", small_disk(1));
     env.set(json!({"os_image_rhcos": "rhcos-next", "os_image_source": {"file": "rhcos"}}));
-    env.upi("upgrade --yes --no-surge --max-unavailable 1").exits(2).says("has another checksum").writes_nothing();
+    env.upi("upgrade --yes --no-surge --max-unavailable 1").exits(2).blames("has another checksum").writes_nothing();
 }
 
 fn an_image_is_unpacked_from_xz(tier: Tier) {
     let env = Env::new(tier);
     env.write("fcos.raw.xz", &XZ[..XZ.len() - 8]);
     source(&env, json!({"file": "fcos.raw.xz"}));
-    env.upi("up image").exits(1).says("cannot read the image");
+    env.upi("up image").exits(1).blames("cannot read the image");
     assert_eq!(own_images(&env), [] as [Value; 0]);
 
     let (port, socket) = Port::open();
@@ -110,7 +110,7 @@ fn an_image_by_http_needs_its_checksum(tier: Tier) {
     secure.serve(secure_socket, Some(PKI.cloud.acceptor()), mirror);
     for url in [format!("{http}/disk"), format!("{https}/to-http"), format!("{https}/there-and-back")] {
         source(&env, json!({"url": url}));
-        env.upi("up image").exits(2).says("needs its sha256").writes_nothing();
+        env.upi("up image").exits(2).blames("needs its sha256").writes_nothing();
         source(&env, json!({"url": url, "sha256": sha256(&small_disk(1))}));
         env.upi("up image").ok();
         env.upi("down image").ok();
@@ -124,7 +124,7 @@ fn an_image_past_a_limit_is_refused(tier: Tier) {
     let env = Env::new(tier);
     source(&env, json!({"file": "rhcos", "disk_format": "raw"}));
     fs::File::create(env.dir.join("rhcos")).unwrap().set_len((64 << 30) + 1).unwrap();
-    env.start(&mut env.capped("plan image")).wait().exits(2).says("larger than the limit of 64 GiB");
+    env.start(&mut env.capped("plan image")).wait().exits(2).blames("larger than the limit of 64 GiB");
 
     // The first block's header, made to ask for a dictionary of 2 GiB.
     let (mut greedy, mut sum) = (XZ.to_vec(), flate2::Crc::new());
@@ -132,18 +132,18 @@ fn an_image_past_a_limit_is_refused(tier: Tier) {
     sum.update(&greedy[12..20]);
     greedy[20..24].copy_from_slice(&sum.sum().to_le_bytes());
     env.write("rhcos", greedy);
-    env.start(&mut env.capped("plan image")).wait().exits(2).says("more memory than the limit of 128 MiB");
+    env.start(&mut env.capped("plan image")).wait().exits(2).blames("more memory than the limit of 128 MiB");
 }
 
 fn an_image_is_measured_before_its_upload(tier: Tier) {
     let env = Env::new(tier);
     env.write("rhcos", qcow2(1, 120));
     source(&env, json!({"file": "rhcos", "properties": {"min_ram": 10_000}}));
-    env.upi("up").exits(2).says("needs 120 GiB of disk").says("needs 10000 MiB of memory").writes_nothing();
+    env.upi("up").exits(2).blames("needs 120 GiB of disk").says("needs 10000 MiB of memory").writes_nothing();
     source(&env, json!({"file": "rhcos", "disk_format": "raw"}));
-    env.upi("up image").exits(2).says("disk_format is raw, but").writes_nothing();
+    env.upi("up image").exits(2).blames("disk_format is raw, but").writes_nothing();
     source(&env, json!({"file": "rhcos", "properties": {"os_hidden": true}}));
-    env.upi("up image").exits(2).says("os_hidden").writes_nothing();
+    env.upi("up image").exits(2).blames("os_hidden").writes_nothing();
 }
 
 fn a_cloud_may_convert_or_hash_differently(tier: Tier) {
@@ -159,7 +159,7 @@ fn a_cloud_may_convert_or_hash_differently(tier: Tier) {
         env.upi("down image").ok();
         // An equal size proves nothing.
         upload(env.api(), json!({"name": NAME}), vec![9; content.len()]);
-        env.upi("up image").exits(2).says("cannot be compared").says(obstacle).writes_nothing();
+        env.upi("up image").exits(2).blames("cannot be compared").says(obstacle).writes_nothing();
     }
 }
 
@@ -170,7 +170,7 @@ fn images_that_a_listing_leaves_out_can_be_used(tier: Tier) {
         upload(env.admin(), json!({"name": hidden, "visibility": "public", "os_hidden": true}), small_disk(1)),
         upload(env.admin(), json!({"name": offered, "visibility": "community"}), small_disk(1)),
     ];
-    env.upi(&format!("check -e os_image_rhcos={offered}")).exits(2).says("only other projects offer").says(&ids[1]);
+    env.upi(&format!("check -e os_image_rhcos={offered}")).exits(2).blames("only other projects offer").says(&ids[1]);
     for (number, image) in [&hidden, &ids[1]].into_iter().enumerate() {
         env.upi(&format!("check -e os_image_rhcos={image}")).ok();
         env.upi(&format!("init --image {image} --external-network external --inventory {number}.yaml")).ok();

@@ -134,10 +134,19 @@ impl Example {
         self.env.start(&mut command).wait()
     }
 
+    fn shows(&self, what: &str, command: &str) {
+        if self.env.tier == Tier::Fake && !STEP_BY_STEP.get() {
+            let name = format!("{what}-{}", self.file.file_stem().unwrap().display());
+            self.env.assert_shown(&name, &self.upi(command).ok().stdout);
+        }
+    }
+
     /// Builds it, lets `check` look at it, builds it again and removes it.
     fn prove(&self, check: impl FnOnce(&Env, &Facts)) {
         let before = self.env.snapshot();
+        self.shows("plan", "plan");
         self.upi("up --until compute-nodes").ok().never_says("unknown key");
+        self.shows("down", "plan --down");
         check(&self.env, &Facts(self.env.snapshot()));
         self.upi("up --until compute-nodes").ok().writes_nothing();
         let in_one_go = self.env.end_state();
@@ -190,7 +199,7 @@ fn generation_4_15(tier: Tier) {
 
 fn generation_4_21(tier: Tier) {
     let example = Example::new(tier, "generation-4.21");
-    example.upi("up").exits(2).says("netid.json").writes_nothing();
+    example.upi("up").exits(2).blames("netid.json").writes_nothing();
     example.with_net_id().prove(|_, facts| facts.has("port net-api-port on=net-network", &["10.0.0.5"]));
 }
 

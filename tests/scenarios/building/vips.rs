@@ -146,9 +146,9 @@ fn a_vip_that_the_nodes_cannot_tell_is_asked_for(tier: Tier) {
     let before = vip_ports(&env);
     before.iter().for_each(|port| delete_port(&env, port));
     let [api, ingress] = before.each_ref().map(|port| addresses(port).remove(1));
-    env.upi(BUILD).exits(2).says("os_apiVIP6").says(&api).says(&ingress).writes_nothing();
+    env.upi(BUILD).exits(2).blames("os_apiVIP6").says(&api).says(&ingress).writes_nothing();
     env.set(json!({"os_apiVIP6": "fd2e:6f44:5dd8:c956::5"}));
-    env.upi(BUILD).exits(2).says("follows from the port's MAC").writes_nothing();
+    env.upi(BUILD).exits(2).blames("follows from the port's MAC").writes_nothing();
     env.set(json!({"os_apiVIP6": api, "os_ingressVIP6": ingress}));
     env.upi(BUILD).ok();
     assert_eq!(vip_ports(&env).each_ref().map(addresses), before.each_ref().map(addresses));

@@ -14,6 +14,7 @@ scenarios! {
         secrets_are_checked_before_anything_is_made,
         a_password_in_an_old_encoding_is_refused,
         check_warns_and_plan_shows_the_step,
+        the_examples_plans_are_as_they_were,
         a_cluster_without_nova_never_meets_it,
         a_host_is_kept_while_nova_cannot_be_asked_about_its_guests,
     ]
@@ -114,7 +115,7 @@ fn each_pool_and_cell_has_its_own_settings(tier: Tier) {
     env.write("far-bus", "rabbit://nova:x@mq.example/far\r\n");
     let far = json!({"database": {"file": "far-database"}, "transport_url": {"file": "far-bus"}, "conductor": {"replicas": 3}});
     env.set_nova("control_plane.cells.far", far);
-    upi(&env, "render").exits(2).says("nova.compute.cell is missing");
+    upi(&env, "render").exits(2).blames("nova.compute.cell is missing");
 
     let far = json!({"cell": "far", "cpu_dedicated_set": "2-5,^3", "libvirtd": {"image": "own/libvirt:1"}});
     env.set_nova("compute", json!({"cell": "cell1", "config": {"pci": {"alias": ["a", "b"]}}, "pools": {"far": far}}));
@@ -133,7 +134,7 @@ fn hosts_join_with_the_users_config_map_and_secret(tier: Tier) {
     let env = example(tier, include_str!("../../../inventory/nova-hosts.yaml"));
     let kube = env.kube();
     kube.set_reachable(true);
-    upi(&env, "render").exits(2).says("namespace openstack has no ConfigMap common-config");
+    upi(&env, "render").exits(2).blames("namespace openstack has no ConfigMap common-config");
 
     let data = json!({"keystoneAPI": "http://id.example/v3", "glanceAPI": "http://images.example", "memcacheServers": "m:11211"});
     kube.call(
@@ -148,7 +149,7 @@ fn hosts_join_with_the_users_config_map_and_secret(tier: Tier) {
         "/api/v1/namespaces/openstack/secrets",
         json!({"metadata": {"name": "osp-secrets"}, "data": data}),
     );
-    upi(&env, "render").exits(2).says("the Secret osp-secrets has no key RabbitTransportURL");
+    upi(&env, "render").exits(2).blames("the Secret osp-secrets has no key RabbitTransportURL");
 
     let bus = json!({"data": {"RabbitTransportURL": BASE64_STANDARD.encode(SECRETS[4].1)}});
     kube.call("PATCH", "/api/v1/namespaces/openstack/secrets/osp-secrets", bus);
@@ -187,14 +188,14 @@ fn every_fault_of_the_block_is_named_at_once(tier: Tier) {
     upi(&env, "config").ok();
 
     env.set(json!({"nova": null}));
-    upi(&env, "up").exits(2).writes_nothing().says("the inventory has no `nova` block");
+    upi(&env, "up").exits(2).writes_nothing().blames("the inventory has no `nova` block");
 }
 
 fn a_password_in_an_old_encoding_is_refused(tier: Tier) {
     let env = full_example(tier);
     env.write("password", b"#caf\xe9\n");
     env.set_nova("keystone.password", json!({"file": "password"}));
-    upi(&env, "up").exits(2).says("password:1: this is not UTF-8 text").writes_nothing();
+    upi(&env, "up").exits(2).blames("password:1: this is not UTF-8 text").writes_nothing();
 }
 
 fn secrets_are_checked_before_anything_is_made(tier: Tier) {
@@ -211,6 +212,15 @@ fn secrets_are_checked_before_anything_is_made(tier: Tier) {
         .says("nova.control_plane.api_database is not a URL");
 }
 
+fn the_examples_plans_are_as_they_were(tier: Tier) {
+    let hosts = example(tier, include_str!("../../../inventory/nova-hosts.yaml"));
+    for (name, env) in [("nova", full_example(tier)), ("nova-hosts", hosts)] {
+        env.assert_shown(&format!("plan-{name}"), &upi(&env, "plan").ok().stdout);
+        upi(&env, "up --until compute-nodes").ok();
+        env.assert_shown(&format!("down-{name}"), &upi(&env, "plan --down").ok().stdout);
+    }
+}
+
 fn check_warns_and_plan_shows_the_step(tier: Tier) {
     let env = full_example(tier);
     upi(&env, "check").ok().says("hardware virtualisation").says("network agent");
@@ -220,7 +230,7 @@ fn check_warns_and_plan_shows_the_step(tier: Tier) {
     assert_eq!(plan["actions"].as_array().unwrap().last().unwrap()["step"], "nova");
 
     upi(&env, "up --until compute-nodes").ok();
-    upi(&env, "up nova").exits(2).says("install-complete");
+    upi(&env, "up nova").exits(2).blames("install-complete");
     // An install that never finished has no guests to ask Nova about.
     upi(&env, "down --yes").ok();
     assert_eq!(env.kube_connections(), 0);
@@ -260,7 +270,7 @@ fn a_host_is_kept_while_nova_cannot_be_asked_about_its_guests(tier: Tier) {
     }));
     assert!(env.upi("status").ok().stdout.contains("the variable UNSET is not set"));
     env.upi("test").exits(3).says("nova InputsReady");
-    env.upi("down --yes").exits(2).writes_nothing().says("--abandon-guests");
+    env.upi("down --yes").exits(2).writes_nothing().blames("--abandon-guests");
     env.upi("down --yes --abandon-guests").ok();
     env.assert_nothing_left();
 }

@@ -143,7 +143,7 @@ fn with_nowhere_to_go_it_refuses(env: &Env) {
     refused("down --yes");
 
     env.set_nova("compute.cpu_dedicated_set", json!("5-7"));
-    env.upi("up nova").exits(2).says("reboots").says("running (");
+    env.upi("up nova").exits(2).blames("reboots").says("running (");
     env.set_nova("compute.cpu_dedicated_set", json!("4-7"));
     assert_eq!(known(env), AFTER_THE_PRUNE);
 }
@@ -182,7 +182,8 @@ fn a_new_image_upgrades_in_order_and_cannot_go_back(env: &Env) {
     let set_version = |to: &str| nova(&["sql", &format!("UPDATE two_api.alembic_version SET version_num = '{to}'")]);
     set_version("fedcba987654");
     env.set_nova("images.tag", json!("next"));
-    let run = env.upi("up nova --output json").exits(1).says("a newer Nova than this image has migrated the databases");
+    let run =
+        env.upi("up nova --output json").exits(1).blames("a newer Nova than this image has migrated the databases");
     assert_eq!(changes(&run), ["job nova-schema"]);
 
     set_version(version.trim());
@@ -202,7 +203,7 @@ fn a_new_image_upgrades_in_order_and_cannot_go_back(env: &Env) {
     assert_eq!(known(env), AFTER_THE_PRUNE);
 
     env.set_nova("images.tag", json!("2024.2"));
-    let run = env.upi("up nova --output json").exits(2).says("belongs to schema older");
+    let run = env.upi("up nova --output json").exits(2).blames("belongs to schema older");
     assert_eq!(changes(&run), [""; 0]);
 }
 

@@ -85,7 +85,7 @@ fn a_stricter_namespace_is_refused_and_a_users_labels_stay(_: Tier) {
     let metadata = json!({"name": "nova", "labels": {ENFORCE: "baseline", audit: "restricted"}});
     env.kube().call("POST", "/api/v1/namespaces", json!({"kind": "Namespace", "metadata": metadata}));
     let labels = || env.kube().get(NAMESPACE)["metadata"]["labels"].take();
-    env.upi("plan").exits(2).says("nova.namespace").says("enforce=baseline").says("oc label");
+    env.upi("plan").exits(2).blames("nova.namespace").says("enforce=baseline").says("oc label");
     assert_ne!(env.upi("up nova").says("enforce=baseline").code, 0);
     assert_eq!(labels(), metadata["labels"]);
     assert!(env.nova_files("nova-generated").is_empty());
@@ -128,7 +128,7 @@ fn the_namespace_goes_only_when_it_holds_nothing_of_anyone_elses(_: Tier) {
     let elsewhere = json!({"kind": "Route", "metadata": {"name": "web"}});
     env.kube().call("POST", "/apis/route.openshift.io/v1/namespaces/default/routes", elsewhere);
     env.kube().call("POST", services, json!({"kind": "APIService", "metadata": {"name": away}}));
-    env.upi("down nova --yes").exits(1).says("cannot tell whether").says("route.openshift.io");
+    env.upi("down nova --yes").exits(1).blames("cannot tell whether").says("route.openshift.io");
     assert!(exists(&env, NAMESPACE));
     env.kube().call("DELETE", &format!("{services}/{away}"), json!({}));
     env.upi("down nova --yes").ok();
@@ -188,7 +188,7 @@ fn each_pools_hosts_have_its_role_alone(_: Tier) {
     let metadata = json!({"labels": {&own: null, &shared: ""}, "annotations": {"upi/marks": null}});
     env.kube().call("PATCH", &node, json!({"metadata": metadata}));
     env.nova().hosts.get_mut(&env.name("far-0")).unwrap().guests.push("guest".into());
-    env.upi("up --yes").exits(2).says("pool far has hosts with the role worker-osp");
+    env.upi("up --yes").exits(2).blames("pool far has hosts with the role worker-osp");
     assert_eq!(roles(), [false, true]);
     set_hosts(0);
     env.upi("up --prune --yes").ok();
@@ -230,6 +230,6 @@ fn a_config_that_is_too_large_or_undoes_tls_is_refused(tier: Tier) {
         let mut capped = Command::new("/bin/sh");
         capped.args(["-c", "ulimit -d 262144 && ulimit -t 20 && exec \"$0\" render"]).arg(binary());
         let run = env.start(capped.current_dir(&env.dir).env_clear()).wait();
-        run.exits(2).says("nova.config is larger than the limit of 1000 options and 128 KiB");
+        run.exits(2).blames("nova.config is larger than the limit of 1000 options and 128 KiB");
     }
 }

@@ -42,7 +42,7 @@ fn an_allocated_address_is_released_only_with_consent(tier: Tier) {
         env.set(change);
         env.upi(PLAN).exits(3).says("is no longer `auto`");
         let whole_plan = format!("{BUILD} -e os_compute_nodes_number=2");
-        env.upi(&whole_plan).exits(2).says("--yes").says(&env.name("worker-1")).writes_nothing();
+        env.upi(&whole_plan).exits(2).blames("--yes").says(&env.name("worker-1")).writes_nothing();
         env.upi(&format!("{BUILD} --yes")).ok();
         assert_eq!(floating_ips(&env).len(), left);
     }
@@ -57,7 +57,7 @@ fn a_loss_that_a_later_pass_finds_needs_consent_too(tier: Tier) {
     running.until("its boot", || env.requests().iter().any(|request| request.fault.is_some()));
     let mark = format!("Created by upi for {} (api)", env.infra_id);
     env.add("floatingip", json!({"floating_network_id": env.external_network(), "description": mark}));
-    running.wait().exits(1).says("--yes");
+    running.wait().exits(1).blames("--yes");
     assert_eq!(floating_ips(&env).len(), 4);
 }
 
@@ -65,7 +65,7 @@ fn a_removed_key_does_not_leave_an_address_bound(tier: Tier) {
     let env = Env::built(tier);
     let address = env.variables()["os_api_fip"].take();
     env.set(json!({"os_api_fip": null}));
-    env.upi(&format!("{BUILD} --yes")).exits(2).says("os_api_fip is not set").says(address.text()).writes_nothing();
+    env.upi(&format!("{BUILD} --yes")).exits(2).blames("os_api_fip is not set").says(address.text()).writes_nothing();
     bind(&env, &address, &Value::Null);
     env.upi(PLAN).ok();
 }
@@ -81,7 +81,7 @@ fn a_floating_ip_that_is_taken_meanwhile_stays_taken(tier: Tier) {
     let running = env.spawn(network);
     running.until("its write", || env.requests().iter().any(|request| request.fault.is_some()));
     bind(&env, &address, &other["id"]);
-    running.wait().exits(1).says("is in use by port");
+    running.wait().exits(1).blames("is in use by port");
     assert!(floating_ips(&env).iter().any(|ip| ip["port_id"] == other["id"]));
 }
 
@@ -91,7 +91,7 @@ fn a_duplicate_that_has_run_goes_only_with_consent(tier: Tier) {
     let twin = env.api().boot(&name, &port, env.api().server(&name)["metadata"].take());
     let path = format!("/servers/{}", twin["id"].text());
     eventually("the twin to run", || env.api().get(Compute, &path)["server"]["status"] == "ACTIVE");
-    env.upi(BUILD).exits(2).says(twin["id"].text()).says("--yes").writes_nothing();
+    env.upi(BUILD).exits(2).blames(twin["id"].text()).says("--yes").writes_nothing();
     env.upi(&format!("{BUILD} --yes")).ok();
     assert_ne!(env.api().server(&name)["id"], twin["id"]);
 }
@@ -172,7 +172,7 @@ fn a_complete_bootstrap_never_comes_back(tier: Tier) {
 fn a_retired_bootstrap_needs_consent_while_the_api_is_silent(tier: Tier) {
     let env = Env::built(tier);
     env.upi("down bootstrap --yes").ok();
-    env.upi("up bootstrap").exits(2).says("--yes").writes_nothing();
+    env.upi("up bootstrap").exits(2).blames("--yes").writes_nothing();
     env.upi("up bootstrap --yes").ok();
     env.api().server(&env.name("bootstrap"));
 }
@@ -182,7 +182,7 @@ fn the_control_plane_keeps_its_size(tier: Tier) {
     env.upi("down bootstrap --yes").ok();
     for count in [5, 1] {
         let run = env.upi(&format!("{BUILD} --yes -e os_cp_nodes_number={count}"));
-        run.exits(2).says("has 3 masters").writes_nothing();
+        run.exits(2).blames("has 3 masters").writes_nothing();
     }
 }
 
@@ -202,7 +202,7 @@ fn only_an_explicit_false_lifts_protection(tier: Tier) {
     let env = Env::small(tier);
     env.upi("up security-groups -e os_protected=true").ok();
     env.upi("up security-groups").ok().writes_nothing();
-    env.upi("down --yes").exits(2).says("protected").writes_nothing();
+    env.upi("down --yes").exits(2).blames("protected").writes_nothing();
     env.upi("up security-groups -e os_protected=false").ok();
     env.upi("down --yes").ok();
     env.assert_nothing_left();

@@ -88,15 +88,15 @@ fn another_external_network_is_refused_or_asked_about(tier: Tier) {
     let subnet = json!({"network_id": other["id"], "cidr": "203.0.113.0/24", "ip_version": 4});
     env.admin().create(Network, "/v2.0/subnets", json!({ "subnet": subnet }));
     env.set(json!({"os_external_network": "othr"}));
-    env.upi(PLAN).exits(2).says("no network `othr`");
+    env.upi(PLAN).exits(2).blames("no network `othr`");
     env.set(json!({"os_external_network": "other"}));
     let address = env.variables()["os_api_fip"].text().to_owned();
-    env.upi(BUILD).exits(2).says("os_external_network is `other`").says(&address).writes_nothing();
+    env.upi(BUILD).exits(2).blames("os_external_network is `other`").says(&address).writes_nothing();
 
     unbind(&env);
     env.set(json!({"os_api_fip": "auto", "os_ingress_fip": null, "os_bootstrap_fip": null}));
     env.upi(PLAN).exits(3).says("gateway on other in place of").says("gives up 198.18.");
-    env.upi(BUILD).exits(2).says("--yes").writes_nothing();
+    env.upi(BUILD).exits(2).blames("--yes").writes_nothing();
     env.upi(&format!("{BUILD} --yes")).ok();
     assert_eq!(env.own("routers", "external-router")["external_gateway_info"]["network_id"], other["id"]);
 }
@@ -116,7 +116,7 @@ fn the_resolvers_follow_the_inventory(tier: Tier) {
     for emptied in [json!([]), Value::Null] {
         env.set(json!({ "os_external_dns": emptied }));
         env.upi(PLAN).exits(3).says("removes 198.51.100.87, 198.51.100.88");
-        env.upi(BUILD).exits(2).says("--yes").writes_nothing();
+        env.upi(BUILD).exits(2).blames("--yes").writes_nothing();
     }
     env.upi(&format!("{BUILD} --yes")).ok();
     assert_eq!(present(), json!([]));

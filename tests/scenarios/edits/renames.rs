@@ -162,8 +162,8 @@ fn everything_renamed_at_once_is_named_back_and_removed(tier: Tier) {
 
     rename_all(&env, &all);
     assert_eq!(env.upi("list --output json").ok().json()["clusters"][0]["protected"], true);
-    env.upi("down --yes").exits(2).says("protected").writes_nothing();
-    env.upi("down -e os_protected=false").exits(2).says("now called `thing-1`").writes_nothing();
+    env.upi("down --yes").exits(2).blames("protected").writes_nothing();
+    env.upi("down -e os_protected=false").exits(2).blames("now called `thing-1`").writes_nothing();
     env.upi("down --yes -e os_protected=false").ok();
     assert_all_gone(&env, &all);
 }
@@ -221,7 +221,7 @@ fn what_cannot_be_told_apart_is_refused(tier: Tier) {
         .map(|n| [object(&env, "server", &format!("worker-{n}")), object(&env, "port", &format!("worker-port-{n}"))]);
     assert_named_back(&env, &rename_all(&env, &first));
     rename_all(&env, first.iter().chain(&second));
-    env.upi(BUILD).exits(2).says("cannot tell which machine").says(&second[0].id).writes_nothing();
+    env.upi(BUILD).exits(2).blames("cannot tell which machine").says(&second[0].id).writes_nothing();
 }
 
 fn a_renamed_node_stays_in_service_and_is_drained_before_it_goes(tier: Tier) {

@@ -202,16 +202,16 @@ fn quota_is_counted_exactly_and_only_once(tier: Tier) {
 fn a_check_can_be_skipped(tier: Tier) {
     let env = Env::new(tier);
     env.set(json!({"os_external_dns": ["192.0.2.53"], "os_flavor_worker": "m1.diskless"}));
-    env.upi("check --skip-check resolvers").exits(2).says("--skip-check flavors").never_says("192.0.2.53");
+    env.upi("check --skip-check resolvers").exits(2).blames("--skip-check flavors").never_says("192.0.2.53");
     env.upi("check --skip-check resolvers,flavors").ok();
-    env.upi("check --skip-check qouta").exits(2).says("quota");
+    env.upi("check --skip-check qouta").exits(2).blames("quota");
     env.upi("up --until network --skip-check resolvers").ok();
 }
 
 fn workers_wait_when_quota_fits_only_without_bootstrap(tier: Tier) {
     let env = Env::of(tier, "4.14", 2);
     env.quota(Compute, json!({"instances": 5, "cores": 32}));
-    env.upi(UP).exits(2).says("or run all of `upi up`").writes_nothing();
+    env.upi(UP).exits(2).blames("or run all of `upi up`").writes_nothing();
     assert_eq!(env.upi("check --output json").ok().json()["workers_wait"], true);
     env.guests();
     let run = env.upi("up").ok().says("wait for its removal");
@@ -342,7 +342,7 @@ fn what_is_packed_into_bootstrap_ign_is_read_whole_or_refused(tier: Tier) {
     };
     let (env, mebibyte) = (Env::new(tier), format!("{}\n", "#".repeat(1023)).repeat(1024));
     plant_signer(&env, &gzip(&(mebibyte.clone() + &certificate(-3))), Some("gzip"));
-    env.upi("check").exits(2).says("kubelet-signer.crt expired");
+    env.upi("check").exits(2).blames("kubelet-signer.crt expired");
     plant_signer(&env, &gzip(&mebibyte).repeat(512), Some("gzip"));
-    env.start(&mut env.capped("check")).wait().exits(2).says("unpack to more than the limit of 32 MiB");
+    env.start(&mut env.capped("check")).wait().exits(2).blames("unpack to more than the limit of 32 MiB");
 }

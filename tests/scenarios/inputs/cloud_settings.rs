@@ -71,7 +71,7 @@ fn each_sample_logs_in_as_its_header_says(tier: Tier) {
         place(&env, name, "clouds.yaml");
         assert!(shown(&env, &[])["region_name"].text().eq_ignore_ascii_case("RegionOne"), "{name}");
         // The cloud has no such user, and a refused login is not repeated.
-        let run = upi(&env, "plan", &[]).exits(1).says("refused the login");
+        let run = upi(&env, "plan", &[]).exits(1).blames("refused the login");
         let sent: Vec<_> = run.requests.iter().map(|request| (request.path.as_str(), &request.body["auth"])).collect();
         assert_eq!(sent, [("/v3/auth/tokens", &auth)], "{name}");
     }
@@ -80,21 +80,23 @@ fn each_sample_logs_in_as_its_header_says(tier: Tier) {
 fn a_missing_password_or_profile_is_named(tier: Tier) {
     let env = plain(tier);
     place(&env, "horizon-download.yaml", "clouds.yaml");
-    let run =
-        upi(&env, "plan", &[]).exits(2).says("clouds.yaml: the cloud `openstack` has no password").says("secure.yaml");
+    let run = upi(&env, "plan", &[])
+        .exits(2)
+        .blames("clouds.yaml: the cloud `openstack` has no password")
+        .says("secure.yaml");
     assert!(run.requests.is_empty(), "{run}");
     assert_eq!(shown(&env, &[("OS_PASSWORD", "fake-password"), ("OS_USERNAME", "stale")])["username"], "demo");
     place(&env, "profile.yaml", "clouds.yaml");
-    upi(&env, "plan", &[]).exits(2).says("clouds.yaml:8").says("`examplecloud`");
+    upi(&env, "plan", &[]).exits(2).blames("clouds.yaml:8").says("`examplecloud`");
 }
 
 fn a_list_of_regions_limits_the_choice(tier: Tier) {
     let env = plain(tier);
     place(&env, "regions-list.yaml", "clouds.yaml");
     assert_eq!(shown(&env, &[("OS_REGION_NAME", "RegionTwo")])["region_name"], "RegionTwo");
-    upi(&env, "config", &[("OS_REGION_NAME", "Mars")]).exits(2).says("`Mars`").says("RegionOne, RegionTwo");
+    upi(&env, "config", &[("OS_REGION_NAME", "Mars")]).exits(2).blames("`Mars`").says("RegionOne, RegionTwo");
     env.set_cloud(json!({"region_name": "Mars"}));
-    env.upi("plan").exits(2).says("no region `Mars`").says("RegionOne");
+    env.upi("plan").exits(2).blames("no region `Mars`").says("RegionOne");
 }
 
 fn an_override_moves_only_its_service(tier: Tier) {
@@ -125,15 +127,15 @@ fn an_override_moves_only_its_service(tier: Tier) {
 fn verify_false_wins_over_cacert(tier: Tier) {
     let (env, unrelated) = (Env::new(tier), &crate::support::pki::PKI.unrelated.pem);
     place(&env, "cacert-with-verify-false.yaml", "clouds.yaml");
-    upi(&env, "config", &[]).exits(2).says("ca-bundle.pem");
+    upi(&env, "config", &[]).exits(2).blames("ca-bundle.pem");
     env.write("ca-bundle.pem", unrelated);
     assert_eq!(shown(&env, &[])["verify"], false);
 
     env.set_cloud(json!({"cacert": "ca-bundle.pem"}));
-    env.upi("plan").exits(1).says("TLS failed").says("cacert");
+    env.upi("plan").exits(1).blames("TLS failed").says("cacert");
     env.set_cloud(json!({"cacert": "ca-bundle.pem", "verify": false}));
     // Ignition verifies whatever clouds.yaml says, and so does the proof.
-    env.upi("up --until bootstrap").exits(1).says("Ignition always verifies").says("TLS failed");
+    env.upi("up --until bootstrap").exits(1).blames("Ignition always verifies").says("TLS failed");
     env.write("ca-bundle.pem", std::fs::read(env.home.path().join("ca.pem")).unwrap());
     env.upi("up --until bootstrap").ok();
     assert_eq!(env.user_data("bootstrap")["ignition"]["security"]["tls"]["certificateAuthorities"].items().len(), 2);
@@ -147,7 +149,7 @@ fn the_variables_alone_are_enough(tier: Tier) {
         env.auth().as_object().unwrap().iter().map(|(key, value)| (format!("OS_{}", key.to_uppercase()), value.text())),
     );
     env.start(command.env("OS_TENANT_NAME", "stale")).wait().ok().says("envvars");
-    env.start(command.env_remove("OS_PASSWORD")).wait().exits(2).says("export OS_PASSWORD");
+    env.start(command.env_remove("OS_PASSWORD")).wait().exits(2).blames("export OS_PASSWORD");
 }
 
 fn the_cloud_is_chosen_in_order(tier: Tier) {
@@ -165,8 +167,8 @@ fn the_cloud_is_chosen_in_order(tier: Tier) {
     assert_eq!(shown(&env, &[("OS_CLOUD", "variable")])["name"], "variable");
     assert_eq!(shown(&env, &[("OS_CLOUD", ""), ("OS_AUTH_URL", "http://stale.invalid")])["name"], env.project);
     let mistyped = [("OS_CLOUD", "flag"), ("OS_CLIENT_CONFIG_FILE", "cluods.yaml")];
-    upi(&env, "list", &mistyped).exits(2).says("cluods.yaml, which does not exist");
-    upi(&env, "config", &[]).exits(2).says("has no cloud `openstack`").says("flag, ");
+    upi(&env, "list", &mistyped).exits(2).blames("cluods.yaml, which does not exist");
+    upi(&env, "config", &[]).exits(2).blames("has no cloud `openstack`").says("flag, ");
 }
 
 fn every_fault_in_the_file_is_told_at_once(tier: Tier) {
@@ -194,7 +196,7 @@ fn a_misspelt_project_or_region_does_not_mean_the_default(tier: Tier) {
         ("project_name:", "system_scope:", "system_scope gives no project"),
     ] {
         env.write("clouds.yaml", sample("numeric-values.yaml").replace(key, typed));
-        upi(&env, "config", &[]).exits(2).says("clouds.yaml:").says(cause);
+        upi(&env, "config", &[]).exits(2).blames("clouds.yaml:").says(cause);
     }
 }
 

@@ -21,12 +21,12 @@ fn check_and_plan_work_right_after_init(tier: Tier) {
     env.set(json!({"os_compute": {"ignition": ["broken.json"], "zones": ["nuva"]}}));
     let run = env.upi("check").exits(2).writes_nothing();
     run.says("quota for instances: 6 needed, 4 free").says("no availability zone `nuva`").says("no section \"storge\"");
-    env.upi("check -e os_subnet_range=10.128.0.0/24").exits(2).says("clusterNetwork 10.128.0.0/14 overlaps");
-    env.upi("up").exits(2).says("metadata.json is missing").writes_nothing();
+    env.upi("check -e os_subnet_range=10.128.0.0/24").exits(2).blames("clusterNetwork 10.128.0.0/14 overlaps");
+    env.upi("up").exits(2).blames("metadata.json is missing").writes_nothing();
 
     // Here a forecast would hide a cluster that may be running.
     env.write("auth/kubeconfig", "of an earlier cluster");
-    env.upi("plan").exits(2).says("metadata.json is missing").says("restore").never_says("upi prepare");
+    env.upi("plan").exits(2).blames("metadata.json is missing").says("restore").never_says("upi prepare");
 }
 
 fn a_network_that_prepare_made_is_not_counted_again(tier: Tier) {
@@ -38,5 +38,5 @@ fn a_network_that_prepare_made_is_not_counted_again(tier: Tier) {
     env.upi("plan network --check").ok();
     env.upi("check").ok().writes_nothing();
     env.quota(Network, json!({"security_group": 2}));
-    env.upi("check").exits(2).says("quota for security groups").never_says("quota for networks");
+    env.upi("check").exits(2).blames("quota for security groups").never_says("quota for networks");
 }

@@ -56,7 +56,7 @@ fn a_hook_is_shown_as_written(tier: Tier) {
     env.set(json!({"os_hooks": before_groups([json!(written), json!(["login", "{{ lookup('env', 'ANY_NAME') }}"])])}));
     let upi = |arguments: &str| env.start(env.command(arguments).env("ANY_NAME", SECRET)).wait().never_says(SECRET);
     upi("plan").ok().says(written).says("login {{ lookup('env', 'ANY_NAME') }}");
-    upi("up security-groups -v").exits(1).says("sent [hidden]");
+    upi("up security-groups -v").exits(1).blames("sent [hidden]");
     assert!(!env.read(".upi/events.jsonl").contains(SECRET));
 }
 
@@ -66,7 +66,7 @@ fn a_value_that_cannot_be_passed_is_refused(tier: Tier) {
         [("echo $(({{ infraID }}))", "a whole number"), ("cat <<'END'\n{{ infraID }}\nEND", "a quoted here-document")]
     {
         env.set(json!({"os_hooks": before_groups([json!(script)])}));
-        env.upi("up").exits(2).says("os_hooks[0].run").says(cause).writes_nothing();
+        env.upi("up").exits(2).blames("os_hooks[0].run").says(cause).writes_nothing();
     }
 }
 
@@ -74,7 +74,7 @@ fn a_hook_that_overruns_ends_with_all_that_it_started(tier: Tier) {
     let env = Env::small(tier);
     let script = "/bin/sleep 600 & echo $! >child; wait";
     env.set(json!({"os_hooks": [{"before": "security-groups", "run": script, "timeout": "2s"}]}));
-    env.upi("up security-groups").exits(1).says("did not finish within 2s");
+    env.upi("up security-groups").exits(1).blames("did not finish within 2s");
     let command_line = format!("/proc/{}/cmdline", env.read("child").trim());
     eventually("the hook's child to end", || std::fs::read(&command_line).unwrap_or_default().is_empty());
 }

@@ -138,7 +138,10 @@ fn a_truncated_config_is_refused_before_any_write(tier: Tier) {
     for file in ["bootstrap.ign", "master.ign", "worker.ign", "metadata.json"] {
         let whole = env.read(file);
         env.write(file, &whole[..whole.len() / 2]);
-        env.upi("up --until compute-nodes").exits(2).says(&format!("{file}:1: the file is truncated")).writes_nothing();
+        env.upi("up --until compute-nodes")
+            .exits(2)
+            .blames(&format!("{file}:1: the file is truncated"))
+            .writes_nothing();
         env.write(file, whole);
     }
 }
@@ -172,7 +175,7 @@ fn limits_are_refused_under_a_memory_cap(tier: Tier) {
         (with("os_compute_pools: [{name: a, count: 1000000000}]".into()), "from 0 to 5000"),
     ] {
         env.write("inventory.yaml", inventory);
-        capped_config(&env).exits(2).says(cause);
+        capped_config(&env).exits(2).blames(cause);
     }
 }
 
@@ -183,19 +186,19 @@ fn many_files_and_pools_are_refused_under_a_memory_cap(tier: Tier) {
         [(1001, &|n| format!("a{n}: 1")), (40, &expanding), (17, &|n| format!("a{n}: {}", "x".repeat(1 << 20)))];
     for (count, text) in files {
         (0..count).for_each(|n| env.write(&format!("group_vars/all/{n}.yml"), text(n)));
-        capped_config(&env).exits(2).says("the limit of 1000 files, 200000 values or 16 MiB in all");
+        capped_config(&env).exits(2).blames("the limit of 1000 files, 200000 values or 16 MiB in all");
         fs::remove_dir_all(env.dir.join("group_vars")).unwrap();
     }
 
     let metadata = |keys: usize| Value::from_iter((0..keys).map(|n| (format!("key-{n}"), "value")));
     let pools = Value::from_iter((0..1000).map(|n| json!({"name": format!("p{n}"), "count": 1})));
     env.set(json!({"os_compute_pools": pools, "os_metadata": metadata(1000)}));
-    capped_config(&env).exits(2).says("more settings than the limit of 50000");
+    capped_config(&env).exits(2).blames("more settings than the limit of 50000");
     env.set(json!({"os_metadata": metadata(40)}));
     capped_config(&env).ok();
 
     env.write("metadata.json", "[".repeat(70) + &"]".repeat(70));
-    capped_config(&env).exits(2).says("nested deeper than the limit of 64 levels");
+    capped_config(&env).exits(2).blames("nested deeper than the limit of 64 levels");
 }
 
 fn a_misspelt_key_is_refused_among_any_number_of_others(tier: Tier) {
@@ -215,20 +218,20 @@ fn a_misspelt_key_is_refused_among_any_number_of_others(tier: Tier) {
         ("os_api_source_ranges", "os_api_sources"),
     ] {
         env.write("host_vars/localhost.yml", format!("{key}: x"));
-        env.upi("up").exits(2).says(&format!("{key}: there is no such key")).says(meant).writes_nothing();
+        env.upi("up").exits(2).blames(&format!("{key}: there is no such key")).says(meant).writes_nothing();
     }
     env.write("host_vars/localhost.yml", "os_image_source: {file: a, checksum: b}");
-    env.upi("up").exits(2).says("os_image_source.checksum: there is no such key").says("sha256");
+    env.upi("up").exits(2).blames("os_image_source.checksum: there is no such key").says("sha256");
 }
 
 fn no_variable_is_lost_in_silence(tier: Tier) {
     let env = Env::new(tier);
-    env.upi("config -e os_zones=[a,[b]c]").exits(2).says("-e os_zones:1: invalid YAML");
-    env.upi("config -e os_key_pair={a:[b}]").exits(2).says("-e os_key_pair:1: invalid YAML");
+    env.upi("config -e os_zones=[a,[b]c]").exits(2).blames("-e os_zones:1: invalid YAML");
+    env.upi("config -e os_key_pair={a:[b}]").exits(2).blames("-e os_key_pair:1: invalid YAML");
     env.write("group_vars/all/office/access.yml", "os_api_sources: 192.0.2.0/24");
     assert_eq!(env.upi("config -o json").ok().json()["inventory"]["os_api_sources"], json!(["192.0.2.0/24"]));
     let misspelt = env.read("inventory.yaml") + "  var:\n    os_protected: true\n";
-    config(&env, misspelt).exits(2).says("os_protected is not a variable of any host");
+    config(&env, misspelt).exits(2).blames("os_protected is not a variable of any host");
 }
 
 fn text_in_an_old_encoding_is_never_altered(tier: Tier) {
@@ -236,11 +239,11 @@ fn text_in_an_old_encoding_is_never_altered(tier: Tier) {
     let clean = env.read("inventory.yaml");
     let with = |lines: &[u8]| config(&env, [clean.as_bytes(), b"      ", lines].concat());
     with(b"motd: caf\xe9 # r\xe9seau").ok();
-    with(b"os_key_pair: caf\xe9").exits(2).says("os_key_pair: this is not UTF-8 text");
-    with(b"os_key_pair: |\n        #caf\xe9").exits(2).says("os_key_pair: this is not UTF-8 text");
+    with(b"os_key_pair: caf\xe9").exits(2).blames("os_key_pair: this is not UTF-8 text");
+    with(b"os_key_pair: |\n        #caf\xe9").exits(2).blames("os_key_pair: this is not UTF-8 text");
     env.write("word", b"#caf\xe9");
-    with(b"os_key_pair: \"{{ lookup('file', 'word') }}\"").exits(2).says("word:1: this is not UTF-8 text");
-    config(&env, &utf16(&clean, u16::to_le_bytes)[2..]).exits(2).says("UTF-16 with a byte order mark");
+    with(b"os_key_pair: \"{{ lookup('file', 'word') }}\"").exits(2).blames("word:1: this is not UTF-8 text");
+    config(&env, &utf16(&clean, u16::to_le_bytes)[2..]).exits(2).blames("UTF-16 with a byte order mark");
 }
 
 fn brackets_in_a_networks_name_stay_text(tier: Tier) {

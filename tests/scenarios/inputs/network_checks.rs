@@ -37,7 +37,7 @@ fn an_overlap_with_the_external_network_is_refused(tier: Tier) {
         json!({"method": "GET", "path": r"/subnets\?id=", "action": "refuse", "status": 200, "reply": {"subnets": []}});
     env.faults(json!({"rules": [hidden]}));
     refused(&env, &["198.18.0.0/16 overlaps the address 198.18."]);
-    env.upi("up security-groups network --skip-check networks").exits(1).says("overlaps with cidr 198.18.0.0/20");
+    env.upi("up security-groups network --skip-check networks").exits(1).blames("overlaps with cidr 198.18.0.0/20");
 }
 
 fn a_subnet_that_cannot_carry_the_nodes_is_refused(tier: Tier) {
@@ -63,14 +63,14 @@ fn what_anothers_network_forbids_is_found_first(tier: Tier) {
     let env = with_open_ports_on_radio(tier);
     let before = env.end_state();
     for command in ["check", BUILD] {
-        env.upi(command).exits(2).says("network `radio` is another project's").says("set port_security_enabled");
+        env.upi(command).exits(2).blames("network `radio` is another project's").says("set port_security_enabled");
     }
     env.set(json!({
         "os_compute": {"networks": [{"id": "external"}]}, "os_machines_subnet": "radio", "os_subnet_range": "198.19.0.0/22",
         "os_external_dns": null, "os_api_fip": null, "os_ingress_fip": null, "os_bootstrap_fip": null,
     }));
     set_api_vip(&env, "198.19.0.5");
-    env.upi(BUILD).exits(2).says("set a port's address").says("set address pairs").says("`external` is not shared");
+    env.upi(BUILD).exits(2).blames("set a port's address").says("set address pairs").says("`external` is not shared");
     assert_eq!(env.end_state(), before);
 
     // Where the policy allows the port, it is refused for its group.

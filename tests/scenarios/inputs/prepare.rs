@@ -79,7 +79,7 @@ fn init_takes_what_the_install_config_and_the_cloud_say(tier: Tier) {
     assert_eq!(env.variables(), expected);
     let written = env.read("inventory.yaml");
     assert!(written.contains("# The nodes' subnet."));
-    env.upi("init --workers 9").exits(2).says("is there already");
+    env.upi("init --workers 9").exits(2).blames("is there already");
     assert_eq!(env.read("inventory.yaml"), written);
 }
 
@@ -144,9 +144,9 @@ fn init_refuses_what_it_cannot_settle(tier: Tier) {
     env.admin().create(Network, "/v2.0/networks", json!({"network": {"name": "second", "router:external": true}}));
     let run = env.upi("init --master-flavor m1.huge").exits(2);
     run.says("the cloud has no `m1.huge`").says("--external-network").says("second");
-    env.upi("init --external-network second -e os_apiVIP=10.0.0.77").exits(2).says("inside the allocation pool");
+    env.upi("init --external-network second -e os_apiVIP=10.0.0.77").exits(2).blames("inside the allocation pool");
     env.write("install-config.yaml", SAMPLE.replace("replicas: 2", "replicas: lots"));
-    env.upi("init").exits(2).says("`lots` cannot be the number of workers");
+    env.upi("init").exits(2).blames("`lots` cannot be the number of workers");
     assert_eq!(env.dir.read_dir().unwrap().count(), 1);
 }
 
@@ -224,7 +224,7 @@ fn the_newer_generations_get_their_vips_from_the_ports(tier: Tier) {
 fn an_existing_subnet_is_named_to_the_installer(tier: Tier) {
     let env = fresh(tier, &[("apiVIPs:\n    - 10.0.0.5", "apiVIP: 10.0.0.5")]);
     env.write("inventory.yaml", include_str!("../../../inventory/existing-subnet.yaml"));
-    env.upi("prepare").exits(2).says("no subnet `my-subnet`");
+    env.upi("prepare").exits(2).blames("no subnet `my-subnet`");
     env.upi("prepare -e os_machines_subnet=radio").ok().writes_nothing();
     let config = parse(&env.read("install-config.yaml"));
     assert_eq!(config["networking"]["machineNetwork"], json!([{"cidr": "198.19.0.0/22"}]));
@@ -248,7 +248,7 @@ fn what_no_edit_can_mend_is_refused_first(tier: Tier) {
         let env = fresh(tier, &[(old, new)]);
         let original = env.read("install-config.yaml");
         env.write("inventory.yaml", include_str!("../../../inventory/generation-4.21.yaml"));
-        env.upi("prepare").exits(2).says(cause).writes_nothing();
+        env.upi("prepare").exits(2).blames(cause).writes_nothing();
         assert_eq!(env.read("install-config.yaml"), original);
         assert!(!env.dir.join("netid.json").exists());
     }
@@ -259,7 +259,7 @@ fn manifests_lose_their_machines(tier: Tier) {
     const KEPT: &str = "99_openshift-cluster-api_worker-user-data-secret.yaml";
     let env = fresh(tier, &[]);
     env.upi("init").ok();
-    env.upi("prepare manifests").exits(2).says("openshift-install create manifests");
+    env.upi("prepare manifests").exits(2).blames("openshift-install create manifests");
     env.write(SCHEDULER, "kind: Scheduler\nspec:\n  mastersSchedulable: true\n  policy:\n    name: \"\"\nstatus: {}\n");
     let machines = [
         "99_openshift-cluster-api_master-machines-0.yaml",
@@ -311,7 +311,7 @@ fn ipv6_stays_the_primary_family(tier: Tier) {
 
     let mixed = IPV6_FIRST.replace("  - fd42::/112\n  - 172.28.0.0/16", "  - 172.28.0.0/16\n  - fd42::/112");
     env.write("install-config.yaml", mixed);
-    env.upi("prepare").exits(2).says("serviceNetwork starts with another address family");
+    env.upi("prepare").exits(2).blames("serviceNetwork starts with another address family");
 }
 
 fn an_edit_keeps_what_it_need_not_change(tier: Tier) {
@@ -375,7 +375,7 @@ fn an_earlier_clusters_files_are_never_written_over(tier: Tier) {
         let original = env.read("install-config.yaml");
         env.write(name, content);
         for command in ["prepare", "prepare install-config", "prepare manifests"] {
-            env.upi(command).exits(2).says(&format!("an earlier cluster's {name}")).says(hint);
+            env.upi(command).exits(2).blames(&format!("an earlier cluster's {name}")).says(hint);
         }
         assert_eq!(env.read("install-config.yaml"), original);
     }
@@ -415,7 +415,7 @@ fn the_installers_failure_is_shown_without_secrets(tier: Tier) {
     let env = fresh(tier, &[]);
     env.upi("init").ok();
     let script = "echo 'level=error msg=bad auth Q0FOQVJZLXB1bGwtc2VjcmV0' >&2; exit 3";
-    with_script(&env, "prepare", "create", script).exits(1).says("level=error msg=bad auth").never_says("Q0FOQVJZ");
+    with_script(&env, "prepare", "create", script).exits(1).blames("level=error msg=bad auth").never_says("Q0FOQVJZ");
 }
 
 fn an_installer_that_floods_is_ended(tier: Tier) {

@@ -30,7 +30,7 @@ fn a_rule_never_fails_open(tier: Tier) {
         ),
     ] {
         env.set(settings);
-        env.upi("up security-groups").exits(2).says(cause).writes_nothing();
+        env.upi("up security-groups").exits(2).blames(cause).writes_nothing();
     }
     let meant = json!([{"protocol": "tcp", "ports": 443}, {"protocol": "tcp", "ports": 10250, "source": "0.0.0.0/0"}]);
     env.set(json!({"os_security_rules": meant, "os_api_sources": null}));
@@ -141,7 +141,7 @@ fn opened_by(tier: Tier, keys: &Value) -> Option<Vec<Opening>> {
     if run.code == 0 {
         return Some(openings(&env));
     }
-    run.exits(2).says("inventory.yaml:").writes_nothing();
+    run.exits(2).blames("inventory.yaml:").writes_nothing();
     None
 }
 

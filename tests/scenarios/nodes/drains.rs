@@ -66,7 +66,7 @@ pub fn local_data_stops(env: &Env, commands: &[&str]) {
     kube.call("PATCH", &format!("{PODS}/spared-finished/status"), json!({"status": {"phase": "Succeeded"}}));
 
     for command in commands {
-        let run = env.upi(command).exits(2).writes_nothing().says("--discard-local-data").never_says("spared-");
+        let run = env.upi(command).exits(2).writes_nothing().blames("--discard-local-data").never_says("spared-");
         let run = run.says(&format!("the pod default/database on {node}"));
         ["disk", "lvm", "folder"].iter().fold(run, |run, name| {
             run.says(&format!("the local volume {name} of the claim default/{name}-claim, on {node}"))
@@ -89,10 +89,10 @@ fn no_flow_destroys_local_data_unasked(tier: Tier) {
     drop(watch);
     assert_eq!((env.worker_ids(), env.kube().fake().writes), (before, writes));
 
-    env.upi("rollback --discard-local-data").exits(2).says("- the local volume disk").says("--yes").writes_nothing();
+    env.upi("rollback --discard-local-data").exits(2).blames("- the local volume disk").says("--yes").writes_nothing();
     env.upi("rollback --yes --discard-local-data").ok();
     env.assert_settled(1, "rhcos");
-    env.upi(&format!("up {prune}")).exits(2).says("default/folder-claim, perhaps on").writes_nothing();
+    env.upi(&format!("up {prune}")).exits(2).blames("default/folder-claim, perhaps on").writes_nothing();
     env.upi(&format!("up {prune} --discard-local-data")).ok();
     env.assert_settled(0, "rhcos");
 }
@@ -104,7 +104,7 @@ fn a_pod_that_arrives_late_stops_the_flow_and_keeps_its_node(tier: Tier) {
     upgrade.until("the drain was next", || env.dir.join("waiting").exists());
     env.kube().call("POST", PODS, json!({"metadata": {"name": "late"}, "spec": pod_spec(&node, None)}));
     env.write("go", "");
-    upgrade.wait().exits(1).says("the pod default/late").says("stands where it stopped");
+    upgrade.wait().exits(1).blames("the pod default/late").says("stands where it stopped");
     assert_eq!(env.worker_ids()[0], before[0]);
     assert!(env.kube().get(&format!("{NODES}/{node}"))["spec"]["taints"].items().is_empty());
     env.upi("rollback --yes").ok();

@@ -33,12 +33,12 @@ fn a_cluster_scales_upgrades_and_rolls_back_under_load(tier: Tier) {
         env.occupy("worker-2");
         env.set(json!({"os_compute_nodes_number": 2}));
         env.upi("up").ok().says("`upi up --prune`").writes_nothing();
-        env.upi("up --prune").exits(2).says(&env.name("worker-2")).writes_nothing();
+        env.upi("up --prune").exits(2).blames(&env.name("worker-2")).writes_nothing();
         env.upi("up --prune --yes").ok();
         env.assert_settled(2, "rhcos");
 
         env.set(json!({"os_image_rhcos": "rhcos-next"}));
-        env.upi("upgrade").exits(2).says("rhcos-next").says("--yes").writes_nothing();
+        env.upi("upgrade").exits(2).blames("rhcos-next").says("--yes").writes_nothing();
         env.upi("upgrade --yes").ok();
         env.assert_settled(2, "rhcos-next");
         env.upi("test").ok();
@@ -52,7 +52,7 @@ fn a_cluster_scales_upgrades_and_rolls_back_under_load(tier: Tier) {
         let before = env.worker_ids();
         env.set(json!({"os_image_rhcos": "rhcos-broken"}));
         let timeout = if tier == Tier::Lab { "15s" } else { "1s" };
-        env.upi(&format!("upgrade --yes --node-timeout {timeout}")).exits(1).says("failed and was undone");
+        env.upi(&format!("upgrade --yes --node-timeout {timeout}")).exits(1).blames("failed and was undone");
         env.assert_settled(2, "rhcos");
         assert_eq!(env.worker_ids(), before, "only the canary had the broken image");
     });
@@ -76,7 +76,7 @@ fn blocks_the_last_drain(env: &Env) {
     env.kube().call("PATCH", BUDGET, json!({"spec": {"minAvailable": REPLICAS}}));
     let before = env.worker_ids();
     env.set(json!({"os_compute_nodes_number": 0, "os_master_schedulable": false}));
-    let run = env.upi("up --prune --yes --node-timeout 1s").exits(1).says("disruption budget web-budget");
+    let run = env.upi("up --prune --yes --node-timeout 1s").exits(1).blames("disruption budget web-budget");
     run.says(&format!("the pod default/{}", pods[0]["metadata"]["name"].text()));
     // A worker that had no pod was free to go.
     let busy = |name: &String| pods.iter().any(|pod| pod["spec"]["nodeName"] == env.name(name));
@@ -103,7 +103,7 @@ fn a_node_that_fails_its_test_takes_the_finished_ones_back_with_it(tier: Tier) {
     let env = Env::installed(tier, 2, picky_check());
     env.deploy();
     env.set(json!({"os_image_rhcos": "rhcos-next"}));
-    let lows = env.witness(|| drop(env.upi("upgrade --yes").exits(1).says("no route").says("failed and was undone")));
+    let lows = env.witness(|| drop(env.upi("upgrade --yes").exits(1).blames("no route").says("failed and was undone")));
     assert!(lows.workers == 2 && lows.pods >= MIN_AVAILABLE, "{lows:?}");
     env.assert_settled(2, "rhcos");
     env.upi("rollback --yes").ok().writes_nothing();
@@ -118,12 +118,12 @@ fn a_kept_failure_blocks_up_until_it_is_rolled_back_or_corrected(tier: Tier) {
     for (ending, image) in [("rollback --yes", "rhcos"), ("upgrade --yes", "rhcos-next")] {
         env.set(json!({"os_image_rhcos": "rhcos", "os_flavor_worker": "m1.xlarge"}));
         std::fs::remove_file(env.dir.join("mended")).ok();
-        env.upi("upgrade --yes --keep-failed").exits(1).says("stands where it stopped");
+        env.upi("upgrade --yes --keep-failed").exits(1).blames("stands where it stopped");
         assert_eq!(env.workers().len(), 2, "the canary is kept");
         let status = env.upi("status -o json").ok().json();
         assert_eq!((&status["lifecycle"], &status["next"]), (&json!("upgrade"), &json!("upi upgrade")));
         for command in ["up", "up --prune --yes", "replace worker-0 --yes"] {
-            env.upi(command).exits(2).says("`upi upgrade` has not ended").writes_nothing();
+            env.upi(command).exits(2).blames("`upi upgrade` has not ended").writes_nothing();
         }
         env.set(json!({"os_image_rhcos": "rhcos-next"}));
         env.write("mended", "");
@@ -178,7 +178,7 @@ fn a_prune_waits_for_volumes_and_spares_what_is_not_ours(tier: Tier) {
     kube.call("PATCH", &node, json!({"spec": {"unschedulable": true}}));
     env.set(json!({"os_compute_nodes_number": 1}));
     env.upi("plan --prune").ok().says(&format!("worker {}", env.name("worker-1")));
-    env.upi("up --prune --yes --node-timeout 1s").exits(1).says("volumes are still attached: pv-1");
+    env.upi("up --prune --yes --node-timeout 1s").exits(1).blames("volumes are still attached: pv-1");
     assert_eq!(kube.get(&node)["spec"]["unschedulable"], true, "the operator's own cordon stays");
     assert!(kube.get(&format!("{PODS}/agent"))["metadata"]["deletionTimestamp"].is_null());
 
@@ -218,19 +218,19 @@ pub fn lose(env: &Env, suffix: &str) {
 
 fn a_lost_master_is_made_again_only_when_asked_and_while_the_others_are_ready(tier: Tier) {
     let env = Env::installed(tier, 1, json!({}));
-    env.upi("replace master-1 --yes").exits(2).says("only a lost one").writes_nothing();
+    env.upi("replace master-1 --yes").exits(2).blames("only a lost one").writes_nothing();
     lose(&env, "master-1");
     lose(&env, "worker-0");
     env.upi("up").ok().says("upi replace");
     assert_eq!(env.kube().ready_nodes().len(), 3, "the worker is back, and the master is not");
-    env.upi("replace master-1").exits(2).says("etcdctl member remove").says("backup.sh --force").writes_nothing();
+    env.upi("replace master-1").exits(2).blames("etcdctl member remove").says("backup.sh --force").writes_nothing();
     env.upi("replace master-1 --yes").ok().says("Restore the quorum guard").says(r#"UnstableEtcd": null}"#);
     let is_held = |(_, it): (&str, &Value)| it["metadata"]["annotations"]["upi/hold"].is_string();
     assert!(!env.kube().fake().changes().any(is_held), "a held master gets no guard pods");
     env.assert_settled(1, "rhcos");
     lose(&env, "master-1");
     lose(&env, "master-2");
-    env.upi("replace master-1 --yes").exits(2).says("while the others are Ready").writes_nothing();
+    env.upi("replace master-1 --yes").exits(2).blames("while the others are Ready").writes_nothing();
 }
 
 fn hooks_follow_a_replacement_in_order_and_a_failing_one_stops_it(tier: Tier) {
@@ -244,7 +244,7 @@ fn hooks_follow_a_replacement_in_order_and_a_failing_one_stops_it(tier: Tier) {
     assert!(!env.dir.join("hooks.log").exists());
 
     let (before, command) = (env.worker_ids(), "replace worker-0 --yes --no-surge --max-unavailable 1");
-    env.upi(command).exits(1).says("the hook before delete").writes_only_its_lease();
+    env.upi(command).exits(1).blames("the hook before delete").writes_only_its_lease();
     let status = env.upi("status -o json").ok().json();
     assert_eq!((&status["lifecycle"], &status["machines"][3]["phase"]), (&json!("replace"), &json!("drain")));
     env.write("allowed", "");
@@ -260,7 +260,7 @@ fn hooks_follow_a_replacement_in_order_and_a_failing_one_stops_it(tier: Tier) {
 fn what_cannot_work_is_refused_before_any_change(tier: Tier) {
     let env = Env::installed(tier, 1, json!({}));
     let writes = env.kube().fake().writes;
-    let refused = |command: &str, why: &str| drop(env.upi(command).exits(2).says(why).writes_nothing());
+    let refused = |command: &str, why: &str| drop(env.upi(command).exits(2).blames(why).writes_nothing());
     env.upi("up").ok().writes_nothing();
     env.upi("upgrade --yes").ok().says("as the inventory says").writes_nothing();
     refused("replace worker-0-x7k2p --yes", "no node called");

@@ -73,7 +73,7 @@ fn undoing_a_broken_canary(_: Tier) {
 fn undoing_replaced_nodes(_: Tier) {
     under_load(picky_check(), |env| {
         env.set(json!({"os_image_rhcos": "rhcos-next"}));
-        env.upi("upgrade --yes --keep-failed").exits(1).says("no route");
+        env.upi("upgrade --yes --keep-failed").exits(1).blames("no route");
         kill_after_each_write(env, "rollback --yes");
     });
 }

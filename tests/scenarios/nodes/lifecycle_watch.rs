@@ -70,7 +70,7 @@ fn it_leaves_an_upgrade_alone_and_ends_with_the_cluster(tier: Tier) {
     env.upi("up --prune --yes").ok();
     env.assert_settled(1, "rhcos");
     env.upi("down --yes").ok();
-    watch.wait().exits(1).says("nothing left to watch");
+    watch.wait().exits(1).blames("nothing left to watch");
     assert!(env.workers().is_empty());
 }
 

@@ -77,7 +77,7 @@ fn a_cordon_of_an_earlier_release_is_lifted(tier: Tier) {
     // Stopped before the new node's test, and then after it.
     for phase in ["test", "rollout"] {
         env.set(json!({"os_hooks": [{"before": phase, "run": "exit 1"}]}));
-        env.upi(IN_PLACE).exits(1).says("stands where it stopped");
+        env.upi(IN_PLACE).exits(1).blames("stands where it stopped");
         cordon("test");
         env.set(json!({"os_hooks": null}));
         env.upi(IN_PLACE).ok();
@@ -125,7 +125,7 @@ fn a_worker_that_was_left_half_made_gets_its_hooks_and_no_others(tier: Tier) {
     env.faults(json!({"rules": [{"service": "compute", "method": "POST", "action": "refuse", "status": 403}]}));
     env.upi("up").exits(1);
     env.faults(json!({}));
-    env.upi("up").exits(1).says("the hook before rollout");
+    env.upi("up").exits(1).blames("the hook before rollout");
     env.write("mended", "");
     env.forget();
     env.upi("plan --check").exits(3).says("left undone");
@@ -147,7 +147,7 @@ fn the_plan_shows_each_node_that_up_deletes(tier: Tier) {
     // Nothing proves that this one's machine has gone.
     let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
     env.kube().call("PATCH", &format!("{}/status", worker(&env)), ready);
-    env.upi("up").exits(2).says("--yes").writes_nothing();
+    env.upi("up").exits(2).blames("--yes").writes_nothing();
     env.upi("up --prune --yes").ok();
     env.assert_settled(1, "rhcos");
 }
@@ -165,7 +165,7 @@ fn a_node_is_not_done_until_the_cloud_controller_knows_it(tier: Tier) {
 fn up_leaves_a_replacements_workers_alone_while_the_api_is_silent(tier: Tier) {
     let env = Env::installed(tier, 1, json!({}));
     env.set(json!({"os_hooks": [{"before": "install", "run": "exit 1"}]}));
-    env.upi(IN_PLACE).exits(1).says("stands where it stopped");
+    env.upi(IN_PLACE).exits(1).blames("stands where it stopped");
     env.set(json!({"os_hooks": null}));
     let rules = || env.api().list(Network, "/v2.0/security-group-rules?port_range_min=6443");
     let count = rules().len();
@@ -174,7 +174,7 @@ fn up_leaves_a_replacements_workers_alone_while_the_api_is_silent(tier: Tier) {
     let up = env.spawn("up");
     up.until("the rule was mended", || rules().len() == count);
     env.kube().set_reachable(true);
-    up.wait().exits(1).says("has not ended");
+    up.wait().exits(1).blames("has not ended");
     assert!(env.workers().is_empty());
 }
 

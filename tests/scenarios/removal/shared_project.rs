@@ -111,7 +111,7 @@ fn a_foreign_port_is_named_and_all_else_goes(tier: Tier) {
     env.upi(BUILD).ok();
     let port = env.add_port("bastion", json!({}));
     let ip = env.add("floatingip", json!({"floating_network_id": env.external_network(), "port_id": port["id"]}));
-    let run = env.upi("down --yes").exits(1).says(&format!("network `{}` remains", env.name("network")));
+    let run = env.upi("down --yes").exits(1).blames(&format!("network `{}` remains", env.name("network")));
     run.says("port `bastion`").says(port["id"].text()).says(ip["floating_ip_address"].text());
     let held = [
         "floating-ip bound=bastion",
@@ -123,7 +123,7 @@ fn a_foreign_port_is_named_and_all_else_goes(tier: Tier) {
         "subnet ID-nodes",
     ];
     assert_eq!(kinds_left(&env), held);
-    env.upi(BUILD).exits(2).says("being destroyed").writes_nothing();
+    env.upi(BUILD).exits(2).blames("being destroyed").writes_nothing();
 
     env.api().delete(Network, &format!("/v2.0/floatingips/{}", ip["id"].text()));
     env.api().delete(Network, &format!("/v2.0/ports/{}", port["id"].text()));
@@ -136,7 +136,7 @@ fn a_foreign_server_on_our_port_is_left(tier: Tier) {
     let api = env.api();
     api.delete(Compute, &format!("/servers/{}", api.server(&env.name("worker-0"))["id"].text()));
     api.boot("rescue", &env.own("ports", "worker-port-0"), json!({}));
-    env.upi("down --yes").exits(1).says("server `rescue`");
+    env.upi("down --yes").exits(1).blames("server `rescue`");
     assert_eq!(env.own("ports", "worker-port-0")["device_id"], api.server("rescue")["id"]);
     assert_eq!(api.list(Compute, "/servers").len(), 1);
 }
@@ -158,7 +158,7 @@ fn a_stuck_server_is_named_at_the_deadline(tier: Tier) {
 fn a_broken_optional_service_stops_nothing_else(tier: Tier) {
     let env = Env::built(tier);
     env.faults(json!({"rules": [{"service": "object-store", "action": "refuse", "status": 400}]}));
-    env.upi("down --yes").exits(1).says("cannot look for the cluster's containers");
+    env.upi("down --yes").exits(1).blames("cannot look for the cluster's containers");
     assert_eq!(kinds_left(&env), ["security-group ID-master"], "the record stays, so that `list` shows the cluster");
     env.faults(json!({}));
     env.upi("down --yes").ok();
@@ -171,7 +171,7 @@ fn a_refused_deletion_stops_nothing_else(tier: Tier) {
     env.faults(
         json!({"rules": [{"service": "image", "method": "DELETE", "action": "refuse", "status": 403, "reply": reply}]}),
     );
-    env.upi("down --yes").exits(1).says("Image is protected");
+    env.upi("down --yes").exits(1).blames("Image is protected");
     assert_eq!(kinds_left(&env), ["image bootstrap-ign-ID", "security-group ID-master"]);
 }
 

@@ -4,7 +4,7 @@ use crate::support::end_state::{BUILD, each_case};
 use crate::support::prelude::*;
 
 scenarios! {
-    fake: [
+    fake: [a_server_whose_name_only_resembles_a_workers_stays,
         a_step_asks_while_the_cluster_has_nodes, the_network_goes_only_after_the_servers,
         a_disk_without_its_server_is_asked_about, the_question_of_a_prune_shows_what_is_made_too,
         compute_hosts_stay_until_they_are_known_to_be_empty, hosts_that_no_record_names_are_found,
@@ -23,7 +23,7 @@ fn a_step_asks_while_the_cluster_has_nodes(tier: Tier) {
     env.upi(BUILD).ok();
     env.leftovers();
     for step in ["load-balancers", "image"] {
-        env.upi(&format!("down {step}")).exits(2).says("--yes").writes_nothing();
+        env.upi(&format!("down {step}")).exits(2).blames("--yes").writes_nothing();
     }
     assert!(env.upi("down ignition").ok().writes() > 0);
     env.upi("down dns").ok().writes_nothing();
@@ -45,7 +45,7 @@ fn the_network_goes_only_after_the_servers(tier: Tier) {
     );
     env.upi(BUILD).ok();
     let first = "needs these steps first: bootstrap, control-plane, compute-nodes";
-    env.upi("down network --yes").exits(2).says(first).writes_nothing();
+    env.upi("down network --yes").exits(2).blames(first).writes_nothing();
     for step in PLAYBOOKS_ORDER {
         env.upi(&format!("down --yes down-{step}.yaml")).ok();
     }
@@ -58,7 +58,7 @@ fn a_disk_without_its_server_is_asked_about(tier: Tier) {
     let metadata = json!({"openshiftClusterID": env.infra_id, "upi-root-of": env.name("master-0")});
     let volume = json!({"name": env.name("master-0-root"), "size": 1, "metadata": metadata});
     env.api().create(Volume, "/volumes", json!({ "volume": volume }));
-    env.upi("down").exits(2).says("master-0-root").says("--yes").writes_nothing();
+    env.upi("down").exits(2).blames("master-0-root").says("--yes").writes_nothing();
 }
 
 fn the_question_of_a_prune_shows_what_is_made_too(tier: Tier) {
@@ -66,7 +66,7 @@ fn the_question_of_a_prune_shows_what_is_made_too(tier: Tier) {
     env.guests();
     env.upi("up").ok();
     env.set(json!({"os_compute_nodes_number": 0, "os_compute_pools": [{"name": "infra", "count": 1}]}));
-    let run = env.upi("up --prune").exits(2).says("--yes").writes_nothing();
+    let run = env.upi("up --prune").exits(2).blames("--yes").writes_nothing();
     run.says(&format!("create server {}", env.name("infra-0")))
         .says(&format!("delete worker {}", env.name("worker-0")));
 }
@@ -96,7 +96,7 @@ fn add_nova_block(env: &Env) {
 
 #[track_caller]
 fn assert_guarded(env: &Env, command: &str) {
-    env.upi(command).exits(2).says(&env.name("osp-0")).says("--abandon-guests").writes_nothing();
+    env.upi(command).exits(2).blames(&env.name("osp-0")).says("--abandon-guests").writes_nothing();
 }
 
 fn compute_hosts_stay_until_they_are_known_to_be_empty(tier: Tier) {
@@ -184,4 +184,13 @@ fn a_mistyped_id_is_told(tier: Tier) {
     let down = format!("down --yes --infra-id {}", env.infra_id);
     env.upi(&down).ok().never_says(absent);
     env.upi(&down).ok().says(absent);
+}
+
+fn a_server_whose_name_only_resembles_a_workers_stays(tier: Tier) {
+    let env = Env::built(tier);
+    let network = env.add("network", json!({"name": "theirs"}));
+    env.add("subnet", json!({"network_id": network["id"], "cidr": "192.0.2.0/24", "ip_version": 4}));
+    env.api().boot(&env.name("worker-01"), &env.add("port", json!({"network_id": network["id"]})), json!({}));
+    env.upi("down --yes").ok();
+    assert_eq!(env.api().list(Compute, "/servers")[0]["name"], env.name("worker-01"));
 }

@@ -53,11 +53,11 @@ fn what_others_hang_on_the_cluster_goes_or_is_named(tier: Tier) {
     let server = format!("/servers/{}", api.boot("bastion", &port, json!({}))["id"].text());
     eventually("the server", || api.get(Compute, &server)["server"]["status"] == "ACTIVE");
 
-    let question = env.upi("down").exits(2).says("--yes").writes_nothing().stdout;
+    let question = env.upi("down").exits(2).blames("--yes").writes_nothing().stdout;
     for text in ["delete trunk theirs", "(5 objects)", "warning: the router's interface", "of server `bastion`"] {
         assert!(question.contains(text), "no {text:?} in {question}");
     }
-    env.upi("down --yes").exits(1).says("of server `bastion`").never_says("ovn-lb-hm");
+    env.upi("down --yes").exits(1).blames("of server `bastion`").never_says("ovn-lb-hm");
     assert!(env.snapshot().contains(&"router-interface ID-external-router ID-nodes".to_owned()));
     assert_eq!(api.list(Network, "/v2.0/trunks"), [] as [Value; 0]);
 
@@ -82,7 +82,7 @@ fn a_subnet_joined_to_our_router_keeps_it(tier: Tier) {
     let path = format!("/v2.0/routers/{}/add_router_interface", env.own("routers", "external-router")["id"].text());
     env.api().put(Network, &path, json!({"subnet_id": subnet["id"]}));
     env.api().boot("database", &env.add("port", json!({"network_id": subnet["network_id"]})), json!({}));
-    env.upi("down --yes").exits(1).says("the router's interface on `theirs` remains").says("server `database`");
+    env.upi("down --yes").exits(1).blames("the router's interface on `theirs` remains").says("server `database`");
     let left = env.snapshot();
     assert!(left.contains(&"router-interface ID-external-router theirs".to_owned()), "{left:#?}");
     assert!(!left.contains(&"network ID-network".to_owned()), "{left:#?}");
@@ -97,7 +97,7 @@ fn a_groups_other_users_are_named_on_ovn(tier: Tier) {
     let (network, group) = (their_subnet(&env)["network_id"].take(), env.own("security-groups", "worker")["id"].take());
     let port = env.add("port", json!({"name": "eth0", "network_id": network, "security_groups": [group]}));
     env.api().boot("borrower", &port, json!({}));
-    env.upi("down --yes").exits(1).says("held by port `eth0`").says("server `borrower`").never_says("409 Conflict");
+    env.upi("down --yes").exits(1).blames("held by port `eth0`").says("server `borrower`").never_says("409 Conflict");
 }
 
 fn a_monitors_port_does_not_hold_the_network(tier: Tier) {
@@ -132,7 +132,7 @@ fn clones_go_before_their_snapshot(tier: Tier) {
     snapshot("tuesday", &volume("pvc-restored", &ours, &monday));
     let theirs = volume("audit", &json!({}), &monday);
     let down = "down --yes --delete-volumes --timeout 30s";
-    env.upi(down).exits(1).says("held by volume `audit`").never_says("held by volume `pvc-restored`");
+    env.upi(down).exits(1).blames("held by volume `audit`").never_says("held by volume `pvc-restored`");
     assert_eq!(api.list(Volume, "/volumes").len(), 2);
     api.delete(Volume, &format!("/volumes/{}", theirs["id"].text()));
     env.upi(down).ok();
@@ -195,7 +195,7 @@ fn a_refusal_is_the_last_word(tier: Tier) {
     let reply = json!({"message": "Image is protected and cannot be deleted."});
     let rule = json!({"service": "image", "method": "DELETE", "action": "refuse", "status": 403, "reply": reply});
     env.faults(json!({ "rules": [rule] }));
-    let run = env.upi("down --yes -q").exits(1).says("Image is protected").never_says("other `upi up`");
+    let run = env.upi("down --yes -q").exits(1).blames("Image is protected").never_says("other `upi up`");
     assert!(run.requests.iter().filter(|request| request.service == Image && request.is_write()).count() <= 5, "{run}");
 }
 
@@ -205,7 +205,7 @@ fn a_deletion_without_effect_is_named(tier: Tier) {
     let group = env.own("security-groups", "worker");
     let rule = json!({"method": "DELETE", "path": group["id"], "action": "refuse", "status": 204, "reply": ""});
     env.faults(json!({ "rules": [rule] }));
-    env.upi("down --yes -q").exits(1).says(&format!("stay or come back: security group `{}`", env.name("worker")));
+    env.upi("down --yes -q").exits(1).blames(&format!("stay or come back: security group `{}`", env.name("worker")));
 }
 
 /// In the second case the refused deletion has worked after all, so no later pass has any work in that step.

@@ -53,7 +53,7 @@ fn all_else_goes_before_an_outage_is_waited_out(tier: Tier) {
 
     let reap = "reap --older-than 0s --yes";
     refuse(&env, &["object-store"], 500);
-    env.upi(reap).exits(1).says("cannot look for the cluster's containers");
+    env.upi(reap).exits(1).blames("cannot look for the cluster's containers");
     assert!(has_record(&env));
     env.set_cloud(json!({"has_object_store": false}));
     let run = env.upi(reap).ok().says("skipped: Swift is turned off");
@@ -67,7 +67,7 @@ fn swift_is_not_closed_to_a_cluster_that_used_it(tier: Tier) {
     env.upi(BUILD).ok();
     for (down, status) in [("down --yes".to_owned(), 401), (format!("down --yes --infra-id {}", env.infra_id), 403)] {
         refuse(&env, &["object-store"], status);
-        env.upi(&down).exits(1).says("cannot look for the cluster's containers");
+        env.upi(&down).exits(1).blames("cannot look for the cluster's containers");
         assert!(has_record(&env));
     }
     env.faults(json!({}));

@@ -89,7 +89,7 @@ fn reap_removes_only_clusters_made_disposable(tier: Tier) {
         .says(&planned)
         .never_says(&protected.infra_id)
         .writes_nothing();
-    lasting.upi("reap --older-than 0s").exits(2).says(&planned).says("--yes").writes_nothing();
+    lasting.upi("reap --older-than 0s").exits(2).blames(&planned).says("--yes").writes_nothing();
     lasting.upi("reap --older-than 0s --yes").ok().says(&format!("reaped: {}", doomed.infra_id));
     assert_eq!(doomed.snapshot(), before);
 }
@@ -165,16 +165,16 @@ fn down_on_failure_follows_a_timeout_but_not_a_signal(tier: Tier) {
     running.signal("TERM");
     running.wait().exits(143).says("work is kept");
     assert_eq!(listed(&env)[&env.infra_id]["servers"], 4);
-    env.upi("up --down-on-failure --timeout 1s").exits(1).says("--timeout").never_says("work is kept");
+    env.upi("up --down-on-failure --timeout 1s").exits(1).blames("--timeout").never_says("work is kept");
     env.assert_nothing_left();
 }
 
 fn down_on_failure_spares_what_is_not_a_failed_disposable_install(tier: Tier) {
     let env = Env::with(tier, compact());
-    env.upi("up --down-on-failure").exits(2).says("os_disposable").writes_nothing();
+    env.upi("up --down-on-failure").exits(2).blames("os_disposable").writes_nothing();
     env.upi("up security-groups").ok();
     env.faults(json!({"rules": [{"method": "POST", "path": "/servers$", "action": "refuse", "status": 400}]}));
-    env.upi("up --down-on-failure -e os_disposable=true").exits(1).says("not disposable when it was made");
+    env.upi("up --down-on-failure -e os_disposable=true").exits(1).blames("not disposable when it was made");
     env.api().port(&env.name("api-port"));
 
     let installed = Env::of(tier, "4.14", 1);
@@ -182,7 +182,7 @@ fn down_on_failure_spares_what_is_not_a_failed_disposable_install(tier: Tier) {
     installed.guests();
     installed.upi("up --down-on-failure").ok();
     installed.hypervisor(json!({"fail": {"worker-1": 9}}));
-    installed.upi("up --down-on-failure -e os_compute_nodes_number=2").exits(1).says("has finished installing");
+    installed.upi("up --down-on-failure -e os_compute_nodes_number=2").exits(1).blames("has finished installing");
     assert_eq!(installed.api().server(&installed.name("master-0"))["status"], "ACTIVE");
 }
 

@@ -8,7 +8,7 @@ scenarios! {
     both: [a_failed_after_hook_is_owed_until_it_has_run],
     fake: [
         a_waiting_up_holds_the_lease, a_replacement_holds_the_lease_throughout,
-        a_watch_prunes_under_the_folders_lock,
+        a_watch_prunes_under_the_folders_lock, the_installs_own_hook_is_owed_too, a_prune_refuses_before_it_builds,
     ],
     slow: [down_from_elsewhere_stops_up_and_leaves_nothing, a_lapsed_lease_is_taken_again_before_the_next_write],
 }
@@ -26,13 +26,35 @@ fn gate(moment: &str, point: &str) -> Value {
 fn a_failed_after_hook_is_owed_until_it_has_run(tier: Tier) {
     let env = Env::small(tier);
     env.set(json!({"os_hooks": [{"after": "network", "run": "test -e mended && echo ran >>log"}]}));
-    env.upi("up --until network").exits(1).says("after network");
+    env.upi("up --until network").exits(1).blames("after network");
     env.forget();
     env.upi("plan --until network --check").exits(3).says("after network");
     env.write("mended", "");
     env.upi("up --until network").ok();
     env.upi("up --until network").ok().writes_nothing();
     assert_eq!(env.read("log"), "ran\n");
+}
+
+fn the_installs_own_hook_is_owed_too(tier: Tier) {
+    let env = Env::small(tier);
+    env.guests_with(GuestSettings {
+        masters: env.variables()["os_cp_nodes_number"].number() as usize,
+        ..Default::default()
+    });
+    env.set(json!({"os_hooks": [{"after": "install", "run": "test -e mended && echo ran >>log"}]}));
+    env.upi("up").exits(1).blames("after install");
+    env.upi("plan --check").exits(3).says("> run hook after install");
+    env.write("mended", "");
+    env.upi("up").ok();
+    env.upi("up").ok().writes_nothing();
+    assert_eq!(env.read("log"), "ran\n");
+}
+
+fn a_prune_refuses_before_it_builds(_: Tier) {
+    let env = crate::support::nova::NovaEnv::new();
+    env.upi("up --yes").ok();
+    env.set(json!({"os_compute_nodes_number": 3, "os_compute_pools": null, "nova": null}));
+    env.upi("up --prune --yes").exits(2).blames("has no `nova` block").writes_nothing();
 }
 
 fn a_waiting_up_holds_the_lease(tier: Tier) {
@@ -66,7 +88,7 @@ fn a_watch_prunes_under_the_folders_lock(tier: Tier) {
     env.set(json!({"os_compute_nodes_number": 1}));
     let watch = env.spawn("up --watch --prune --yes --interval 1s");
     watch.until("the drain", || env.dir.join("waiting").exists());
-    env.upi("replace worker-0 --yes --timeout 20s").exits(2).says("another upi is at work");
+    env.upi("replace worker-0 --yes --timeout 20s").exits(2).blames("another upi is at work");
     assert_eq!(leases(&env).len(), 1);
     env.write("go", "");
     watch.until("it lets go", || env.workers().len() == 1 && leases(&env).is_empty());
@@ -77,7 +99,7 @@ fn down_from_elsewhere_stops_up_and_leaves_nothing(tier: Tier) {
     let running = env.spawn("up");
     running.until_it_says("Waiting for bootstrap");
     env.upi(&format!("down --yes {}", elsewhere(&env))).ok().says("Another upi is at work");
-    running.wait().exits(1).says("another upi has begun to remove this cluster");
+    running.wait().exits(1).blames("another upi has begun to remove this cluster");
     env.assert_nothing_left();
 }
 

@@ -72,8 +72,8 @@ fn a_cloud_that_answers_nonsense_loses_nothing(tier: Tier) {
         let env = Env::built(tier);
         let rule = json!({"service": service, "method": "GET", "action": "refuse", "status": 200, "reply": reply});
         env.faults(json!({"rules": [rule]}));
-        env.upi(BUILD).exits(1).says("cannot read the reply").writes_nothing();
-        env.upi("down --yes").exits(1).says("cannot read the reply").writes_nothing();
+        env.upi(BUILD).exits(1).blames("cannot read the reply").writes_nothing();
+        env.upi("down --yes").exits(1).blames("cannot read the reply").writes_nothing();
     });
 }
 
@@ -180,7 +180,7 @@ fn a_server_in_error_is_replaced_twice_and_then_reported(tier: Tier) {
         let creations = run.requests.iter().filter(|request| creates_server(request, &env.name(name)));
         creations.map(|request| request.body["server"]["networks"][0]["port"].clone()).collect()
     };
-    let run = env.upi(BUILD).exits(1).says(&format!("cannot create server `{}`", env.name("worker-1")));
+    let run = env.upi(BUILD).exits(1).blames(&format!("cannot create server `{}`", env.name("worker-1")));
     let ports = ["worker-port-0", "worker-port-1"].map(|name| env.own("ports", name)["id"].clone());
     assert_eq!(ports_used(&run, "worker-0"), vec![ports[0].clone(); 3]);
     assert_eq!(ports_used(&run, "worker-1"), vec![ports[1].clone(); 3]);
@@ -203,7 +203,7 @@ fn a_replaced_bootstrap_leaves_one_credential(tier: Tier) {
 fn a_wait_ends_with_the_timeout(tier: Tier) {
     let env = Env::small(tier);
     env.hypervisor(json!({"boot_seconds": 3600}));
-    env.upi(&format!("{BUILD} --timeout 2s")).exits(1).says("--timeout").says("run the same command again");
+    env.upi(&format!("{BUILD} --timeout 2s")).exits(1).blames("--timeout").says("run the same command again");
     env.upi("down --yes").ok();
     env.assert_nothing_left();
 }

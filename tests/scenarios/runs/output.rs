@@ -116,8 +116,12 @@ fn a_failure_reaches_every_reader_without_escapes_or_secrets(tier: Tier) {
     let refusal = json!({"method": "POST", "path": "/servers$", "body": "-worker-0", "action": "refuse", "status": 400,
                          "reply": {"badRequest": {"message": message}}});
     env.faults(json!({"rules": [refusal]}));
-    let text =
-        env.upi(&format!("{UP} -v --junit up.xml")).exits(1).says("error: ").says("hint: ").says("no </failure> & ]]>");
+    let text = env
+        .upi(&format!("{UP} -v --junit up.xml"))
+        .exits(1)
+        .blames("error: ")
+        .says("hint: ")
+        .says("no </failure> & ]]>");
     let cases = junit(&env.read("up.xml"));
     assert!(outcome(&cases, "compute-nodes").contains("no </failure> & ]]>"), "{cases:?}");
     assert_eq!(outcome(&cases, "control-plane"), "passed");
@@ -161,7 +165,7 @@ fn a_terminal_is_asked_and_no_color_is_obeyed(tier: Tier) {
     env.hypervisor(json!({"boot_seconds": 0.5}));
     let built = on_terminal(&env, UP, "", &[("NO_COLOR", "1")]).ok().says("━").never_says("[control-plane]");
     assert!(!colour.is_match(&built.stdout), "{built}");
-    let declined = on_terminal(&env, "down", "\n", &[]).exits(2).says("delete server").says("[y/N]").writes_nothing();
+    let declined = on_terminal(&env, "down", "\n", &[]).exits(2).blames("delete server").says("[y/N]").writes_nothing();
     assert!(colour.is_match(&declined.stdout), "{declined}");
     on_terminal(&env, "down", "yes\n", &[]).ok();
     env.assert_nothing_left();

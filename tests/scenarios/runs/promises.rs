@@ -53,7 +53,7 @@ fn a_protected_cluster_is_rolled_back_and_stays_protected(tier: Tier) {
     env.as_released("upgraded");
     env.forget();
     assert_recognised(&env);
-    env.upi(&format!("down --yes --infra-id {}", env.infra_id)).exits(2).says("protected").writes_nothing();
+    env.upi(&format!("down --yes --infra-id {}", env.infra_id)).exits(2).blames("protected").writes_nothing();
     env.upi("rollback --yes").ok();
     env.assert_settled(1, "rhcos");
 }
@@ -63,11 +63,11 @@ fn in_mid_upgrade(tier: Tier) -> Env {
     let check = json!({"name": "picky", "run": r#"test -z "$UPI_NODE" -o -e mended"#});
     let env = Env::installed(tier, 1, json!({"os_checks": [check]}));
     env.set(json!({"os_image_rhcos": "rhcos-next"}));
-    env.upi("upgrade --yes --keep-failed").exits(1).says("stands where it stopped");
+    env.upi("upgrade --yes --keep-failed").exits(1).blames("stands where it stopped");
     env.as_released("replacing");
     env.forget();
     env.write("mended", "");
-    env.upi("up").exits(2).says("`upi upgrade` has not ended").writes_nothing();
+    env.upi("up").exits(2).blames("`upi upgrade` has not ended").writes_nothing();
     env
 }
 

@@ -112,7 +112,7 @@ fn a_stuck_reader_holds_up_neither_the_work_nor_its_end(tier: Tier) {
         let env = Env::small(tier);
         if *end == "timeout" {
             let (running, _reader) = unread(&env, "up --output json --timeout 1s");
-            running.wait().exits(1).says("--timeout").says("its reader has stopped reading");
+            running.wait().exits(1).blames("--timeout").says("its reader has stopped reading");
             return;
         }
         let (running, mut reader) = unread(&env, &format!("{BUILD} --output json --junit up.xml"));
@@ -134,7 +134,7 @@ fn a_second_run_in_the_folder_is_refused(tier: Tier) {
     let _first = caught_at(&env, BUILD, "/subnets", "hang");
     env.forget();
     for command in [BUILD, "down --yes"] {
-        env.upi(command).exits(2).says("another upi is at work");
+        env.upi(command).exits(2).blames("another upi is at work");
     }
     env.upi("plan").ok();
 }

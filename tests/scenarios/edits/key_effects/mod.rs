@@ -140,7 +140,7 @@ fn observe(cluster: &Cluster) -> (Effect, String) {
     assert_eq!(before.difference(&cluster.valuables()).next(), None, "`up` lost this without --yes\n{up}");
     if plan.code == 2 {
         let reason = plan.json()["problems"][0]["message"].text().to_owned();
-        up.exits(2).says(&reason).writes_nothing();
+        up.exits(2).blames(&reason).writes_nothing();
         return (Effect::Refused, story);
     }
     let document = plan.json();
@@ -155,7 +155,7 @@ fn observe(cluster: &Cluster) -> (Effect, String) {
     let up = up.ok();
     assert_foretold(&document, &up);
     let effect = if finds("surplus") {
-        env.upi("up --prune").exits(2).says("--yes");
+        env.upi("up --prune").exits(2).blames("--yes");
         env.upi("up --prune --yes").ok();
         Effect::Prune
     } else if finds("outdated") {
