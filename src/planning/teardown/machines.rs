@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::json;
 
+use crate::openstack::token;
 use super::{RemovalPlanner, holders};
 use crate::base::events::Verb;
 use crate::base::step::Step;
@@ -156,8 +157,7 @@ fn plan_ignition(work: &mut RemovalPlanner, has_plain_token: bool) {
     let token = Kind::Token.key(format!("{infra_id}-bootstrap"));
     if has_plain_token || !world.credentials.is_empty() || !images.is_empty() {
         let ids: Vec<String> = images.iter().map(|image| image.id.clone()).collect();
-        let op = Op::new(async move |context, _| crate::openstack::token::revoke(context, None, &ids).await);
-        let draft = work.deletion(step, Kind::Token, &token.name, &token.name, op);
+        let draft = work.deletion(step, Kind::Token, &token.name, &token.name, token::revocation(ids));
         let known = has_plain_token || !world.credentials.is_empty();
         work.planner.add(if known { draft } else { draft.detail("if upi left any part of one") });
     }
