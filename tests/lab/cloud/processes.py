@@ -7,9 +7,10 @@ import time
 
 from cloud.conf import ETC
 from kube.services import start_time
-from places import BROKER_PORT, STATE, VENV
+from mode import RELEASE
+from places import BROKER_PORT, STATE
 
-BIN = VENV / "bin"
+BIN = RELEASE.prefix / "bin"
 DATA, LOGS, PIDS = STATE / "data", STATE / "logs", STATE / "pids"
 EPMD_PORT = 24369
 CHILDREN: dict[str, subprocess.Popen[bytes]] = {}
