@@ -37,7 +37,7 @@ def create_environment(release: Release) -> None:
         subprocess.run([VENV / "bin/python", "-m", "pip", "install", "-q", "uv"], check=True)
 
 
-def install_plugins(release: Release) -> None:
+def install_plugins(release: Release = DEFAULT) -> None:
     site = next(release.prefix.glob("lib/python3.*/site-packages"))
     for plugin in (HERE / "cloud/plugins").glob("*.py"):
         # Nova loads hypervisor drivers from its own package only.

@@ -11,8 +11,8 @@ import requests
 import yaml
 
 from cloud.client import Cloud
+from cloud.install import install_plugins
 from cloud.processes import run
-from cloud.services import install_plugins
 from kube.api import MACHINE_CONFIG_POOLS, Kube
 from kube.paths import write_private
 from kube.services import kubectl
