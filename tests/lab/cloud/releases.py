@@ -5,7 +5,7 @@ from pathlib import Path
 
 from places import CACHE, HERE, SERVICES, VENV
 
-CORE = ("identity", "image", "network", "compute", "placement")
+CORE = ("identity", "image", "network", "compute", "placement", "load-balancer")  # Kuryr needs the last.
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Release:
 DEFAULT = Release("2024.2", services=tuple(SERVICES))
 RELEASES = {release.name: release for release in (
     Release("train", python="3.7.12"),
+    Release("wallaby", python="3.8.20"),
     DEFAULT,
     Release("2026.2", wsgi_only=True),
 )}
