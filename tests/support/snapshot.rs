@@ -196,15 +196,25 @@ pub fn assert_same(actual: &[String], expected: &[String]) {
 }
 
 impl Env {
+    /// The services that the cloud has. On the lab they depend on its release.
+    pub fn services(&self) -> Vec<Service> {
+        if self.tier == Tier::Fake {
+            return self.fake().options.services.clone();
+        }
+        let catalog = self.api().list(Service::Identity, "/v3/auth/catalog");
+        Service::ALL.into_iter().filter(|service| catalog.iter().any(|entry| entry["type"] == service.name())).collect()
+    }
+
     /// The project's snapshot, with this cluster's infra ID replaced by `ID`.
     pub fn snapshot(&self) -> Vec<String> {
+        let services = self.services();
         let list = |service, path: &str| {
-            let absent = self.tier == Tier::Fake && {
-                let options = &self.fake().options;
-                !options.services.contains(&service)
-                    || path.ends_with("trunks") && !options.extensions.contains("trunk")
-                    || service == ObjectStore && options.denied.contains("swift")
-            };
+            let absent = !services.contains(&service)
+                || self.tier == Tier::Fake && {
+                    let options = &self.fake().options;
+                    path.ends_with("trunks") && !options.extensions.contains("trunk")
+                        || service == ObjectStore && options.denied.contains("swift")
+                };
             if absent { Vec::new() } else { self.api().list(service, path) }
         };
         let mut lines: Vec<String> =
