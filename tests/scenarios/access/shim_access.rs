@@ -98,7 +98,7 @@ fn a_token_that_leads_to_an_administrators_is_refused(tier: Tier) {
 }
 
 fn without_access_rules_the_least_role_is_found(tier: Tier) {
-    let env = alone(tier, Options::old_and_minimal());
+    let env = alone(tier, Options { access_rules: false, ..Options::default() });
     make_admin_of(&env, &env.api().project_id);
     let run = env.upi(BOOT).ok().says("The shim uses an application credential without access rules");
     let asked = run.requests.iter().filter_map(|request| request.body.get("application_credential"));
