@@ -147,7 +147,7 @@ impl Request {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Query(pub Vec<(String, String)>);
 
 impl Query {

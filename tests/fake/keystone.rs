@@ -123,7 +123,8 @@ impl Cloud {
         let roles = self.roles_of(token);
         let needs_member =
             request.method != "GET" || request.service == Service::ObjectStore || request.path().ends_with("/file");
-        if needs_member && request.service != Service::Identity && !roles.contains(&"member") {
+        let confined = self.options.readers_are_confined && !roles.contains(&"member");
+        if needs_member && request.service != Service::Identity && confined {
             return Err(Reply::page(403, "Access was denied to this resource."));
         }
         Ok(Caller { admin: roles.contains(&"admin"), ..self.caller(&token.account) })

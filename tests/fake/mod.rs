@@ -37,6 +37,8 @@ pub struct Options {
     pub microversion: u32,
     /// Without it, services reject every token that has access rules, as they do with no `service_type` set.
     pub access_rules: bool,
+    /// Without it, any role in a project may do what a member may, as under the old default policies.
+    pub readers_are_confined: bool,
     /// Whether each subnet with DHCP gets a port of Neutron's own, as with the DHCP agent or OVN.
     pub dhcp_ports: bool,
     /// Refused with 403: `add_image`, `upload_image`, `download_image`, `create_application_credential`, `swift`.
@@ -63,6 +65,7 @@ impl Default for Options {
             extensions: neutron::BASIC_EXTENSIONS.iter().chain(neutron::FURTHER_EXTENSIONS).copied().collect(),
             microversion: 96,
             access_rules: true,
+            readers_are_confined: true,
             dhcp_ports: false,
             denied: BTreeSet::new(),
             page_size: 50,
@@ -78,15 +81,33 @@ impl Default for Options {
 }
 
 impl Options {
-    /// Train, with Keystone, Glance, Neutron and Nova only.
+    /// The lab's Train.
+    pub fn train() -> Self {
+        let mut extensions = Self::default().extensions;
+        extensions.remove("tag-creation");
+        Self {
+            services: vec![
+                Service::Identity,
+                Service::Image,
+                Service::Network,
+                Service::Compute,
+                Service::LoadBalancer,
+            ],
+            extensions,
+            microversion: 79,
+            readers_are_confined: false,
+            ..Self::default()
+        }
+    }
+
+    /// Train, without what an operator can leave out.
     pub fn old_and_minimal() -> Self {
         Self {
             services: vec![Service::Identity, Service::Image, Service::Network, Service::Compute],
             extensions: neutron::BASIC_EXTENSIONS.iter().copied().collect(),
-            microversion: 79,
             access_rules: false,
             dhcp_ports: true,
-            ..Self::default()
+            ..Self::train()
         }
     }
 }

@@ -80,6 +80,9 @@ impl Cloud {
         if let Some(number) = rule["protocol"].as_u64() {
             rule["protocol"] = number.to_string().into();
         }
+        if rule["ethertype"] == "IPv6" && rule["protocol"] == "icmp" {
+            rule["protocol"] = "ipv6-icmp".into();
+        }
         let protocol = protocol_number(rule);
         if !protocol.is_empty() && protocol.parse::<u8>().is_err() {
             return Err(error(
@@ -104,7 +107,7 @@ impl Cloud {
                 "For TCP/UDP protocols, port_range_min must be <= port_range_max",
             ));
         }
-        if (low, high) == (1, 65535) {
+        if (low, high) == (1, 65535) && !self.is_old() {
             (rule["port_range_min"], rule["port_range_max"]) = (Value::Null, Value::Null);
         }
         if let Some(text) = rule["remote_ip_prefix"].as_str() {

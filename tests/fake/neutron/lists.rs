@@ -43,7 +43,7 @@ impl Cloud {
         let (query, blank) = (&request.query, kind.blank(""));
         let mut filters: Vec<(&str, Vec<&str>)> = Vec::new();
         for (key, _) in query.0.iter().filter(|(key, _)| !NOT_FIELDS.contains(&key.as_str())) {
-            let known = blank.get(key).is_some();
+            let known = blank.get(key).is_some() && !self.lacks(kind, key);
             if !known && self.has("filter-validation") {
                 return Err(bad_request(&format!("['{key}'] is invalid attribute for filtering")));
             }
@@ -73,9 +73,13 @@ impl Cloud {
         let fields = query.all("fields");
         let wanted = |field| fields.is_empty() || fields.contains(&field);
         let mut shown = if fields.is_empty() { item.clone() } else { only(item, &fields) };
+        if let Some(attributes) = shown.as_object_mut().filter(|_| self.is_old()) {
+            attributes.retain(|key, _| !self.lacks(kind, key));
+        }
         if kind == Kind::SecurityGroup && wanted("security_group_rules") {
             let rules = self.all(Kind::SecurityGroupRule).filter(|rule| rule["security_group_id"] == item["id"]);
-            shown["security_group_rules"] = rules.cloned().collect();
+            shown["security_group_rules"] =
+                rules.map(|rule| self.show(Kind::SecurityGroupRule, rule, &Query::default())).collect();
         }
         if kind == Kind::Port
             && wanted("trunk_details")

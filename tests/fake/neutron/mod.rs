@@ -20,6 +20,11 @@ const LONGEST_TEXT: usize = 255;
 const MOST_TAGS: usize = 50;
 const LONGEST_OLD_TAG: usize = 60;
 const LOST_IN_OLD_BULK_CALLS: [&str; 2] = ["allowed_address_pairs", "binding:vnic_type"];
+const NEWER_ATTRIBUTES: [(Kind, &str); 3] = [
+    (Kind::SecurityGroup, "stateful"),
+    (Kind::SecurityGroup, "shared"),
+    (Kind::SecurityGroupRule, "remote_address_group_id"),
+];
 
 #[derive(Default)]
 pub struct Neutron {
@@ -121,6 +126,10 @@ impl Cloud {
         !self.has("tag-creation")
     }
 
+    fn lacks(&self, kind: Kind, attribute: &str) -> bool {
+        NEWER_ATTRIBUTES.contains(&(kind, attribute)) && self.is_old()
+    }
+
     fn table(&self, kind: Kind) -> &Table {
         &self.neutron.tables[kind as usize]
     }
@@ -191,12 +200,13 @@ impl Cloud {
 
     /// Returns the new resource's ID.
     pub(super) fn create(&mut self, caller: &Caller, kind: Kind, asked: &Value) -> Answer<String> {
-        if asked.get("tags").is_some() && !matches!(kind, Kind::Port | Kind::Trunk) {
+        let accepts_tags = kind == Kind::Trunk || kind == Kind::Port && !self.is_old();
+        if asked.get("tags").is_some() && !accepts_tags {
             return Err(bad_request("Attribute 'tags' not allowed in POST"));
         }
         let defaults = kind.defaults();
         let common = ["name", "description", "project_id", "tenant_id", "tags"];
-        check_attributes(asked, |key| defaults.get(key).is_some() || common.contains(&key))?;
+        check_attributes(asked, |key| defaults.get(key).is_some() && !self.lacks(kind, key) || common.contains(&key))?;
         let project = asked["project_id"].as_str().or(asked["tenant_id"].as_str()).unwrap_or(&caller.project);
         if !caller.may_touch(&project.into()) {
             return Err(bad_request(
@@ -207,7 +217,7 @@ impl Cloud {
             return Err(error(409, "OverQuota", &format!("Quota exceeded for resources: ['{}'].", kind.singular())));
         }
         let mut item = merged(kind.blank(project), asked);
-        // A port's tags are accepted everywhere, and kept only where an extension says so.
+        // A port's tags are kept only where an extension says so.
         if kind != Kind::Port || !self.has("tag-ports-during-bulk-creation") || item["tags"].is_null() {
             item["tags"] = json!([]);
         }
@@ -249,7 +259,7 @@ impl Cloud {
         if !asked.is_object() {
             return Err(bad_request("Resource body required"));
         }
-        check_attributes(asked, |key| before.get(key).is_some())?;
+        check_attributes(asked, |key| before.get(key).is_some() && !self.lacks(kind, key))?;
         if let Some(key) = keys(asked).find(|key| kind.is_read_only(key)) {
             return Err(bad_request(&format!("Cannot update read-only attribute {key}")));
         }
@@ -336,7 +346,7 @@ impl Cloud {
         }
         let (all, longest) = (tags.items(), if self.is_old() { LONGEST_OLD_TAG } else { LONGEST_TEXT });
         let unfit = |(at, tag): (usize, &Value)| !(1..=longest).contains(&tag.text().len()) || all[..at].contains(tag);
-        if all.len() > MOST_TAGS || all.iter().enumerate().any(unfit) {
+        if all.len() > MOST_TAGS && !self.is_old() || all.iter().enumerate().any(unfit) {
             return Err(invalid(&format!(
                 "Tags must be unique, at most 50, and each at most {longest} characters long."
             )));

@@ -1,26 +1,86 @@
 //! Holds the fake to the lab: the same raw requests must get the same answers from both.
+//!
+//! On the fake, each scenario runs for every release that it plays. On the lab, it runs for the release that is up.
 
-use crate::fake::http::{Reply, Service};
+use crate::fake::http::{Reply, Service, merged};
 use crate::support::api::Api;
 use crate::support::prelude::*;
 use crate::support::snapshot::assert_same;
 
-scenarios! { both: [the_services_answer_and_refuse_alike] }
+scenarios! { both: [the_services_answer_and_refuse_alike, each_release_has_its_own_habits] }
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+enum Release {
+    Train,
+    Wallaby,
+    V2024_2,
+    V2026_2,
+}
+
+impl Release {
+    fn of_the_lab() -> Self {
+        let mode = std::fs::read(crate::support::lab::state().join("mode.json")).expect("`scripts/lab up` has not run");
+        match serde_json::from_slice::<Value>(&mode).unwrap()["release"].text() {
+            "train" => Self::Train,
+            "wallaby" => Self::Wallaby,
+            "2024.2" => Self::V2024_2,
+            "2026.2" => Self::V2026_2,
+            other => panic!("nothing is known of release {other}"),
+        }
+    }
+
+    fn microversion(self) -> &'static str {
+        match self {
+            Self::Train => "2.79",
+            Self::Wallaby => "2.88",
+            Self::V2024_2 => "2.96",
+            Self::V2026_2 => "2.104",
+        }
+    }
+}
+
+fn clouds(tier: Tier) -> Vec<(Release, Env)> {
+    let play = |(release, cloud)| (release, Env::with(tier, Setup { cloud, ..Setup::default() }));
+    match tier {
+        Tier::Fake => [(Release::Train, Options::train()), (Release::V2024_2, Options::default())].map(play).into(),
+        Tier::Lab => vec![(Release::of_the_lab(), Env::new(tier))],
+    }
+}
 
 fn the_services_answer_and_refuse_alike(tier: Tier) {
-    let env = Env::new(tier);
-    let site = Site::build(&env);
-    neutron_refuses(&env, &site);
-    neutron_filters_and_pages(env.api(), &site);
-    nova_binds_and_refuses(&env, &site);
-    keystone_narrows_a_token(&env);
+    for (release, env) in clouds(tier) {
+        let site = Site::build(&env);
+        neutron_refuses(&env, &site);
+        neutron_filters_and_pages(env.api(), &site);
+        nova_binds_and_refuses(&env, &site);
+        keystone_narrows_a_token(&env);
+        leftovers_show_in_the_snapshot(&env, release);
+    }
+}
+
+fn each_release_has_its_own_habits(tier: Tier) {
+    for (release, env) in clouds(tier) {
+        let (api, site) = (env.api(), Site::build(&env));
+        features_are_announced(api, release);
+        old_bulk_calls_lose_fields(api, &site, release);
+        tags_have_limits(api, &site, release);
+        groups_have_gained_attributes(api, &site, release);
+        old_policies_take_a_reader_for_a_member(api, release);
+    }
+}
+
+fn leftovers_show_in_the_snapshot(env: &Env, release: Release) {
     env.leftovers();
     eventually("every server to run", || {
         env.api().list(Compute, "/servers/detail").iter().all(|it| it["status"] == "ACTIVE")
     });
     let snapshot = env.snapshot();
-    assert!(snapshot.contains(&"load-balancer kube_service_ID_shop_web".to_string()), "{snapshot:#?}");
-    if tier == Tier::Lab {
+    let shows = |start| snapshot.iter().any(|line| line.starts_with(start));
+    assert!(shows("server ID-worker-0-x7k2p ACTIVE"), "{snapshot:#?}");
+    assert!(shows("load-balancer kube_service_ID_shop_web"), "{snapshot:#?}");
+    let stored = ["volume pvc-shop", "container ID-image-registry"];
+    assert_eq!(stored.map(shows), [release == Release::V2024_2; 2], "{snapshot:#?}");
+    if env.tier == Tier::Lab {
         let printed = crate::support::lab::run(&["snapshot", &env.project]).replace(&env.infra_id, "ID");
         assert_same(&snapshot, &printed.lines().map(String::from).collect::<Vec<_>>());
     }
@@ -51,7 +111,7 @@ impl Site {
         let external = env.api().named(Network, "/v2.0/networks", "external");
         let router = make("router", json!({"external_gateway_info": {"network_id": external["id"]}}));
         let port = json!({
-            "name": env.name("master-port-0"), "network_id": network, "security_groups": [group], "tags": ["ignored"],
+            "name": env.name("master-port-0"), "network_id": network, "security_groups": [group],
             "fixed_ips": [{"subnet_id": subnet, "ip_address": "10.0.0.5"}],
         });
         Self { port: make("port", port), network, subnet, group, router }
@@ -107,7 +167,7 @@ fn neutron_refuses(env: &Env, site: &Site) {
             ("GET", "/v2.0/ports?bogus=1", none(), "400 HTTPBadRequest"),
             ("PUT", &port, json!({"port": {"tags": ["a"]}}), "400 HTTPBadRequest"),
             ("PUT", &format!("{port}/tags/a"), none(), "201"),
-            ("DELETE", &format!("{port}/tags/ignored"), none(), "404 TagNotFound"),
+            ("DELETE", &format!("{port}/tags/absent"), none(), "404 TagNotFound"),
             ("PUT", &address, bind.clone(), "404 ExternalGatewayForFloatingIPNotFound"),
             ("PUT", &add, interface.clone(), "200"),
             ("PUT", &add, interface.clone(), "400 BadRequest"),
@@ -167,16 +227,20 @@ fn nova_binds_and_refuses(env: &Env, site: &Site) {
     expect(api, Network, &[("DELETE", &trunk, Value::Null, "409 TrunkInUse")]);
 }
 
+fn credential_and_token(api: &Api, asked: Value) -> (Value, String) {
+    let path = format!("/v3/users/{}/application_credentials", api.user_id);
+    let credential = api.create(Identity, &path, json!({"application_credential": asked}));
+    let proof = json!({"id": credential["id"], "secret": credential["secret"]});
+    let login = json!({"auth": {"identity": {"methods": ["application_credential"], "application_credential": proof}}});
+    let reply = api.attempt(Identity, "POST", "/v3/auth/tokens", login);
+    (credential, reply.headers["x-subject-token"].to_str().unwrap().into())
+}
+
 fn keystone_narrows_a_token(env: &Env) {
     let (api, user) = (env.api(), format!("/v3/users/{}", env.api().user_id));
     let file = format!("/v2/images/{}/file", api.named(Image, "/v2/images", "rhcos")["id"].text());
     let asked = json!({"name": "narrow", "access_rules": [{"service": "image", "method": "GET", "path": file}]});
-    let credential =
-        api.create(Identity, &format!("{user}/application_credentials"), json!({"application_credential": asked}));
-    let proof = json!({"id": credential["id"], "secret": credential["secret"]});
-    let login = json!({"auth": {"identity": {"methods": ["application_credential"], "application_credential": proof}}});
-    let reply = api.attempt(Identity, "POST", "/v3/auth/tokens", login);
-    let token = reply.headers["x-subject-token"].to_str().unwrap();
+    let (credential, token) = &credential_and_token(api, asked);
     let status = |path: &str| api.send(Image, "GET", path, &[("x-auth-token", token)], "").status;
     assert_eq!([status(&file), status("/v2/images")], [200, 401]);
     assert!(api.accepts_token(token));
@@ -191,4 +255,87 @@ fn keystone_narrows_a_token(env: &Env) {
         ],
     );
     assert!(!api.accepts_token(token));
+}
+
+fn features_are_announced(api: &Api, release: Release) {
+    assert_eq!(api.get(Compute, "/")["version"]["version"], release.microversion());
+    let announced = api.list(Network, "/v2.0/extensions");
+    let mut missing = Options::default().extensions;
+    missing.retain(|alias| announced.iter().all(|extension| extension["alias"] != *alias));
+    let expected: &[&str] = if release <= Release::Wallaby { &["tag-creation"] } else { &[] };
+    assert_eq!(Vec::from_iter(missing), expected, "{release:?}");
+}
+
+fn old_bulk_calls_lose_fields(api: &Api, site: &Site, release: Release) {
+    let asked = json!({
+        "network_id": site.network, "description": "kept", "binding:vnic_type": "direct",
+        "allowed_address_pairs": [{"ip_address": "10.0.0.9"}],
+    });
+    let kept = |made: &Value| {
+        let port = &api.get(Network, &format!("/v2.0/ports/{}", made["id"].text()))["port"];
+        json!([port["description"], port["binding:vnic_type"], port["allowed_address_pairs"][0]["ip_address"]])
+    };
+    let whole = json!(["kept", "direct", "10.0.0.9"]);
+    assert_eq!(kept(&api.create(Network, "/v2.0/ports", json!({"port": asked}))), whole, "{release:?}");
+    let in_bulk = kept(&api.create(Network, "/v2.0/ports", json!({"ports": [asked]}))[0]);
+    assert_eq!(
+        in_bulk,
+        if release <= Release::Wallaby { json!(["kept", "normal", null]) } else { whole },
+        "{release:?}"
+    );
+}
+
+fn tags_have_limits(api: &Api, site: &Site, release: Release) {
+    let (path, old) = (format!("/v2.0/ports/{}/tags", site.port), release <= Release::Wallaby);
+    let of_length = |length| json!({"tags": ["a".repeat(length)]});
+    let longest = if old { 60 } else { 255 };
+    let tagged = json!({"port": {"network_id": site.network, "name": "tagged", "tags": ["a"]}});
+    expect(
+        api,
+        Network,
+        &[
+            ("PUT", &path, of_length(longest), "200"),
+            ("PUT", &path, of_length(longest + 1), "400 InvalidInput"),
+            ("POST", &path, of_length(1), if old { "404 HTTPNotFound" } else { "200" }),
+            ("POST", "/v2.0/ports", tagged, if release == Release::Train { "400 HTTPBadRequest" } else { "201" }),
+        ],
+    );
+    if release != Release::Train {
+        assert_eq!(api.port("tagged")["tags"], json!([]), "{release:?}");
+    }
+    // As 2024.2, the fake already has the next release's limit.
+    if release != Release::V2024_2 {
+        let many = json!({"tags": Vec::from_iter((0..51).map(|number| number.to_string()))});
+        expect(api, Network, &[("PUT", &path, many, if old { "200" } else { "400 InvalidInput" })]);
+    }
+}
+
+fn groups_have_gained_attributes(api: &Api, site: &Site, release: Release) {
+    let group = &api.get(Network, &format!("/v2.0/security-groups/{}", site.group))["security_group"];
+    let has = [&group["stateful"], &group["shared"]].map(Value::is_boolean);
+    assert_eq!(has, [release > Release::Train, release > Release::Wallaby], "{release:?}");
+    let rule = &group["security_group_rules"][0];
+    assert_eq!(rule.get("remote_address_group_id").is_some(), release > Release::Train, "{release:?}");
+    let stateless = json!({"security_group": {"name": "stateless", "stateful": false}});
+    let answer = if release == Release::Train { "400 HTTPBadRequest" } else { "201" };
+    expect(api, Network, &[("POST", "/v2.0/security-groups", stateless, answer)]);
+
+    let add = |fields: Value| {
+        let rule = merged(json!({"security_group_id": site.group, "direction": "ingress"}), &fields);
+        api.create(Network, "/v2.0/security-group-rules", json!({"security_group_rule": rule}))
+    };
+    assert_eq!(add(json!({"ethertype": "IPv6", "protocol": "icmp"}))["protocol"], "ipv6-icmp", "{release:?}");
+    let all_ports = add(json!({"protocol": "tcp", "port_range_min": 1, "port_range_max": 65535}));
+    assert_eq!(all_ports["port_range_max"].is_null(), release > Release::Train, "{release:?}");
+}
+
+fn old_policies_take_a_reader_for_a_member(api: &Api, release: Release) {
+    let own = api.send(Identity, "GET", "/v3/auth/tokens", &[("x-subject-token", &api.another_token())], "").value();
+    let reader = own["token"]["roles"].items().iter().find(|role| role["name"] == "reader").unwrap();
+    let (_, token) = credential_and_token(api, json!({"name": "reader", "roles": [{"id": reader["id"]}]}));
+    let headers = [("x-auth-token", token.as_str()), ("content-type", "application/json")];
+    let file = format!("/v2/images/{}/file", api.named(Image, "/v2/images", "rhcos")["id"].text());
+    let download = api.send(Image, "GET", &file, &headers, "").status;
+    let write = api.send(Network, "POST", "/v2.0/networks", &headers, r#"{"network": {}}"#).status;
+    assert_eq!([download, write], if release <= Release::Wallaby { [200, 201] } else { [403, 403] }, "{release:?}");
 }
