@@ -5,10 +5,11 @@ use serde_json::{Value, json};
 use super::addresses::{parse, range};
 use super::networks::on_subnet;
 use super::{Kind, error};
-use crate::fake::http::{Answer, Json, Reply, assign};
+use crate::fake::http::{Answer, Json, Reply, assign, only};
 use crate::fake::{Caller, Cloud};
 
 const INTERFACE: &str = "network:router_interface";
+const FLOATING: &str = "network:floatingip";
 
 pub fn is_interface(port: &Value) -> bool {
     port["device_owner"] == INTERFACE
@@ -127,7 +128,14 @@ impl Cloud {
             ));
         }
         self.bind_floating_ip(caller, ip)?;
-        ip["floating_ip_address"] = self.allocate(&subnet, wanted)?["ip_address"].take();
+        let address = self.allocate(&subnet, wanted)?;
+        ip["floating_ip_address"] = address["ip_address"].clone();
+        // Newer releases give this port to no project, so no member sees it or pays quota for it.
+        if self.is_old() {
+            let port = self.add_service_port(&subnet, address, FLOATING, ip["id"].text());
+            let owner = only(ip, &["project_id", "tenant_id"]);
+            self.change(Kind::Port, &port, |port| assign(port, &owner));
+        }
         Ok(())
     }
 
@@ -165,6 +173,7 @@ impl Cloud {
     }
 
     pub(super) fn floating_ip_removed(&mut self, ip: &Value) {
+        self.remove_all(Kind::Port, |port| port["device_owner"] == FLOATING && port["device_id"] == ip["id"]);
         let subnet = &self.get(Kind::Network, ip["floating_network_id"].text())["subnets"][0];
         self.release(&[json!({"subnet_id": subnet, "ip_address": ip["floating_ip_address"]})]);
     }

@@ -63,6 +63,7 @@ fn each_release_has_its_own_habits(tier: Tier) {
         let (api, site) = (env.api(), Site::build(&env));
         features_are_announced(api, release);
         old_bulk_calls_lose_fields(api, &site, release);
+        old_floating_ips_count_as_ports(api, release);
         tags_have_limits(api, &site, release);
         groups_have_gained_attributes(api, &site, release);
         old_policies_take_a_reader_for_a_member(api, release);
@@ -196,7 +197,7 @@ fn neutron_filters_and_pages(api: &Api, site: &Site) {
     assert_eq!([count("tags=a"), count("tags=a,b"), count("tags-any=a,b")], [1, 0, 1]);
     assert_eq!(count("fixed_ips=ip_address%3D10.0.0.5&fixed_ips=ip_address%3D10.0.0.1"), 2);
     assert_eq!(count(&format!("security_groups={}", site.group)), 1);
-    assert_eq!(count("limit=1"), 2);
+    assert_eq!(count(&format!("network_id={}&limit=1", site.network)), 2);
     let port = api.get(Network, &format!("/v2.0/ports/{}?fields=fixed_ips", site.port));
     assert_eq!(port["port"]["fixed_ips"].items().len(), 2, "SLAAC adds its address unasked");
 }
@@ -283,6 +284,13 @@ fn old_bulk_calls_lose_fields(api: &Api, site: &Site, release: Release) {
         if release <= Release::Wallaby { json!(["kept", "normal", null]) } else { whole },
         "{release:?}"
     );
+}
+
+fn old_floating_ips_count_as_ports(api: &Api, release: Release) {
+    let held = if release <= Release::Wallaby { api.list(Network, "/v2.0/floatingips").len() } else { 0 };
+    assert_eq!(api.list(Network, "/v2.0/ports?device_owner=network:floatingip").len(), held, "{release:?}");
+    let quota = api.get(Network, &format!("/v2.0/quotas/{}/details", api.project_id));
+    assert_eq!(quota["quota"]["port"]["used"], api.list(Network, "/v2.0/ports").len(), "{release:?}");
 }
 
 fn tags_have_limits(api: &Api, site: &Site, release: Release) {
