@@ -346,10 +346,12 @@ impl Cloud {
         }
         let (all, longest) = (tags.items(), if self.is_old() { LONGEST_OLD_TAG } else { LONGEST_TEXT });
         let unfit = |(at, tag): (usize, &Value)| !(1..=longest).contains(&tag.text().len()) || all[..at].contains(tag);
-        if all.len() > MOST_TAGS && !self.is_old() || all.iter().enumerate().any(unfit) {
-            return Err(invalid(&format!(
-                "Tags must be unique, at most 50, and each at most {longest} characters long."
-            )));
+        if all.iter().enumerate().any(unfit) {
+            return Err(invalid(&format!("Tags must be unique, and each at most {longest} characters long.")));
+        }
+        if all.len() > MOST_TAGS && !self.is_old() {
+            let reason = format!("The number of tags exceed the per-resource limit of {MOST_TAGS}");
+            return Err(error(400, "BadRequest", &format!("Bad {} request: {reason}.", kind.plural())));
         }
         self.change(kind, id, |item| item["tags"] = tags.clone());
         Ok(match (request.method.as_str(), named) {

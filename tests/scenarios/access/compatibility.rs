@@ -1,4 +1,4 @@
-//! Where clouds differ from the lab's, as the services' source shows from Train to today.
+//! What `upi` does where clouds differ, by release or by their operator's settings.
 
 use crate::support::prelude::*;
 

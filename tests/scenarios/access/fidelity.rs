@@ -311,10 +311,10 @@ fn tags_have_limits(api: &Api, site: &Site, release: Release) {
     if release != Release::Train {
         assert_eq!(api.port("tagged")["tags"], json!([]), "{release:?}");
     }
-    // As 2024.2, the fake already has the next release's limit.
+    // This limit came with 2025.1. The fake's 2024.2 has it too, so that every scenario keeps within it.
     if release != Release::V2024_2 {
         let many = json!({"tags": Vec::from_iter((0..51).map(|number| number.to_string()))});
-        expect(api, Network, &[("PUT", &path, many, if old { "200" } else { "400 InvalidInput" })]);
+        expect(api, Network, &[("PUT", &path, many, if old { "200" } else { "400 BadRequest" })]);
     }
 }
 
