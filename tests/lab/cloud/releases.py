@@ -27,7 +27,6 @@ class Release:
 DEFAULT = Release("2024.2", services=tuple(SERVICES))
 RELEASES = {release.name: release for release in (
     Release("train", python="3.7.12"),
-    Release("wallaby", python="3.8.20"),
     DEFAULT,
     Release("2026.2", wsgi_only=True),
 )}

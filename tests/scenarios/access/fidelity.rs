@@ -9,10 +9,9 @@ use crate::support::snapshot::assert_same;
 
 scenarios! { both: [the_services_answer_and_refuse_alike, each_release_has_its_own_habits] }
 
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Release {
     Train,
-    Wallaby,
     V2024_2,
     V2026_2,
 }
@@ -22,7 +21,6 @@ impl Release {
         let mode = std::fs::read(crate::support::lab::state().join("mode.json")).expect("`scripts/lab up` has not run");
         match serde_json::from_slice::<Value>(&mode).unwrap()["release"].text() {
             "train" => Self::Train,
-            "wallaby" => Self::Wallaby,
             "2024.2" => Self::V2024_2,
             "2026.2" => Self::V2026_2,
             other => panic!("nothing is known of release {other}"),
@@ -32,7 +30,6 @@ impl Release {
     fn microversion(self) -> &'static str {
         match self {
             Self::Train => "2.79",
-            Self::Wallaby => "2.88",
             Self::V2024_2 => "2.96",
             Self::V2026_2 => "2.104",
         }
@@ -263,7 +260,7 @@ fn features_are_announced(api: &Api, release: Release) {
     let announced = api.list(Network, "/v2.0/extensions");
     let mut missing = Options::default().extensions;
     missing.retain(|alias| announced.iter().all(|extension| extension["alias"] != *alias));
-    let expected: &[&str] = if release <= Release::Wallaby { &["tag-creation"] } else { &[] };
+    let expected: &[&str] = if release == Release::Train { &["tag-creation"] } else { &[] };
     assert_eq!(Vec::from_iter(missing), expected, "{release:?}");
 }
 
@@ -279,22 +276,18 @@ fn old_bulk_calls_lose_fields(api: &Api, site: &Site, release: Release) {
     let whole = json!(["kept", "direct", "10.0.0.9"]);
     assert_eq!(kept(&api.create(Network, "/v2.0/ports", json!({"port": asked}))), whole, "{release:?}");
     let in_bulk = kept(&api.create(Network, "/v2.0/ports", json!({"ports": [asked]}))[0]);
-    assert_eq!(
-        in_bulk,
-        if release <= Release::Wallaby { json!(["kept", "normal", null]) } else { whole },
-        "{release:?}"
-    );
+    assert_eq!(in_bulk, if release == Release::Train { json!(["kept", "normal", null]) } else { whole }, "{release:?}");
 }
 
 fn old_floating_ips_count_as_ports(api: &Api, release: Release) {
-    let held = if release <= Release::Wallaby { api.list(Network, "/v2.0/floatingips").len() } else { 0 };
+    let held = if release == Release::Train { api.list(Network, "/v2.0/floatingips").len() } else { 0 };
     assert_eq!(api.list(Network, "/v2.0/ports?device_owner=network:floatingip").len(), held, "{release:?}");
     let quota = api.get(Network, &format!("/v2.0/quotas/{}/details", api.project_id));
     assert_eq!(quota["quota"]["port"]["used"], api.list(Network, "/v2.0/ports").len(), "{release:?}");
 }
 
 fn tags_have_limits(api: &Api, site: &Site, release: Release) {
-    let (path, old) = (format!("/v2.0/ports/{}/tags", site.port), release <= Release::Wallaby);
+    let (path, old) = (format!("/v2.0/ports/{}/tags", site.port), release == Release::Train);
     let of_length = |length| json!({"tags": ["a".repeat(length)]});
     let longest = if old { 60 } else { 255 };
     let tagged = json!({"port": {"network_id": site.network, "name": "tagged", "tags": ["a"]}});
@@ -305,10 +298,10 @@ fn tags_have_limits(api: &Api, site: &Site, release: Release) {
             ("PUT", &path, of_length(longest), "200"),
             ("PUT", &path, of_length(longest + 1), "400 InvalidInput"),
             ("POST", &path, of_length(1), if old { "404 HTTPNotFound" } else { "200" }),
-            ("POST", "/v2.0/ports", tagged, if release == Release::Train { "400 HTTPBadRequest" } else { "201" }),
+            ("POST", "/v2.0/ports", tagged, if old { "400 HTTPBadRequest" } else { "201" }),
         ],
     );
-    if release != Release::Train {
+    if !old {
         assert_eq!(api.port("tagged")["tags"], json!([]), "{release:?}");
     }
     // This limit came with 2025.1. The fake's 2024.2 has it too, so that every scenario keeps within it.
@@ -321,9 +314,9 @@ fn tags_have_limits(api: &Api, site: &Site, release: Release) {
 fn groups_have_gained_attributes(api: &Api, site: &Site, release: Release) {
     let group = &api.get(Network, &format!("/v2.0/security-groups/{}", site.group))["security_group"];
     let has = [&group["stateful"], &group["shared"]].map(Value::is_boolean);
-    assert_eq!(has, [release > Release::Train, release > Release::Wallaby], "{release:?}");
+    assert_eq!(has, [release != Release::Train; 2], "{release:?}");
     let rule = &group["security_group_rules"][0];
-    assert_eq!(rule.get("remote_address_group_id").is_some(), release > Release::Train, "{release:?}");
+    assert_eq!(rule.get("remote_address_group_id").is_some(), release != Release::Train, "{release:?}");
     let stateless = json!({"security_group": {"name": "stateless", "stateful": false}});
     let answer = if release == Release::Train { "400 HTTPBadRequest" } else { "201" };
     expect(api, Network, &[("POST", "/v2.0/security-groups", stateless, answer)]);
@@ -334,7 +327,7 @@ fn groups_have_gained_attributes(api: &Api, site: &Site, release: Release) {
     };
     assert_eq!(add(json!({"ethertype": "IPv6", "protocol": "icmp"}))["protocol"], "ipv6-icmp", "{release:?}");
     let all_ports = add(json!({"protocol": "tcp", "port_range_min": 1, "port_range_max": 65535}));
-    assert_eq!(all_ports["port_range_max"].is_null(), release > Release::Train, "{release:?}");
+    assert_eq!(all_ports["port_range_max"].is_null(), release != Release::Train, "{release:?}");
 }
 
 fn old_policies_take_a_reader_for_a_member(api: &Api, release: Release) {
@@ -345,5 +338,5 @@ fn old_policies_take_a_reader_for_a_member(api: &Api, release: Release) {
     let file = format!("/v2/images/{}/file", api.named(Image, "/v2/images", "rhcos")["id"].text());
     let download = api.send(Image, "GET", &file, &headers, "").status;
     let write = api.send(Network, "POST", "/v2.0/networks", &headers, r#"{"network": {}}"#).status;
-    assert_eq!([download, write], if release <= Release::Wallaby { [200, 201] } else { [403, 403] }, "{release:?}");
+    assert_eq!([download, write], if release == Release::Train { [200, 201] } else { [403, 403] }, "{release:?}");
 }
