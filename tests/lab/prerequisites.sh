@@ -1,9 +1,14 @@
 # shellcheck shell=bash
 # What the lab needs of the machine. `lab up` installs it, or says what is missing.
 
+ovn=$(/usr/bin/python3 -B -P -c 'import mode; print(mode.OVN)')
 packages=(mariadb-server rabbitmq-server memcached openssl gcc liberasurecode-dev python3-dev
   python3-venv python3-requests python3-cryptography python3-yaml uwsgi-core uwsgi-plugin-python3
   libvirt-daemon libvirt-clients qemu-system-x86)
+# Tools, and the libraries of what ovn/programs.py unpacks. None brings an enabled service.
+ovn_packages=(openvswitch-common ovn-common iproute2 ethtool nftables libudev1 libseccomp2 libglib2.0-0 libnl-genl-3-200
+  libpcre2-8-0 libsnmp40)
+if [ "$ovn" = True ]; then packages+=("${ovn_packages[@]}"); fi
 # The system-wide services that those packages bring. The lab runs its own copies, on its own ports.
 declare -A units=([mariadb-server]=mariadb [rabbitmq-server]="rabbitmq-server epmd.socket epmd" [memcached]=memcached)
 policy=/usr/sbin/policy-rc.d
@@ -29,6 +34,9 @@ check_machine() {
   fi
   if [ ! -e "${XDG_CACHE_HOME:-$HOME/.cache}/upi-lab/kube/bin/kube-apiserver" ] && ! command -v micromamba >/dev/null; then
     needs+=("micromamba on PATH, to install Kubernetes and etcd")
+  fi
+  if [ "$ovn" = True ] && ! { unshare --net --mount true && [ -w /dev/net/tun ]; } 2>/dev/null; then
+    needs+=("root with the right to make namespaces, and /dev/net/tun, for --ovn")
   fi
   [ ${#needs[@]} = 0 ] && return
   {

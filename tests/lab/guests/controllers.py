@@ -7,12 +7,13 @@ from guests import progress
 from guests.csr import Request
 from guests.kubelet import UNINITIALIZED, Kubelet
 from guests.servers import Server
-from kube.api import CSRS, NODES, Json, Kube, Snapshot, condition, conditions
+from kube.api import NODES, Json, Kube, Snapshot, conditions
 from kube.pki import ec_key
 
 Log = Callable[[str, str, str], None]
 SHUTDOWN = "node.cloudprovider.kubernetes.io/shutdown"
 ROUTERS = "openshift-ingress"
+DAEMON_STARTED = "daemon-started"
 GRACE_ROUNDS = 10  # A real ingress operator bears having no router for 60 s.
 
 
@@ -48,15 +49,15 @@ class Welcome:
         for kubelet in (each for each in kubelets if each.registered):
             if kubelet not in self.pending:
                 network = Request.network(kubelet.name)
-                self.pending[kubelet] = [network.file(kubelet.kube, ec_key()) for _ in range(2)]
-            elif kubelet.ready and kubelet.serving.path.exists():
+                count = 0 if (kubelet.disk / DAEMON_STARTED).exists() else 2
+                self.pending[kubelet] = [network.file(kubelet.kube, ec_key()) for _ in range(count)]
+            elif kubelet.ready and kubelet.serves:
                 self._settle(kubelet)
 
     def _settle(self, kubelet: Kubelet) -> None:
-        approved = {"status": {"conditions": [condition("Approved", True, reason="AutoApproved")]}}
         while self.pending[kubelet]:
-            self.admin.patch(f"{CSRS}/{self.pending[kubelet].pop()}/approval", approved)
-        started = kubelet.disk / "daemon-started"
+            self.admin.approve(self.pending[kubelet].pop())
+        started = kubelet.disk / DAEMON_STARTED
         if not started.exists():
             self.admin.patch(f"{NODES}/{kubelet.name}", {"spec": {"unschedulable": None}})
             started.touch()
@@ -75,7 +76,8 @@ class Ingress:
 
     def deploy(self) -> None:
         labels = {"router": "default"}
-        router = {"name": "router", "image": "router", "ports": [{"containerPort": 443, "hostPort": 443}]}
+        ports = [{"containerPort": 443, "hostPort": 443}]
+        router = {"name": "router", "image": "router", "imagePullPolicy": "Never", "ports": ports}
         pod = {"nodeSelector": {"node-role.kubernetes.io/worker": ""}, "containers": [router]}
         template = {"metadata": {"labels": labels}, "spec": pod}
         spec: Json = {"replicas": 2, "selector": {"matchLabels": labels}, "template": template}
