@@ -6,5 +6,6 @@ mod compute;
 mod edits;
 mod inputs;
 mod nodes;
+mod packets;
 mod removal;
 mod runs;

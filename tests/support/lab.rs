@@ -1,6 +1,7 @@
 //! The lab's commands and state folder.
 
 use std::fs::File;
+use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -15,7 +16,14 @@ pub fn command() -> Command {
 /// Runs `scripts/lab` and returns what it prints.
 #[track_caller]
 pub fn run(arguments: &[&str]) -> String {
-    let output = command().args(arguments).output().unwrap();
+    run_with_input(arguments, "")
+}
+
+#[track_caller]
+pub fn run_with_input(arguments: &[&str], input: &str) -> String {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(input.as_bytes()).and_then(|()| file.rewind()).unwrap();
+    let output = command().args(arguments).stdin(file).output().unwrap();
     let errors = String::from_utf8_lossy(&output.stderr);
     assert!(
         output.status.success(),
@@ -23,6 +31,12 @@ pub fn run(arguments: &[&str]) -> String {
         arguments.join(" ")
     );
     String::from_utf8(output.stdout).unwrap()
+}
+
+/// Whether the lab was started with `--ovn`.
+pub fn has_ovn() -> bool {
+    let mode = std::fs::read(state().join("mode.json")).unwrap_or_default();
+    serde_json::from_slice::<serde_json::Value>(&mode).is_ok_and(|mode| mode["ovn"] == true)
 }
 
 /// Waits for sole use, among all processes, of something that the lab has once. It lasts until the file is dropped.

@@ -1,0 +1,37 @@
+//! OVN lets a node claim a VIP only if the VIP's `virtual-parents` has the node's port.
+
+use std::collections::BTreeMap;
+
+use super::cluster::{Vip, ovn};
+use crate::support::prelude::*;
+
+const BUILDS: usize = 20;
+const WORKERS: usize = 30;
+
+/// Each VIP whose parents are not exactly the nodes that may hold it.
+pub fn wrong_parents(env: &Env) -> Vec<String> {
+    let (hosts, listed) = (env.hosts(), ovn::<BTreeMap<String, Vec<String>>>(&["parents", &env.project], ""));
+    let judge = |vip: Vip| {
+        let mut wanted = Vec::from_iter(hosts.iter().filter(|it| vip.may_be_on(it.role)).map(|it| it.port.clone()));
+        wanted.sort();
+        let found = listed.get(env.vip_port(vip)["name"].text());
+        (found != Some(&wanted)).then(|| format!("{vip:?} has the parents {found:?}, not {wanted:?}"))
+    };
+    Vip::BOTH.into_iter().filter_map(judge).collect()
+}
+
+#[track_caller]
+pub fn assert_parents(env: &Env, nodes: usize) {
+    assert_eq!((env.hosts().len(), wrong_parents(env)), (nodes, vec![]));
+}
+
+#[test]
+#[ignore = "needs the lab with OVN"]
+fn no_build_with_thirty_workers_loses_a_parent() {
+    for _ in 0..BUILDS {
+        let env = Env::on_ovn("4.21", WORKERS);
+        env.upi("up --until compute-nodes").ok();
+        assert_parents(&env, 4 + WORKERS);
+        env.upi("down --yes").ok();
+    }
+}
