@@ -26,7 +26,7 @@ SYN, ACK = 0x02, 0x10
 # A packet is known by its source port, or by the same number in its body. No host uses these ports otherwise.
 TAGS = range(11000, 22000)
 MARK = b"upi-lab-probe"
-FEWEST_ROUNDS, QUIET_ROUNDS = 2, 8
+FEWEST_ROUNDS, QUIET_ROUNDS = 2, 15
 GAP_SECONDS, ROUND_SECONDS = 0.001, 0.7
 
 

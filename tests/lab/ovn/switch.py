@@ -43,6 +43,12 @@ def settle() -> None:
     nbctl("--wait=hv", "sync")
 
 
+def start_datapath(chassis: Namespace) -> None:
+    """Open vSwitch 3.1.0 can fail an assertion in its userspace connection tracker. The monitor starts it again."""
+    program = PREFIX / "usr/lib/openvswitch-switch/ovs-vswitchd"
+    chassis.start("vswitchd", *FOLDERS, program, SWITCH, "--disable-system", "--monitor")
+
+
 def start() -> None:
     RUN.mkdir(parents=True)
     chassis = Namespace.create(CHASSIS, outlives_caller=True)
@@ -51,7 +57,7 @@ def start() -> None:
         chassis.start(name, *FOLDERS, "ovsdb-server", RUN / f"{name}.db", f"--remote=p{remote}", f"--unixctl={name}.ctl")
     vsctl("--no-wait", "init", "--", "set", "Open_vSwitch", ".", *(f'external_ids:{k}="{v}"' for k, v in SETTINGS.items()))
     chassis.start("northd", *FOLDERS, "ovn-northd", f"--ovnnb-db={NORTH}", f"--ovnsb-db={SOUTH}")
-    chassis.start("vswitchd", *FOLDERS, PREFIX / "usr/lib/openvswitch-switch/ovs-vswitchd", SWITCH, "--disable-system")
+    start_datapath(chassis)
     for bridge in BRIDGES.values():
         vsctl("add-br", bridge, "--", "set", "Bridge", bridge, "datapath_type=netdev")
     chassis.start("controller", *FOLDERS, "ovn-controller", SWITCH)

@@ -14,8 +14,8 @@ const STRANGER: &str = "203.0.113.200";
 
 /// Makes every server, and waits until each is on the network. The bootstrap server stays.
 fn boot(env: &Env) {
-    env.guests();
     env.upi("up --until compute-nodes").ok();
+    env.guests();
     let hosts = env.hosts().len();
     eventually("every server to boot", || env.guest_events("booted") + env.guest_events("boot-failed") == hosts);
     env.assert_blameless();

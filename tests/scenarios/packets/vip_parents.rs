@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::cluster::{Vip, ovn};
+use crate::support::front::Logged;
 use crate::support::prelude::*;
 
 const BUILDS: usize = 20;
@@ -28,10 +29,14 @@ pub fn assert_parents(env: &Env, nodes: usize) {
 #[test]
 #[ignore = "needs the lab with OVN"]
 fn no_build_with_thirty_workers_loses_a_parent() {
-    for _ in 0..BUILDS {
+    for build in 1..=BUILDS {
         let env = Env::on_ovn("4.21", WORKERS);
-        env.upi("up --until compute-nodes").ok();
+        // The parents are lost or kept while the ports are made, and servers would cost most of the time.
+        env.faults(json!({"rules": [{"method": "POST", "path": "/servers$", "action": "hang"}]}));
+        let up = env.spawn("up --until compute-nodes");
+        let ends_the_ports = |it: &Logged| it.method == "DELETE" && it.path.contains("/tags/upi-vips");
+        up.until("it had finished with the ports", || up.requests().iter().any(ends_the_ports));
         assert_parents(&env, 4 + WORKERS);
-        env.upi("down --yes").ok();
+        println!("build {build}: every parent is listed");
     }
 }
