@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use super::cluster::{Vip, ovn};
-use crate::support::front::Logged;
 use crate::support::prelude::*;
 
 const BUILDS: usize = 20;
@@ -31,11 +30,12 @@ pub fn assert_parents(env: &Env, nodes: usize) {
 fn no_build_with_thirty_workers_loses_a_parent() {
     for build in 1..=BUILDS {
         let env = Env::on_ovn("4.21", WORKERS);
-        // The parents are lost or kept while the ports are made, and servers would cost most of the time.
-        env.faults(json!({"rules": [{"method": "POST", "path": "/servers$", "action": "hang"}]}));
-        let up = env.spawn("up --until compute-nodes");
-        let ends_the_ports = |it: &Logged| it.method == "DELETE" && it.path.contains("/tags/upi-vips");
-        up.until("it had finished with the ports", || up.requests().iter().any(ends_the_ports));
+        // The parents are lost or kept while the ports are made, so the servers and the router are left out.
+        env.faults(json!({"rules": [{"method": "POST", "path": "/servers$", "action": "refuse", "status": 403}]}));
+        env.set(json!({
+            "os_external_network": null, "os_api_fip": null, "os_ingress_fip": null, "os_bootstrap_fip": null,
+        }));
+        env.upi("up --until compute-nodes").exits(1);
         assert_parents(&env, 4 + WORKERS);
         println!("build {build}: every parent is listed");
     }
