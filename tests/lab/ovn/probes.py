@@ -125,7 +125,7 @@ class Survey:
                 with contextlib.suppress(struct.error, IndexError):
                     key.data(key.fileobj)
 
-    def round(self, probes: list[Probe]) -> None:
+    def _round(self, probes: list[Probe]) -> None:
         for probe in probes:
             self._send(probe)
             self._listen(GAP_SECONDS)
@@ -133,16 +133,23 @@ class Survey:
         for client in list(self.connecting):
             self._hang_up(client)
 
+    def complete(self, probes: list[Probe]) -> None:
+        """A probe that does not pass is sent at least as often as the slowest that does."""
+        quiet = 0
+        for done in itertools.count(1):
+            waiting = [probe for probe in probes if not probe.passed]
+            self._round(waiting)
+            quiet = 0 if any(probe.passed for probe in waiting) else quiet + 1
+            if quiet == QUIET_ROUNDS or (done >= FEWEST_ROUNDS and all(probe.passed for probe in probes if probe.awaited)):
+                return
+
 
 def send(hosts: dict[str, Namespace], probes: list[Probe]) -> None:
-    """Fills in each probe. One that does not pass is sent at least as often as the slowest that does."""
+    """Fills in each probe."""
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    switch.settle()
-    survey, quiet = Survey(hosts), 0
-    for done in itertools.count(1):
-        waiting = [probe for probe in probes if not probe.passed]
-        survey.round(waiting)
-        quiet = 0 if any(probe.passed for probe in waiting) else quiet + 1
-        if quiet == QUIET_ROUNDS or (done >= FEWEST_ROUNDS and all(probe.passed for probe in probes if probe.awaited)):
-            return
+    survey, crashes = Survey(hosts), None
+    # Silence proves nothing if the switch was down meanwhile.
+    while crashes != (crashes := switch.crashes()):
+        switch.settle()
+        survey.complete(probes)

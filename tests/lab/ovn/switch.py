@@ -2,7 +2,7 @@
 
 import subprocess
 
-from cloud.processes import DATA
+from cloud.processes import DATA, LOGS
 from ovn.namespaces import Namespace
 from ovn.programs import PREFIX, output
 
@@ -47,6 +47,10 @@ def start_datapath(chassis: Namespace) -> None:
     """Open vSwitch 3.1.0 can fail an assertion in its userspace connection tracker. The monitor starts it again."""
     program = PREFIX / "usr/lib/openvswitch-switch/ovs-vswitchd"
     chassis.start("vswitchd", *FOLDERS, program, SWITCH, "--disable-system", "--monitor")
+
+
+def crashes() -> int:
+    return (LOGS / f"{CHASSIS}.vswitchd.log").read_text().count(" crashes: ")
 
 
 def start() -> None:
