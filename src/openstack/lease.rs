@@ -3,6 +3,7 @@
 //! A run adds its tag to the master group and then reads the tags of every group of that name. Of two runs that do
 //! this at once, at least one sees the other and steps back.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -69,9 +70,18 @@ struct State {
     /// The master group as it was last seen, with what this run has changed since.
     group_id: Option<String>,
     tags: Vec<String>,
+    /// Lease tags that this run has sent and not removed. An observation may be older than they are, and a request
+    /// that failed may have landed.
+    sent: BTreeSet<String>,
     /// When ours runs out, by the cloud's clock.
     expiry: Option<i64>,
     purpose: Purpose,
+}
+
+impl State {
+    fn known_tags(&self) -> BTreeSet<String> {
+        self.tags.iter().chain(&self.sent).cloned().collect()
+    }
 }
 
 pub fn is_lease(tag: &str) -> bool {
@@ -103,6 +113,7 @@ impl Lease {
         let (mut state, id) = (self.state(), group.map(|group| group.common.id.clone()));
         if state.group_id != id {
             (state.group_id, state.expiry) = (id, None);
+            state.sent.clear();
         }
         state.tags = group.map(|group| group.common.tags.clone()).unwrap_or_default();
     }
@@ -223,16 +234,17 @@ impl Lease {
 
     /// Those of killed runs, and ours but for the one that lasts until `kept`.
     fn dead_tags(&self, kept: Option<i64>) -> Vec<String> {
-        let (kept, mut tags) = (kept.map(|expiry| self.tag(expiry)), self.state().tags.clone());
-        tags.retain(|tag| is_lease(tag) && !self.is_anothers(tag) && Some(tag) != kept.as_ref());
-        tags
+        let (kept, known) = (kept.map(|expiry| self.tag(expiry)), self.state().known_tags());
+        known.into_iter().filter(|tag| is_lease(tag) && !self.is_anothers(tag) && Some(tag) != kept.as_ref()).collect()
     }
 
     async fn edit(&self, add: &[String], remove: &[String]) -> Result<()> {
         let Some(id) = self.state().group_id.clone() else { return Ok(()) };
+        self.state().sent.extend(add.iter().filter(|tag| is_lease(tag)).cloned());
         neutron::add_tags(&self.cloud, Kind::Record, &id, add).await?;
         neutron::remove_tags(&self.cloud, Kind::Record, &id, remove).await?;
-        let tags = &mut self.state().tags;
+        let State { tags, sent, .. } = &mut *self.state();
+        sent.retain(|tag| !remove.contains(tag));
         tags.retain(|tag| !remove.contains(tag) && !add.contains(tag));
         tags.extend_from_slice(add);
         Ok(())

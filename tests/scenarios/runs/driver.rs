@@ -10,7 +10,10 @@ scenarios! {
         a_waiting_up_holds_the_lease, a_replacement_holds_the_lease_throughout,
         a_watch_prunes_under_the_folders_lock, the_installs_own_hook_is_owed_too, a_prune_refuses_before_it_builds,
     ],
-    slow: [down_from_elsewhere_stops_up_and_leaves_nothing, a_lapsed_lease_is_taken_again_before_the_next_write],
+    slow: [
+        down_from_elsewhere_stops_up_and_leaves_nothing, a_lapsed_lease_is_taken_again_before_the_next_write,
+        a_renewal_that_seemed_to_fail_leaves_no_tag,
+    ],
 }
 
 fn leases(env: &Env) -> Vec<String> {
@@ -121,4 +124,15 @@ fn a_lapsed_lease_is_taken_again_before_the_next_write(tier: Tier) {
     let is_on_record = |path: &str| path.contains("/security-groups/") && path.contains("/tags");
     let mut first = writes.iter().take_while(|it| is_on_record(&it.path));
     assert!(first.any(|it| it.method == "PUT" && it.path.contains("upi-lease")), "{writes:#?}");
+}
+
+fn a_renewal_that_seemed_to_fail_leaves_no_tag(tier: Tier) {
+    let env = Env::built(tier);
+    let running = env.spawn("up");
+    running.until_it_says("Waiting for bootstrap");
+    env.faults(json!({"rules": [{"method": "PUT", "path": "upi-lease", "action": "replace-reply", "status": 403}]}));
+    running.until("a renewal", || leases(&env).len() == 2);
+    running.signal("TERM");
+    running.wait().exits(143);
+    assert_eq!(leases(&env), [""; 0]);
 }
