@@ -13,7 +13,7 @@ use crate::clients::cloud::{ApiError, Cloud, Request, Service};
 use crate::openstack::kind::{Key, Known};
 use crate::openstack::plan::{Draft, Finding, Planner};
 
-/// The first microversion with the soft policies.
+/// The first microversion with the soft policies. Below it, a newer Nova finds its own reply invalid and logs an error.
 const SOFT_POLICIES: u16 = 15;
 /// Nova sends no next link here, and no cloud's page is smaller than this.
 const SMALLEST_PAGE: usize = 20;
@@ -39,7 +39,7 @@ pub async fn list(cloud: &Cloud) -> Result<Vec<ServerGroup>, ApiError> {
     let mut groups: Vec<ServerGroup> = Vec::new();
     let mut full_page = SMALLEST_PAGE;
     loop {
-        let request = Request::get(Service::Compute, &["os-server-groups"]);
+        let request = Request::get(Service::Compute, &["os-server-groups"]).microversion(SOFT_POLICIES);
         let request = if groups.is_empty() { request } else { request.query("offset", groups.len()) };
         let mut page: Vec<ServerGroup> = cloud.send(request).await?.field("server_groups")?;
         page.retain(|new| !groups.iter().any(|group| group.id == new.id));
@@ -53,7 +53,9 @@ pub async fn list(cloud: &Cloud) -> Result<Vec<ServerGroup>, ApiError> {
 }
 
 pub async fn get(cloud: &Cloud, id: &str) -> Result<Option<ServerGroup>, ApiError> {
-    cloud.find(Request::get(Service::Compute, &["os-server-groups", id]), "server_group").await
+    cloud
+        .find(Request::get(Service::Compute, &["os-server-groups", id]).microversion(SOFT_POLICIES), "server_group")
+        .await
 }
 
 fn choose<'a>(groups: &'a [ServerGroup], name: &str) -> (Option<&'a ServerGroup>, Vec<&'a ServerGroup>) {

@@ -9,7 +9,6 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Op;
 use super::server::{CREDENTIAL_KEY, POOL_KEY, Server};
 use super::{Context, Op, World, ignition};
 use crate::base::error::{Error, Problem, Result};
@@ -327,4 +326,3 @@ pub async fn delete_access_rules(cloud: &Cloud, parts: &[String]) -> Result<(), 
 pub fn revocation(image_ids: Vec<String>) -> Op {
     Op::new(async move |context, _| revoke(context, None, &image_ids).await)
 }
-
