@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args, Parser, Subcommand};
 
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::commands::{
-    App, Exit, check, config, down, examples, gather, init, list, manual, plan, prepare, reap, render, replace, status,
-    test, up,
+    App, Exit, check, config, down, examples, gather, init, list, manual, outputs, plan, prepare, reap, render,
+    replace, status, test, up,
 };
 use crate::config::files::parse_duration;
 use crate::report::Format;
@@ -24,7 +24,8 @@ pub struct Cli {
     pub global: Global,
 }
 
-#[derive(Subcommand)]
+#[derive(Subcommand, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Command {
     /// Write an inventory from install-config.yaml and what the cloud has
     Init(init::Args),
@@ -38,6 +39,8 @@ pub enum Command {
     Plan(plan::Args),
     /// Show each step's state, the machines and nodes, drift, and what to do next
     Status,
+    /// Print the cluster's addresses and IDs for other tools
+    Outputs(outputs::Args),
     /// Report every fault that can be known in advance, all at once. `up` runs the same checks first
     Check(check::Args),
     /// Check that the cloud matches the inventory and that the cluster is healthy. Exits with 3 if not
@@ -107,26 +110,7 @@ pub struct Global {
 
 impl Command {
     pub fn name(&self) -> &'static str {
-        match self {
-            Command::Init(_) => "init",
-            Command::Prepare(_) => "prepare",
-            Command::Up(_) => "up",
-            Command::Down(_) => "down",
-            Command::Plan(_) => "plan",
-            Command::Status => "status",
-            Command::Check(_) => "check",
-            Command::Test => "test",
-            Command::Upgrade(_) => "upgrade",
-            Command::Rollback(_) => "rollback",
-            Command::Replace(_) => "replace",
-            Command::Config => "config",
-            Command::Render => "render",
-            Command::Gather(_) => "gather",
-            Command::List => "list",
-            Command::Reap(_) => "reap",
-            Command::Completions(_) => "completions",
-            Command::Man(_) => "man",
-        }
+        self.into()
     }
 
     /// Such a command's JSON is one event a line; any other's is one document.
@@ -147,7 +131,11 @@ impl Command {
     }
 
     pub async fn run(self, app: &App) -> Result<Exit> {
+        if app.global.output == Format::Markdown && !matches!(self, Command::Plan(_)) {
+            return Err(Error::refused("--output markdown is only for `upi plan`").hint("Use text or json"));
+        }
         match self {
+            Command::Outputs(args) => Box::pin(outputs::run(app, args)).await,
             Command::Init(args) => Box::pin(init::run(app, args)).await,
             Command::Prepare(args) => Box::pin(prepare::run(app, args)).await,
             Command::Up(args) => Box::pin(up::run(app, args)).await,

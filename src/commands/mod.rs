@@ -12,6 +12,7 @@ pub mod gather;
 pub mod init;
 pub mod list;
 pub mod manual;
+pub mod outputs;
 pub mod plan;
 pub mod prepare;
 pub mod reap;

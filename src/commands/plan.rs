@@ -5,10 +5,11 @@ use serde_json::json;
 use super::{App, Exit, down, forecast, up};
 use crate::base::error::{Error, Result};
 use crate::base::events::Task;
+use crate::base::redact::one_line;
 use crate::base::step::Step;
 use crate::flows::{Goal, Up};
 use crate::openstack::plan::{Finding, Note};
-use crate::report;
+use crate::report::{self, Format};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,14 +44,16 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
     } else if args.graph {
         app.reporter.print(&report::mermaid(&tasks));
     } else {
-        let notes: String = notes.iter().map(|note| format!("note: {} {}\n", note.name, note.message)).collect();
+        let notes: String =
+            notes.iter().map(|note| one_line(&format!("note: {} {}", note.name, note.message)) + "\n").collect();
         let plan = match differs && tasks.is_empty() {
             true => {
                 "`upi up` has nothing to do, but the cluster differs from the inventory; see the notes above.".into()
             }
             false => report::plan_text(&tasks),
         };
-        app.reporter.print(&(notes + &plan));
+        let text = notes + &plan;
+        app.reporter.print(&if app.global.output == Format::Markdown { report::markdown(&text, &tasks) } else { text });
     }
     Ok(if args.check && differs { Exit::Found } else { Exit::Done })
 }

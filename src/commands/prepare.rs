@@ -166,7 +166,7 @@ fn given(vip: Vip) -> Vec<IpAddr> {
 }
 
 /// IPv4 first.
-fn nodes_subnets<'a>(network: &Network, world: &'a World) -> Result<Vec<&'a Subnet>> {
+pub(super) fn nodes_subnets<'a>(network: &Network, world: &'a World) -> Result<Vec<&'a Subnet>> {
     let own = [network.ipv4.map(|_| &network.names.subnet), network.ipv6.as_ref().map(|_| &network.names.subnet6)];
     let is_own = network.existing_subnets.is_empty();
     let names: Vec<String> =

@@ -10,6 +10,7 @@ use crate::base::error::{Error, Result};
 use crate::base::events::{Progress, Task, Verb};
 use crate::base::step::Step;
 use crate::clients::kubernetes::{Joining, Kube};
+use crate::config::install;
 use crate::config::inventory::Moment;
 use crate::engine::plan::Outline;
 use crate::flows::preflight;
@@ -142,10 +143,7 @@ impl Run {
             self.hooks.run(Moment::After, INSTALL, None).await?;
             self.handle.lease.set_owed(INSTALL, false).await?;
         }
-        let by_convention = || {
-            crate::config::install::domain(&self.dir)
-                .map(|domain| format!("https://console-openshift-console.apps.{domain}"))
-        };
+        let by_convention = || install::domain(&self.dir).as_deref().map(install::console_url);
         console.or_else(by_convention).into_iter().for_each(|url| events.output("console", url));
         events.output("kubeconfig", self.cluster.kubeconfig_in(&self.dir).display().to_string());
         events.output("kubeadmin-password-file", self.dir.join("auth/kubeadmin-password").display().to_string());

@@ -20,7 +20,7 @@ use std::time::Instant;
 use serde_json::Value;
 
 pub use self::log::logged_events;
-pub use self::plan::{mermaid, plan_text};
+pub use self::plan::{markdown, mermaid, plan_text};
 use self::screen::{Screen, Stream};
 pub use self::words::{duration, table, titled_table};
 use self::{ledger::Ledger, lines::Lines, live::Live, log::Log};
@@ -34,6 +34,8 @@ pub enum Format {
     #[default]
     Text,
     Json,
+    /// Only for `plan`
+    Markdown,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -221,7 +223,7 @@ impl State {
             Event::Output { name, value } => {
                 let text = self.redactor.printable(&lines::output(name, value));
                 match self.options.format {
-                    Format::Text => self.write_stdout(&text),
+                    Format::Text | Format::Markdown => self.write_stdout(&text),
                     Format::Json => self.write_stderr(&text),
                 }
             }

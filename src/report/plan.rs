@@ -1,4 +1,4 @@
-//! A plan as text and as a Mermaid graph. Both stay short at a thousand workers.
+//! A plan as text, as Markdown and as a Mermaid graph. All stay short at a thousand workers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,6 +27,24 @@ pub fn plan_text(tasks: &[Task]) -> String {
         (count > 0).then(|| format!("{count} to {}", forms(*verb).plain))
     });
     format!("{}\n\nPlan: {}.", lines.join("\n"), counts.collect::<Vec<_>>().join(", "))
+}
+
+/// A comment for a pull request. `text` is shown as a diff, where no name can be taken for markup.
+pub fn markdown(text: &str, tasks: &[Task]) -> String {
+    let deletions = grouped(tasks.iter().filter(|task| task.verb == Verb::Delete).collect(), |task| task.kind);
+    let deleted = deletions.iter().map(|alike| match alike[0].kind {
+        "cluster" => "what the plan names".to_owned(),
+        kind => counted(total(alike), kind),
+    });
+    let deleted = words::listed(&Vec::from_iter(deleted));
+    let warning = if deleted.is_empty() { deleted } else { format!("> [!WARNING]\n> **This deletes {deleted}.**\n\n") };
+    let line = |line: &str| match line.strip_prefix("  ") {
+        Some(task) => task.strip_prefix('~').map_or(task.to_owned(), |rest| format!("!{rest}")),
+        None if line.is_empty() => String::new(),
+        None => format!("# {line}"),
+    };
+    // No line starts with a name, so none can close the fence.
+    format!("### upi plan\n\n{warning}```diff\n{}\n```", Vec::from_iter(text.lines().map(line)).join("\n"))
 }
 
 fn total(tasks: &[&Task]) -> usize {

@@ -37,3 +37,8 @@ pub fn domain(dir: &Path) -> Option<String> {
         .or_else(|| from_install_config(INSTALL_CONFIG_BACKUP))
         .or_else(|| ignition::cluster_domain(dir))
 }
+
+/// Where the console is, unless its Route was moved.
+pub fn console_url(domain: &str) -> String {
+    format!("https://console-openshift-console.apps.{domain}")
+}

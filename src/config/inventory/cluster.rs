@@ -214,6 +214,8 @@ pub struct Pool {
     /// `role: nova-compute`.
     pub nova_compute: bool,
     pub count: usize,
+    /// Indexes that no machine has. Those after them make up the count.
+    pub skip: Vec<usize>,
     pub flavor: String,
     pub image: String,
     /// Machine n takes entry n modulo the length.
@@ -393,7 +395,8 @@ impl Cluster {
     /// Every machine that the inventory asks for. None can be named before there is an infra ID.
     pub fn machines(&self) -> Vec<Machine> {
         let Some(infra_id) = &self.infra_id else { return Vec::new() };
-        let of_pool = |pool: Arc<Pool>| (0..pool.count).map(move |index| Machine::of(pool.clone(), infra_id, index));
+        let of_pool =
+            |pool: Arc<Pool>| pool.indexes().into_iter().map(move |index| Machine::of(pool.clone(), infra_id, index));
         self.pools().cloned().map(Arc::new).flat_map(of_pool).collect()
     }
 }
@@ -408,6 +411,10 @@ pub struct Machine {
 }
 
 impl Pool {
+    pub fn indexes(&self) -> Vec<usize> {
+        (0..).filter(|index| !self.skip.contains(index)).take(self.count).collect()
+    }
+
     pub fn machine(&self, infra_id: &str, index: usize) -> Machine {
         Machine::of(Arc::new(self.clone()), infra_id, index)
     }

@@ -63,8 +63,9 @@ impl RunningCluster<'_> {
     pub(super) fn spare_index(&self, pool: &str, journal: &Journal, world: &World) -> Result<usize> {
         let places = world.servers.iter().filter_map(|server| server.place(&world.owner));
         let taken = places.chain(journal.moves.iter().map(|it| (it.pool.as_str(), it.index)));
-        let count = self.machine(pool, 0)?.pool.count;
-        Ok(taken.filter(|(its, _)| *its == pool).map(|(_, index)| index.saturating_add(1)).fold(count, usize::max))
+        let wanted = self.machine(pool, 0)?.pool.indexes();
+        let used = taken.filter(|(its, _)| *its == pool).map(|(_, index)| index).chain(wanted);
+        Ok(used.max().map_or(0, |last| last.saturating_add(1)))
     }
 
     /// No move means that there is nothing to do.

@@ -319,7 +319,7 @@ fn host_pools(
         if pool.name == "control-plane" {
             own.report(&pool.name, "is the masters' role, so Nova would run on them", "give the pool another name");
         }
-        let hosts = (0..pool.count).map(|index| pool.machine(infra_id, index).name).collect();
+        let hosts = pool.indexes().into_iter().map(|index| pool.machine(infra_id, index).name).collect();
         host_pool(general, &own.map(&pool.name), shared, ours, &pool.name, hosts)
     };
     pools.iter().map(read).collect()

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use serde_json::json;
 
-use crate::openstack::token;
 use super::{RemovalPlanner, holders};
 use crate::base::events::Verb;
 use crate::base::step::Step;
 use crate::openstack::kind::{Key, Kind, Known};
 use crate::openstack::plan::{Draft, Finding};
 use crate::openstack::port::Port;
+use crate::openstack::token;
 use crate::openstack::{Op, floating_ip, ignition, root_volume};
 
 pub fn plan(work: &mut RemovalPlanner, has_plain_token: bool) {

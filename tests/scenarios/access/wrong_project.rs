@@ -21,7 +21,8 @@ fn another_project_is_refused_until_the_cluster_is_gone(tier: Tier) {
     let other = env.stranger(Setup::small());
     env.upi("up security-groups").ok();
     let by_id = format!("down --yes --infra-id {}", env.infra_id);
-    for command in ["up", "down --yes", &by_id, "plan", "check", "status", "test", "gather", "upgrade --yes"] {
+    for command in ["up", "down --yes", &by_id, "plan", "check", "status", "outputs", "test", "gather", "upgrade --yes"]
+    {
         let run = as_user_of(&other, &env, command).exits(2).writes_nothing();
         run.says(&format!("is in the project `{}`", env.project))
             .says(&format!("login is to the project `{}`", other.project));

@@ -227,7 +227,7 @@ fn a_lost_folder_is_no_obstacle(tier: Tier) {
         env.upi("down --yes").exits(2).blames("upi down --infra-id");
         env.upi("list").ok().says(&env.infra_id);
         let down = format!("down --delete-volumes --infra-id {}", env.infra_id);
-        env.upi(&down).exits(2).blames(&env.name("master-0")).says("--yes").writes_nothing();
+        env.upi(&down).exits(2).says(&env.name("master-0")).says("--yes").writes_nothing();
         env.upi(&format!("{down} --yes")).ok();
         env.assert_nothing_left();
     });

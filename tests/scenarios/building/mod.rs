@@ -8,6 +8,7 @@ pub mod field_failures;
 pub mod image;
 mod image_kinds;
 mod install;
+mod outputs;
 mod parity;
 mod planner;
 mod request_counts;

@@ -6,3 +6,4 @@ mod lifecycle_kills;
 mod lifecycle_watch;
 mod node_marks;
 mod openshift_habits;
+mod skipping;

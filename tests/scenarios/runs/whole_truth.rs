@@ -75,6 +75,7 @@ fn drift(env: &Env, random: &mut Rng) {
         (5, _) => env.set(json!({"os_compute": {"labels": {"example.com/tier": random.u8(..).to_string()}}})),
         (6, _) => env.set(json!({"os_security_rules": [{"protocol": "udp", "ports": random.u16(1..).to_string()}]})),
         (7, _) => env.set(json!({"os_compute_pools": null, "os_external_dns": ["198.51.100.9"]})),
+        (8, _) => env.set(json!({"os_compute": {"skip": [random.u8(..3)]}})),
         _ => env.set(json!({"os_compute_nodes_number": random.usize(..4)})),
     }
 }

@@ -96,6 +96,7 @@ impl Reader<'_> {
             role: Role::Worker,
             nova_compute: false,
             count: 0,
+            skip: Vec::new(),
             flavor: String::new(),
             image: top.get("os_image_rhcos", values::name).unwrap_or_default(),
             zones: Vec::new(),
@@ -133,6 +134,9 @@ impl Reader<'_> {
         map.show("config_drive", pool.config_drive);
         pool.addresses = map.list("addresses", machine_addresses).unwrap_or_default();
         self.check_addresses(map, &pool);
+        if pool.role == Role::Worker {
+            pool.skip = map.words("skip", values::number(0..=MAX_NODES)).unwrap_or_default();
+        }
         if pool.role != Role::Bootstrap {
             node_marks::read(map, &mut pool);
         }

@@ -151,6 +151,7 @@ fn machines() -> Vec<Edit> {
         (Prune, "os_compute_pools", json!(null)),
         (Prune, "os_compute_pools.0.name", json!("edge")),
         (Prune, "os_compute_pools.0.count", json!(0)),
+        (Prune, "os_compute_pools.0.skip", json!([0])),
         (Applied, "os_compute_pools.0.count", json!(2)),
         (Refused, "os_compute_pools.0.role", json!("nova-compute")),
         (Upgrade, "os_compute_pools.0.flavor", json!("m1.xlarge")),

@@ -1,0 +1,137 @@
+//! `upi outputs`: the cluster's facts, as the cloud has them now.
+
+mod formats;
+
+use std::net::IpAddr;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use self::formats::Format;
+use super::prepare::nodes_subnets;
+use super::{App, Exit};
+use crate::base::error::{Error, Result};
+use crate::config::install;
+use crate::config::inventory::{Machine, Role, Vip};
+use crate::flows::Run;
+use crate::openstack::World;
+use crate::openstack::port::Port;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print only this key's value
+    #[arg(conflicts_with = "format")]
+    key: Option<String>,
+    /// Print them for another tool
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+}
+
+#[derive(Serialize)]
+struct Facts {
+    infra_id: Option<String>,
+    domain: Option<String>,
+    api_url: Option<String>,
+    console_url: Option<String>,
+    api_fip: Option<IpAddr>,
+    ingress_fip: Option<IpAddr>,
+    api_vip: Option<IpAddr>,
+    ingress_vip: Option<IpAddr>,
+    network_id: Option<String>,
+    subnet_id: Option<String>,
+    kubeconfig: Option<String>,
+    machines: Vec<Host>,
+}
+
+/// A machine of the inventory that has a server.
+#[derive(Serialize)]
+struct Host {
+    name: String,
+    role: &'static str,
+    pool: String,
+    id: String,
+    /// On the nodes' network; IPv4 where it has both.
+    address: Option<IpAddr>,
+    floating_ip: Option<IpAddr>,
+}
+
+pub async fn run(app: &App, args: Args) -> Result<Exit> {
+    if app.reporter.is_json() && args.format.is_some() {
+        return Err(Error::refused("--format and --output json ask for different things").hint("Give one of them"));
+    }
+    let run = app.run().await?;
+    let facts = Facts::of(&run, &run.observe(&run.cluster.machines()).await?);
+    let all = json!(facts);
+    match (&args.key, args.format) {
+        (Some(key), _) => {
+            let value = pick(&all, key)?;
+            match app.reporter.is_json() {
+                true => app.reporter.document(&json!({ key: value })),
+                false if key == "machines" => app.reporter.print(&formats::machines(&facts)),
+                false => app.reporter.print(value.as_str().unwrap_or_default()),
+            }
+        }
+        (None, _) if app.reporter.is_json() => app.reporter.document(&all),
+        (None, Some(format)) => app.reporter.print(&format.of(&facts)),
+        (None, None) => app.reporter.print(&formats::text(&facts)),
+    }
+    Ok(Exit::Done)
+}
+
+fn pick<'a>(all: &'a Value, key: &str) -> Result<&'a Value> {
+    let keys = || Vec::from_iter(all.as_object().into_iter().flatten().map(|(key, _)| key.as_str())).join(", ");
+    let unknown = || Error::refused(format!("there is no output `{key}`")).hint(format!("Choose from {}", keys()));
+    let value = all.get(key).ok_or_else(unknown)?;
+    if value.is_null() || value == &json!([]) {
+        return Err(Error::failed(format!("this cluster has no {key}")).hint("`upi status` shows what is built"));
+    }
+    Ok(value)
+}
+
+impl Facts {
+    fn of(run: &Run, world: &World) -> Self {
+        let (network, domain) = (&run.cluster.network, install::domain(&run.dir));
+        let subnet = nodes_subnets(network, world).ok().and_then(|subnets| subnets.first().copied());
+        let ports = || world.ports.iter().filter(|port| subnet.is_some_and(|it| it.network_id == port.network_id));
+        let address =
+            |port: &Port| port.addresses().into_iter().find(|ip| subnet.is_some_and(|it| it.cidr.contains(ip)));
+        let floating = |port: &Port| {
+            world.floating_ips.iter().find(|ip| ip.port_id.as_ref() == Some(&port.common.id)).map(|ip| ip.address)
+        };
+        let vip = |name: &str, given: Vip| match ports().find(|port| port.common.name == name) {
+            Some(port) => (address(port), floating(port)),
+            None if network.user_managed_balancer => {
+                (given.ipv4.map(IpAddr::from).or(given.ipv6.map(IpAddr::from)), None)
+            }
+            None => (None, None),
+        };
+        let host = |machine: Machine| {
+            let id = world.server(&machine.name).filter(|server| !server.is_being_deleted())?.id.clone();
+            let port = ports().find(|port| port.device_id == id && port.common.name == machine.port_name);
+            let role = match machine.pool.role {
+                Role::Bootstrap => "bootstrap",
+                Role::Master => "master",
+                Role::Worker => "worker",
+            };
+            let (address, floating_ip) = (port.and_then(address), port.and_then(floating));
+            Some(Host { name: machine.name, role, pool: machine.pool.name.clone(), id, address, floating_ip })
+        };
+        let (api_vip, api_fip) = vip(&network.names.api_port, network.api);
+        let (ingress_vip, ingress_fip) = vip(&network.names.ingress_port, network.ingress);
+        let kubeconfig = std::path::absolute(run.cluster.kubeconfig_in(&run.dir)).ok();
+        Self {
+            infra_id: run.cluster.infra_id.clone(),
+            api_url: domain.as_ref().map(|domain| format!("https://api.{domain}:6443")),
+            console_url: domain.as_deref().map(install::console_url),
+            domain,
+            api_fip,
+            ingress_fip,
+            api_vip,
+            ingress_vip,
+            network_id: subnet.map(|subnet| subnet.network_id.clone()),
+            subnet_id: subnet.map(|subnet| subnet.common.id.clone()),
+            kubeconfig: kubeconfig.filter(|file| file.exists()).map(|file| file.display().to_string()),
+            machines: run.cluster.machines().into_iter().filter_map(host).collect(),
+        }
+    }
+}
