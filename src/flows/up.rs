@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::collections::{BTreeSet, HashSet};
 
 use async_trait::async_trait;
-use futures::FutureExt;
 
 use super::Run;
 use super::build::Build;

@@ -1,6 +1,5 @@
 //! `up` and `plan`: applies the objects stage by stage, each once the one before it is ready.
 
-use futures::FutureExt;
 use serde_json::Value;
 
 use super::api::Api;

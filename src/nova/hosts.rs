@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use futures::FutureExt;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 

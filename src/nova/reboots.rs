@@ -1,7 +1,6 @@
 //! OpenShift reboots a node for a change of its kernel's arguments, and its drain moves no guest.
 //! So a host is out of service for as long as such a reboot lies ahead of it.
 
-use futures::FutureExt;
 use serde_json::{Value, json};
 
 use super::api::Api;

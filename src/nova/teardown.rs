@@ -1,7 +1,5 @@
 //! `down nova`: hosts out of Nova, the endpoint out of Keystone, then every object. The databases stay.
 
-use futures::FutureExt;
-
 use super::api::Api;
 use super::catalog::Catalog;
 use super::objects::{OURS, POOL};

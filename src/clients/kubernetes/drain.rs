@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures::FutureExt;
 use futures::future::join_all;
 use http::Method;
 use serde::Deserialize;

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures::FutureExt;
 use jiff::Timestamp;
 
 use super::client::{Attempt, Kube};

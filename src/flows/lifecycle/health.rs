@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use futures::FutureExt;
 use serde::Serialize;
 use tokio::time::Instant;
 
