@@ -84,6 +84,9 @@ fn listed(losses: &[&Task]) -> String {
         let doing = if task.verb == Verb::Delete { "deleting" } else { "changing" };
         format!("{doing} {} {}", task.kind, task.name)
     };
+    // The cloud lists things in any order.
+    let mut ordered = losses.to_vec();
+    ordered.sort_by_cached_key(|task| (losses.iter().position(|first| first.kind == task.kind), task.name.clone()));
     let rest = (losses.len() > MOST).then(|| format!("and {} more", losses.len() - MOST));
-    losses.iter().take(MOST).map(line).chain(rest).collect::<Vec<_>>().join(", ")
+    ordered.iter().take(MOST).map(line).chain(rest).collect::<Vec<_>>().join(", ")
 }

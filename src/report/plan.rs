@@ -32,10 +32,9 @@ pub fn plan_text(tasks: &[Task]) -> String {
 /// A comment for a pull request. `text` is shown as a diff, where no name can be taken for markup.
 pub fn markdown(text: &str, tasks: &[Task]) -> String {
     let deletions = grouped(tasks.iter().filter(|task| task.verb == Verb::Delete).collect(), |task| task.kind);
-    let deleted = deletions.iter().map(|alike| match alike[0].kind {
-        "cluster" => "what the plan names".to_owned(),
-        kind => counted(total(alike), kind),
-    });
+    let (mixed, counts): (Vec<_>, Vec<_>) = deletions.iter().partition(|alike| alike[0].kind == "cluster");
+    let rest = mixed.first().map(|_| format!("whatever {}is marked `-`", if counts.is_empty() { "" } else { "else " }));
+    let deleted = counts.iter().map(|alike| counted(total(alike), alike[0].kind)).chain(rest);
     let deleted = words::listed(&Vec::from_iter(deleted));
     let warning = if deleted.is_empty() { deleted } else { format!("> [!WARNING]\n> **This deletes {deleted}.**\n\n") };
     let line = |line: &str| match line.strip_prefix("  ") {

@@ -103,7 +103,9 @@ impl Trial {
 
     /// The exit status.
     fn run(&mut self, arguments: &str) -> i32 {
-        let mut command = self.env.command(&format!("{arguments} -vv --junit junit.xml -o {}", self.format));
+        let is_offered = self.format != "markdown" || arguments.starts_with("plan");
+        let format = if is_offered { &self.format } else { "text" };
+        let mut command = self.env.command(&format!("{arguments} -vv --junit junit.xml -o {format}"));
         if arguments.starts_with("init") {
             fs::remove_file(self.env.dir.join("fresh/inventory.yaml")).ok();
         } else {

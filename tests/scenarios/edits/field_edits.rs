@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 
 use self::Verdict::*;
+use super::kinds::KINDS;
 use crate::fake::http::{Service, keys};
 use crate::support::prelude::*;
 
@@ -207,12 +208,9 @@ fn subjects(env: &Env, record_sets: &str) -> Vec<Subject> {
 }
 
 fn assert_every_kind_is_there(subjects: &[Subject]) {
-    let names = regex::Regex::new(r#"Kind::\w+ => "([a-z-]+)""#).unwrap();
-    let kinds =
-        names.captures_iter(include_str!("../../../src/openstack/kind.rs")).map(|found| found.get(1).unwrap().as_str());
     assert_eq!(
         subjects.iter().map(|it| it.kind).chain(NOT_EDITED).collect::<BTreeSet<_>>(),
-        kinds.collect::<BTreeSet<_>>()
+        KINDS.iter().map(String::as_str).collect::<BTreeSet<_>>()
     );
 }
 

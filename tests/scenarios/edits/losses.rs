@@ -91,7 +91,7 @@ fn a_duplicate_that_has_run_goes_only_with_consent(tier: Tier) {
     let twin = env.api().boot(&name, &port, env.api().server(&name)["metadata"].take());
     let path = format!("/servers/{}", twin["id"].text());
     eventually("the twin to run", || env.api().get(Compute, &path)["server"]["status"] == "ACTIVE");
-    env.upi(BUILD).exits(2).blames(twin["id"].text()).says("--yes").writes_nothing();
+    env.upi(BUILD).exits(2).says(twin["id"].text()).says("--yes").writes_nothing();
     env.upi(&format!("{BUILD} --yes")).ok();
     assert_ne!(env.api().server(&name)["id"], twin["id"]);
 }

@@ -3,6 +3,7 @@
 mod drift;
 mod field_edits;
 mod key_effects;
+mod kinds;
 mod losses;
 mod network_damage;
 mod renames;

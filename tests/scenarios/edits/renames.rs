@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use regex::Regex;
 
+use super::kinds::KINDS;
 use crate::fake::http::Service;
 use crate::fake::kube::NODES;
 use crate::support::end_state::BUILD;
@@ -46,13 +47,8 @@ fn place(kind: &str) -> Option<(Service, &'static str)> {
     })
 }
 
-/// From the product's own list.
 fn kinds() -> Vec<&'static str> {
-    let pattern = Regex::new(r#"Kind::\w+ => "([a-z-]+)""#).unwrap();
-    let found = pattern.captures_iter(include_str!("../../../src/openstack/kind.rs"));
-    let kinds: Vec<&str> = found.map(|found| found.get(1).unwrap().as_str()).collect();
-    assert!(kinds.contains(&"server"), "{kinds:?}");
-    kinds.into_iter().filter(|kind| place(kind).is_some()).collect()
+    KINDS.iter().map(String::as_str).filter(|kind| place(kind).is_some()).collect()
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]

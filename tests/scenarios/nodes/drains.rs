@@ -89,7 +89,7 @@ fn no_flow_destroys_local_data_unasked(tier: Tier) {
     drop(watch);
     assert_eq!((env.worker_ids(), env.kube().fake().writes), (before, writes));
 
-    env.upi("rollback --discard-local-data").exits(2).blames("- the local volume disk").says("--yes").writes_nothing();
+    env.upi("rollback --discard-local-data").exits(2).says("- the local volume disk").says("--yes").writes_nothing();
     env.upi("rollback --yes --discard-local-data").ok();
     env.assert_settled(1, "rhcos");
     env.upi(&format!("up {prune}")).exits(2).blames("default/folder-claim, perhaps on").writes_nothing();

@@ -38,7 +38,7 @@ fn a_cluster_scales_upgrades_and_rolls_back_under_load(tier: Tier) {
         env.assert_settled(2, "rhcos");
 
         env.set(json!({"os_image_rhcos": "rhcos-next"}));
-        env.upi("upgrade").exits(2).blames("rhcos-next").says("--yes").writes_nothing();
+        env.upi("upgrade").exits(2).says("rhcos-next").says("--yes").writes_nothing();
         env.upi("upgrade --yes").ok();
         env.assert_settled(2, "rhcos-next");
         env.upi("test").ok();
@@ -223,7 +223,7 @@ fn a_lost_master_is_made_again_only_when_asked_and_while_the_others_are_ready(ti
     lose(&env, "worker-0");
     env.upi("up").ok().says("upi replace");
     assert_eq!(env.kube().ready_nodes().len(), 3, "the worker is back, and the master is not");
-    env.upi("replace master-1").exits(2).blames("etcdctl member remove").says("backup.sh --force").writes_nothing();
+    env.upi("replace master-1").exits(2).says("etcdctl member remove").says("backup.sh --force").writes_nothing();
     env.upi("replace master-1 --yes").ok().says("Restore the quorum guard").says(r#"UnstableEtcd": null}"#);
     let is_held = |(_, it): (&str, &Value)| it["metadata"]["annotations"]["upi/hold"].is_string();
     assert!(!env.kube().fake().changes().any(is_held), "a held master gets no guard pods");

@@ -66,11 +66,7 @@ fn only_an_agreed_taint_evicts(tier: Tier) {
     let (pods, writes) = (env.kube().list(PODS), env.kube().fake().writes);
     env.set(json!({"os_compute": {"taints": ["dedicated=app:NoExecute"]}}));
     env.upi("plan --check").exits(3).says("this evicts pods");
-    env.upi("up -e os_compute_nodes_number=2")
-        .exits(2)
-        .blames("dedicated=app:NoExecute")
-        .says("--yes")
-        .writes_nothing();
+    env.upi("up -e os_compute_nodes_number=2").exits(2).says("dedicated=app:NoExecute").says("--yes").writes_nothing();
     let watch = env.spawn("up --watch");
     watch.until_it_says("cannot be undone");
     drop(watch);

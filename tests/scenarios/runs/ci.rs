@@ -89,7 +89,7 @@ fn reap_removes_only_clusters_made_disposable(tier: Tier) {
         .says(&planned)
         .never_says(&protected.infra_id)
         .writes_nothing();
-    lasting.upi("reap --older-than 0s").exits(2).blames(&planned).says("--yes").writes_nothing();
+    lasting.upi("reap --older-than 0s").exits(2).says(&planned).says("--yes").writes_nothing();
     lasting.upi("reap --older-than 0s --yes").ok().says(&format!("reaped: {}", doomed.infra_id));
     assert_eq!(doomed.snapshot(), before);
 }

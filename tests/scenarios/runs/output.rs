@@ -165,7 +165,7 @@ fn a_terminal_is_asked_and_no_color_is_obeyed(tier: Tier) {
     env.hypervisor(json!({"boot_seconds": 0.5}));
     let built = on_terminal(&env, UP, "", &[("NO_COLOR", "1")]).ok().says("━").never_says("[control-plane]");
     assert!(!colour.is_match(&built.stdout), "{built}");
-    let declined = on_terminal(&env, "down", "\n", &[]).exits(2).blames("delete server").says("[y/N]").writes_nothing();
+    let declined = on_terminal(&env, "down", "\n", &[]).exits(2).says("delete server").says("[y/N]").writes_nothing();
     assert!(colour.is_match(&declined.stdout), "{declined}");
     on_terminal(&env, "down", "yes\n", &[]).ok();
     env.assert_nothing_left();
