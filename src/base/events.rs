@@ -86,6 +86,13 @@ pub enum Event {
     Skipped {
         task: TaskId,
     },
+    /// How far a rolling replacement is: `at_once` nodes are in hand, after `done` of `total`.
+    Rolling {
+        done: usize,
+        at_once: usize,
+        total: usize,
+        seconds_left: Option<u64>,
+    },
     /// One HTTP exchange with the cloud. Holds no header and no body.
     Request {
         service: &'static str,
@@ -147,8 +154,12 @@ impl Events {
 
     /// Plans and starts a task that is no part of a graph. End it with [`Progress::end`].
     pub fn begin(&self, step: Step, verb: Verb, kind: &'static str, name: impl Into<String>) -> Progress {
+        self.begin_task(Task::new(step, verb, kind, name))
+    }
+
+    pub fn begin_task(&self, task: Task) -> Progress {
         let id = self.reserve(1);
-        self.emit(Event::Planned { tasks: vec![Task { id, ..Task::new(step, verb, kind, name) }] });
+        self.emit(Event::Planned { tasks: vec![Task { id, ..task }] });
         self.start(id)
     }
 

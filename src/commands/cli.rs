@@ -7,8 +7,8 @@ use clap::{ArgAction, Args, Parser, Subcommand};
 
 use crate::base::error::{Error, Result};
 use crate::commands::{
-    App, Exit, check, config, down, examples, gather, init, list, manual, outputs, plan, prepare, reap, render,
-    replace, status, test, up,
+    App, Exit, backup, check, config, down, examples, gather, init, list, manual, outputs, plan, power, prepare, reap,
+    render, replace, status, test, up,
 };
 use crate::config::files::parse_duration;
 use crate::report::Format;
@@ -38,19 +38,25 @@ pub enum Command {
     /// Print what `up` or `down` would do, and change nothing
     Plan(plan::Args),
     /// Show each step's state, the machines and nodes, drift, and what to do next
-    Status,
+    Status(status::Args),
     /// Print the cluster's addresses and IDs for other tools
     Outputs(outputs::Args),
     /// Report every fault that can be known in advance, all at once. `up` runs the same checks first
     Check(check::Args),
     /// Check that the cloud matches the inventory and that the cluster is healthy. Exits with 3 if not
     Test,
-    /// Replace, one by one, the workers whose flavor, image, volume or zone differ from the inventory
+    /// Replace the workers whose flavor, image, volume or zone differ from the inventory
     Upgrade(replace::UpgradeArgs),
-    /// Return the workers of the last upgrade to what they were, or undo an unfinished replacement
+    /// Return the nodes of the last upgrade to what they were, or undo an unfinished replacement
     Rollback(replace::Options),
-    /// Make one worker, or one lost master, anew
+    /// Make one worker or master anew
     Replace(replace::ReplaceArgs),
+    /// Power the cluster off in order, and say by when it must run again
+    Stop(power::StopArgs),
+    /// Power on what is off, and wait until the cluster is healthy
+    Start(power::StartArgs),
+    /// Take a backup of etcd, and bring it here
+    Backup(backup::Args),
     /// Print the resolved inventory and cloud settings, with secrets hidden. Uses no network
     Config,
     /// Print the Kubernetes objects that `up` would apply, with secrets hidden
@@ -127,6 +133,9 @@ impl Command {
                 | Command::Upgrade(_)
                 | Command::Rollback(_)
                 | Command::Replace(_)
+                | Command::Stop(_)
+                | Command::Start(_)
+                | Command::Backup(_)
         )
     }
 
@@ -141,12 +150,15 @@ impl Command {
             Command::Up(args) => Box::pin(up::run(app, args)).await,
             Command::Down(args) => Box::pin(down::run(app, args)).await,
             Command::Plan(args) => Box::pin(plan::run(app, args)).await,
-            Command::Status => Box::pin(status::run(app)).await,
+            Command::Status(args) => Box::pin(status::run(app, args)).await,
             Command::Check(args) => Box::pin(check::run(app, args)).await,
             Command::Test => Box::pin(test::run(app)).await,
             Command::Upgrade(args) => Box::pin(replace::upgrade(app, args)).await,
             Command::Rollback(options) => Box::pin(replace::rollback(app, options)).await,
             Command::Replace(args) => Box::pin(replace::replace(app, args)).await,
+            Command::Stop(args) => Box::pin(power::stop(app, args)).await,
+            Command::Start(args) => Box::pin(power::start(app, args)).await,
+            Command::Backup(args) => Box::pin(backup::run(app, args)).await,
             Command::Config => config::run(app),
             Command::Render => Box::pin(render::run(app)).await,
             Command::Gather(args) => Box::pin(gather::run(app, args)).await,

@@ -19,6 +19,7 @@ Exit status:
 /// Arguments, and what they do. Each is shown under the command that it begins with.
 const EXAMPLES: &[(&str, &str)] = &[
     ("init", "ask, and write inventory.yaml"),
+    ("init --infra-id demo-x7k2p", "take over a cluster whose folder you do not have"),
     ("prepare", "from install-config.yaml to the Ignition files"),
     ("prepare manifests", "only the edits after `create manifests`"),
     ("check --skip-check quota,mtu", "every check but these"),
@@ -40,8 +41,14 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("test --junit test.xml", "with a report for CI"),
     ("upgrade --dry-run", "which workers differ from the inventory"),
     ("upgrade --no-surge --max-unavailable 1", "with no quota for an extra node"),
+    ("upgrade --max-surge 5", "five at a time, after one canary"),
+    ("upgrade --control-plane", "the masters too"),
     ("rollback", "undo the last upgrade"),
     ("replace worker-1", "drain it, and make it anew"),
+    ("replace master-1", "with a backup first, and its place in etcd"),
+    ("stop --shelve", "also free the hosts"),
+    ("start", "also for one server that someone switched off"),
+    ("backup --to /srv/backups", "both files, verified"),
     ("config --output json", "for a script"),
     ("render", "what the `nova` step applies"),
     ("gather", "into the installer's folder"),

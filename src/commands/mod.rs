@@ -1,6 +1,7 @@
 //! One file for each command: its arguments and its wiring.
 
 mod app;
+pub mod backup;
 pub mod check;
 pub mod cli;
 pub mod config;
@@ -14,6 +15,7 @@ pub mod list;
 pub mod manual;
 pub mod outputs;
 pub mod plan;
+pub mod power;
 pub mod prepare;
 pub mod reap;
 pub mod render;

@@ -1,8 +1,9 @@
 //! `upi upgrade`, `upi rollback` and `upi replace`: one rolling replacement, with three ways to choose its machines.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{App, Exit};
+use super::{App, Exit, backup};
 use crate::base::error::{Error, Result};
 use crate::config::files::parse_duration;
 use crate::flows::lifecycle::{Limits, Request, Rollout, RunningCluster, Settings};
@@ -13,6 +14,9 @@ pub struct UpgradeArgs {
     /// Leave a failed upgrade as it stands, to look into it, in place of undoing it
     #[arg(long)]
     keep_failed: bool,
+    /// Also replace the masters that differ from the inventory, one at a time
+    #[arg(long)]
+    control_plane: bool,
     #[command(flatten)]
     options: Options,
 }
@@ -31,6 +35,10 @@ pub struct Options {
     /// How far a pool's Ready workers may fall below the inventory's count
     #[arg(long, value_name = "N", default_value_t = 0)]
     max_unavailable: usize,
+    /// The most extra nodes that a pool of workers gets, once the first has passed its test
+    #[arg(long, value_name = "N", default_value_t = 1, conflicts_with = "no_surge")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    max_surge: u16,
     /// Make no extra node, for a project with no room for one. Needs --max-unavailable
     #[arg(long)]
     no_surge: bool,
@@ -40,6 +48,9 @@ pub struct Options {
     /// Drain a node although that destroys local volumes, or pods that nothing would start again
     #[arg(long)]
     discard_local_data: bool,
+    /// Where the backup of etcd goes that comes before any master is replaced [default: DIR/backups]
+    #[arg(long, value_name = "DIR")]
+    backup_to: Option<PathBuf>,
     /// Show what would be replaced, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -48,7 +59,7 @@ pub struct Options {
 }
 
 pub async fn upgrade(app: &App, args: UpgradeArgs) -> Result<Exit> {
-    roll(app, Request::Upgrade, args.options, args.keep_failed).await
+    roll(app, Request::Upgrade { control_plane: args.control_plane }, args.options, args.keep_failed).await
 }
 
 pub async fn rollback(app: &App, options: Options) -> Result<Exit> {
@@ -60,7 +71,8 @@ pub async fn replace(app: &App, args: ReplaceArgs) -> Result<Exit> {
 }
 
 async fn roll(app: &App, request: Request, options: Options, keep_failed: bool) -> Result<Exit> {
-    let Options { max_unavailable, no_surge, node_timeout, discard_local_data, dry_run, checks } = options;
+    let Options { max_unavailable, max_surge, no_surge, node_timeout, discard_local_data, backup_to, dry_run, checks } =
+        options;
     if no_surge && max_unavailable == 0 {
         return Err(Error::refused("with --no-surge, no node can be replaced while all stay Ready")
             .hint("add --max-unavailable 1"));
@@ -72,8 +84,8 @@ async fn roll(app: &App, request: Request, options: Options, keep_failed: bool) 
     let mut run = app.run().await?;
     run.checks = checks;
     let running = RunningCluster::open(&run).await?.discarding_local_data(discard_local_data);
-    let settings =
-        Settings { limits: Limits { surge: !no_surge, max_unavailable }, node_timeout, keep_failed, dry_run };
-    app.reporter.print(&Rollout::run(&running, &request, settings).await?);
+    let limits = Limits { surge: if no_surge { 0 } else { max_surge.into() }, max_unavailable };
+    let settings = Settings { limits, node_timeout, keep_failed, dry_run, backup_to: backup::folder(app, backup_to) };
+    app.reporter.print(&Rollout::run(&running, &request, &settings).await?);
     Ok(Exit::Done)
 }

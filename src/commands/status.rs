@@ -1,10 +1,13 @@
 //! `upi status`.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use serde::Serialize;
 use serde_json::json;
 
+use super::init::take_over;
+use super::outputs::Facts;
 use super::{App, Exit};
 use crate::base::error::Result;
 use crate::base::events::{Task, Verb};
@@ -37,25 +40,41 @@ struct MachineState<'a> {
     id: Option<&'a str>,
     status: &'a str,
     phase: &'static str,
+    flavor: Option<&'a str>,
     addresses: Vec<String>,
     node: Option<&'a NodeState>,
 }
 
-pub async fn run(app: &App) -> Result<Exit> {
-    let run = app.run().await?;
+#[derive(clap::Args)]
+pub struct Args {
+    /// Name the cluster, so that no file is needed but the cloud's settings
+    #[arg(long, value_name = "ID", value_parser = super::down::infra_id)]
+    infra_id: Option<String>,
+}
+
+pub async fn run(app: &App, args: Args) -> Result<Exit> {
+    let subject = take_over::subject(app, args.infra_id.as_deref()).await?;
+    let run = &subject.run;
     let intent = Intent::new(Step::UP, run.cluster.machines());
     let world = run.observe(&intent.machines).await?;
     // What would make `up` refuse is part of the report, and no failure of this command.
-    let plan = run.plan(&intent, &world).unwrap_or_else(|error| Plan { problems: error.problems, ..Plan::default() });
-    let asking = async { RunningCluster::open(&run).await?.activity().await };
-    let activity = if has_masters(&world) { asking.await } else { Ok(Activity::default()) };
+    let mut plan =
+        run.plan(&intent, &world).unwrap_or_else(|error| Plan { problems: error.problems, ..Plan::default() });
+    if let Some(folder) = &subject.stand_in {
+        // The installer's files are not missing: they are elsewhere.
+        plan.problems.retain(|problem| !problem.message.contains(&*folder.path().to_string_lossy()));
+    }
+    let asking = async { RunningCluster::open(run).await?.activity().await };
+    let has_access = subject.stand_in.is_none() || run.cluster.kubeconfig.is_some();
+    let can_ask = has_access && has_masters(&world) && world.record.stopped.is_none();
+    let activity = if can_ask { asking.await } else { Ok(Activity::default()) };
     let (mut silence, activity) = (activity.as_ref().err().map(ToString::to_string), activity.unwrap_or_default());
     let (known_nodes, lifecycle) = (&activity.nodes, phase::of_cluster(&world, &activity));
 
-    let (mut tasks, mut waits) = (plan.tasks(0), waits_ahead(&run, &intent, &world));
+    let (mut tasks, mut waits) = (plan.tasks(0), waits_ahead(run, &intent, &world));
     if !known_nodes.is_empty() && activity.unfinished.is_none() {
         let nodes =
-            async { RunningCluster::open(&run).await?.plan_nodes(&intent.steps, &world, &BTreeSet::new()).await };
+            async { RunningCluster::open(run).await?.plan_nodes(&intent.steps, &world, &BTreeSet::new()).await };
         match Box::pin(nodes).await {
             Ok(nodes) => tasks.extend(nodes.tasks(tasks.len())),
             Err(error) => silence = Some(error.to_string()),
@@ -68,7 +87,7 @@ pub async fn run(app: &App) -> Result<Exit> {
     let phase = world
         .master_group()
         .map_or("absent", |_| if world.record.written { world.record.phase.name() } else { "unrecorded" });
-    let steps = steps(&run, &world, &tasks, &waits);
+    let steps = steps(run, &world, &tasks, &waits);
     let machines = machines(&intent, &world, known_nodes);
     let repairs = tasks
         .iter()
@@ -85,18 +104,22 @@ pub async fn run(app: &App) -> Result<Exit> {
     problems.extend(silence);
     let unfinished = activity.unfinished.as_ref().map(|(_, command)| command.as_str());
     let has_work = !tasks.is_empty() || !waits.is_empty();
-    let next = unfinished.filter(|_| lifecycle != "delete").map(str::to_owned).or(next(&run, &world, &plan, has_work));
+    let next = unfinished.filter(|_| lifecycle != "delete").map(str::to_owned).or(next(run, &world, &plan, has_work));
 
+    let Facts { api_vip, api_fip, ingress_vip, ingress_fip, .. } = Facts::of(&subject, &world);
     if app.reporter.is_json() {
         let infra_id = &run.cluster.infra_id;
         app.reporter.document(&json!({
             "infra_id": infra_id, "phase": phase, "steps": steps, "machines": machines, "drift": drift, "problems": problems, "next": next,
             "lifecycle": lifecycle, "nova": nova,
+            "api_vip": api_vip, "api_fip": api_fip, "ingress_vip": ingress_vip, "ingress_fip": ingress_fip,
         }));
     } else {
         let title = format!(
-            "Cluster {}: {phase}\nPhase: {lifecycle}",
-            run.cluster.infra_id.as_deref().unwrap_or(&run.cluster.network.names.network)
+            "Cluster {}: {phase}\nPhase: {lifecycle}{}{}",
+            run.cluster.infra_id.as_deref().unwrap_or(&run.cluster.network.names.network),
+            addresses("API", api_vip, api_fip),
+            addresses("Ingress", ingress_vip, ingress_fip),
         );
         let differs = plan.notes.iter().any(|note| note.finding.differs());
         let otherwise = if differs { "mend the drift above, which `upi up` leaves" } else { "nothing to do" };
@@ -115,6 +138,11 @@ pub async fn run(app: &App) -> Result<Exit> {
         );
     }
     Ok(Exit::Done)
+}
+
+fn addresses(title: &str, vip: Option<IpAddr>, floating: Option<IpAddr>) -> String {
+    let floating = floating.map(|address| format!(", behind {address}")).unwrap_or_default();
+    vip.map(|vip| format!("\n{title}: {vip}{floating}")).unwrap_or_default()
 }
 
 /// While a cluster is being built, what is missing is only not made yet.
@@ -163,6 +191,9 @@ fn machines<'a>(intent: &Intent, world: &'a World, nodes: &'a [NodeState]) -> Ve
         id: server.map(|server| server.id.as_str()),
         status: server.map_or("absent", |server| &server.status),
         phase: phase::of_node(server, nodes.iter().find(|node| node.name == name), server.is_none() && had_run(name)),
+        flavor: server
+            .and_then(|it| it.flavor_id.as_deref())
+            .map(|id| world.flavors.iter().find(|it| it.id == id).map_or(id, |it| &it.name)),
         addresses: server.into_iter().flat_map(Server::addresses).map(|address| address.to_string()).collect(),
         node: nodes.iter().find(|node| node.name == name),
     };
@@ -186,8 +217,12 @@ fn next(run: &Run, world: &World, plan: &Plan, has_work: bool) -> Option<String>
     let lost = run.cluster.machines().into_iter().find(is_lost);
     let replace = lost.map(|machine| format!("upi replace {}", machine.name)).unwrap_or_default();
     let found = |finding: Finding| plan.notes.iter().any(|note| note.finding == finding);
+    let is_off = world.record.stopped.is_some()
+        || world.record.started.is_some()
+        || world.servers.iter().any(|server| server.is_ours(&world.owner, false) && server.is_off());
     let choices = [
         (world.record.phase == Phase::Destroying, "upi down"),
+        (is_off, "upi start"),
         (run.cluster.infra_id.is_none(), "upi prepare"),
         (!plan.problems.is_empty() || !plan.missing.is_empty(), "upi check"),
         (!replace.is_empty(), replace.as_str()),
@@ -221,10 +256,11 @@ fn machine_table(machines: &[MachineState]) -> String {
             machine.phase.to_owned(),
             machine.status.to_owned(),
             node,
+            machine.flavor.unwrap_or("-").to_owned(),
             machine.addresses.join(" "),
         ]
     };
-    let header = ["MACHINE", "PHASE", "SERVER", "NODE", "ADDRESSES"];
+    let header = ["MACHINE", "PHASE", "SERVER", "NODE", "FLAVOR", "ADDRESSES"];
     if machines.is_empty() { String::new() } else { titled_table(&header, machines.iter().map(row)) }
 }
 

@@ -17,10 +17,13 @@ pub async fn run(app: &App) -> Result<Exit> {
     let running = RunningCluster::open(&run).await?;
     let intent = Intent::new(Step::UP, run.cluster.machines());
     let world = run.observe(&intent.machines).await?;
-    // An API that does not answer fails a check of its own.
-    let nodes = running.plan_nodes(&[Step::ApproveCsrs].into(), &world, &BTreeSet::new()).await.unwrap_or_default();
-    let mut checks = vec![health::of_cloud(run.plan(&intent, &world), &nodes.tasks(0))];
-    checks.extend(running.test(&world).await?);
+    let checks = if world.record.stopped.is_some() {
+        vec![health::of_cloud(run.plan(&intent, &world), &[])]
+    } else {
+        // An API that does not answer fails a check of its own.
+        let nodes = running.plan_nodes(&[Step::ApproveCsrs].into(), &world, &BTreeSet::new()).await.unwrap_or_default();
+        [vec![health::of_cloud(run.plan(&intent, &world), &nodes.tasks(0))], running.test(&world).await?].concat()
+    };
     let passed = checks.iter().all(|check| check.faults.is_empty());
 
     // As tasks, the checks become JUnit's cases.

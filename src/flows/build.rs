@@ -13,6 +13,7 @@ use super::handle::unfinished;
 use super::planned::Planned;
 use crate::base::error::{Error, Result};
 use crate::base::step::Step;
+use crate::config::install::ignition::Pointer;
 use crate::flows::preflight;
 use crate::openstack::kind::{Key, Kind, Knowledge};
 use crate::openstack::lease::jitter;
@@ -29,8 +30,7 @@ pub struct Build<'a> {
     run: &'a Run,
     intent: Intent,
     pub(super) survey: Planned,
-    /// The running cluster's own, in place of `worker.ign`.
-    pub(super) worker_config: Option<Vec<u8>>,
+    pub(super) pointer: Option<Pointer>,
     /// The surplus workers are about to go, and need no warning.
     pub(super) prunes: bool,
     context: Option<Rc<Context>>,
@@ -38,6 +38,8 @@ pub struct Build<'a> {
     /// How often another run founded the cluster at the same moment.
     contests: usize,
     doubted: usize,
+    /// A floating IP has come or gone, so DNS has to follow.
+    readdressed: bool,
     /// What it left undone, and why, where an install can go on without that.
     pub(super) unfinished: BTreeSet<Key>,
     pub(super) tolerated: Vec<Error>,
@@ -46,18 +48,19 @@ pub struct Build<'a> {
 
 impl<'a> Build<'a> {
     pub(super) fn new(run: &'a Run, intent: Intent, survey: Planned) -> Self {
-        let (worker_config, context, passes, contests, unfinished, tolerated, knowledge) = Default::default();
+        let (pointer, context, passes, contests, unfinished, tolerated, knowledge) = Default::default();
         let doubted = run.handle.cloud.doubted();
         Self {
             run,
             intent,
             survey,
-            worker_config,
+            pointer,
             prunes: false,
             context,
             passes,
             contests,
             doubted,
+            readdressed: false,
             unfinished,
             tolerated,
             knowledge,
@@ -67,7 +70,7 @@ impl<'a> Build<'a> {
     /// Without a zone they are the user's to create, and the wait for the API depends on them.
     fn tell_dns_records(&self) {
         let (run, steps, world) = (self.run, &self.intent.steps, &self.survey.world);
-        let is_due = world.record.phase < Phase::Installed || steps.len() == 1;
+        let is_due = world.record.phase < Phase::Installed || steps.len() == 1 || self.readdressed;
         let Some(name) = run.cluster_name().filter(|_| steps.contains(&Step::Dns) && is_due && world.dns.is_none())
         else {
             return;
@@ -83,7 +86,7 @@ impl<'a> Build<'a> {
 impl Goal for Build<'_> {
     fn pass(&mut self) -> Pass<'_> {
         let (handle, Planned { world, plan }) = (&self.run.handle, &self.survey);
-        let ignition = IgnitionInputs { worker_config: self.worker_config.clone(), ..handle.ignition.clone() };
+        let ignition = IgnitionInputs { pointer: self.pointer.clone(), ..handle.ignition.clone() };
         let (mut pass, context) = handle.actions(plan, world, ignition);
         pass.notes.retain(|note| !self.prunes || note.finding != Finding::Surplus);
         self.context = Some(context);
@@ -111,6 +114,7 @@ impl Goal for Build<'_> {
             self.knowledge = std::mem::take(&mut context.knowledge.lock().unwrap_or_else(PoisonError::into_inner));
         }
         self.run.seen.remember_made(&self.knowledge);
+        self.readdressed |= plan.actions.iter().any(|it| it.kind == Kind::FloatingIp && it.step == Step::Network);
         let is_vital = unfinished(plan, &report).any(|action| !matches!(action.step, Step::ComputeNodes | Step::Dns));
         self.unfinished = unfinished(plan, &report).map(|action| action.kind.key(&action.name)).collect();
         let founded = world.master_group().is_none() && handle.lease.is_held();
@@ -134,11 +138,11 @@ impl Goal for Build<'_> {
 }
 
 impl Run {
-    /// Checks and carries out `intent`. `worker_config` is the running cluster's, in place of `worker.ign`.
-    pub async fn reconcile(&self, intent: &Intent, worker_config: Option<Vec<u8>>) -> Result<()> {
+    /// Checks and carries out `intent`.
+    pub async fn reconcile(&self, intent: &Intent, pointer: Option<Pointer>) -> Result<()> {
         let survey = self.look(intent).await?;
         preflight::check(self, intent, &survey.world, &survey.plan).await?;
-        let mut build = Build { worker_config, ..Build::new(self, intent.clone(), survey) };
+        let mut build = Build { pointer, ..Build::new(self, intent.clone(), survey) };
         self.handle.converge(&mut build).await?;
         Error::all(build.tolerated)
     }

@@ -2,6 +2,8 @@
 
 use std::sync::{Mutex, PoisonError};
 
+use jiff::Timestamp;
+
 use super::Run;
 use super::seen::Seen;
 use crate::base::error::Result;
@@ -17,6 +19,8 @@ pub struct ExpectedServers {
     seen: Seen,
     domains: Vec<String>,
     expected: Mutex<Vec<Machine>>,
+    /// When `upi start` began, for that command alone.
+    pub(super) started: Option<Timestamp>,
 }
 
 impl Run {
@@ -33,6 +37,7 @@ impl Run {
             seen: self.seen.clone(),
             domains,
             expected: Mutex::new(expected),
+            started: None,
         }
     }
 }
@@ -51,17 +56,17 @@ impl ExpectedNodes for ExpectedServers {
             .seen
             .list_servers(&self.cloud, &server::narrowest_pattern(names), |name| names.contains(&name))
             .await?;
-        let member = |server: server::Server| {
-            let created = server.created.parse().ok()?;
-            Some(Member {
-                active: server.is_active(),
-                addresses: server.addresses(),
-                name: server.name,
-                id: server.id,
-                created,
-            })
-        };
-        Ok(servers.into_iter().filter(|server| server.is_ours(&self.owner, true)).filter_map(member).collect())
+        let mut members = Vec::new();
+        for server in servers.into_iter().filter(|server| server.is_ours(&self.owner, true)) {
+            let Ok(created) = server.created.parse() else { continue };
+            let started = match self.started.filter(|_| names.contains(&server.name.as_str())) {
+                Some(ours) => server::power::last_started(&self.cloud, &server.id).await?.filter(|time| *time >= ours),
+                None => None,
+            };
+            let (active, addresses) = (server.is_active(), server.addresses());
+            members.push(Member { name: server.name, id: server.id, active, created, started, addresses });
+        }
+        Ok(members)
     }
 
     fn expected(&self) -> Vec<Machine> {
@@ -72,7 +77,7 @@ impl ExpectedNodes for ExpectedServers {
         self.domains.clone()
     }
 
-    fn now(&self) -> jiff::Timestamp {
+    fn now(&self) -> Timestamp {
         self.cloud.now()
     }
 }

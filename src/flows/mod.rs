@@ -24,6 +24,7 @@ mod remove;
 mod seen;
 mod step_hooks;
 mod survey;
+mod take_over;
 mod up;
 
 use std::path::PathBuf;
@@ -41,7 +42,8 @@ pub use up::Up;
 use crate::base::error::{Error, Result};
 use crate::base::stop::Stop;
 use crate::clients::kubernetes::{Access, Kube};
-use crate::config::inventory::Cluster;
+use crate::config::install::ignition::{BLANK, Pointer, node_config, role_file};
+use crate::config::inventory::{Cluster, Machine, Role};
 use crate::flows::lifecycle::hooks::Hooks;
 use crate::openstack::rhcos;
 
@@ -91,6 +93,29 @@ impl Run {
     /// Makes no request.
     async fn kube(&self) -> Result<Kube> {
         Kube::open(&Access::of(&self.cluster, &self.dir), &self.handle.events, &self.handle.stop).await
+    }
+
+    /// `master.ign` stays good for ten years, so the cluster is asked for the masters' only if that file is gone.
+    async fn pointer_config(&self, role: Role) -> Option<Pointer> {
+        if role == Role::Master && role_file(&self.dir, role).exists() {
+            return None;
+        }
+        self.kube().await.ok()?.pointer_config(role, &self.dir).await
+    }
+
+    /// Why the user data of these nodes cannot be made.
+    async fn check_node_configs(&self, nodes: &[&Machine]) -> Vec<Error> {
+        let mut errors = Vec::new();
+        for role in [Role::Master, Role::Worker] {
+            let nodes = Vec::from_iter(nodes.iter().filter(|machine| machine.pool.role == role));
+            let base = match self.is_forecast {
+                true => Some(BLANK.to_vec()),
+                false if nodes.is_empty() || role_file(&self.dir, role).exists() => None,
+                false => self.pointer_config(role).await.map(|pointer| pointer.bytes),
+            };
+            errors.extend(nodes.iter().filter_map(|machine| node_config(&self.dir, machine, base.as_deref()).err()));
+        }
+        errors
     }
 
     fn cluster_name(&self) -> Option<String> {

@@ -17,8 +17,8 @@ use crate::openstack::record::Phase;
 use crate::openstack::server::Server;
 use crate::openstack::subnet::Subnet;
 use crate::openstack::{
-    World, container, dns, flavor, identity, ignition, image, reference, rhcos, root_volume, security_group, server,
-    server_group, token,
+    World, container, dns, flavor, identity, ignition, image, rhcos, root_volume, security_group, server, server_group,
+    token,
 };
 use crate::planning::desired::plan::bootstrap_is_retired;
 
@@ -98,13 +98,11 @@ impl Run {
         Ok(self.seen.list_servers(&self.handle.cloud, &server::name_pattern(self.infra_id()?), |_| true).await?)
     }
 
-    /// The servers' own images, if the inventory names one that is not there: a misspelt name is no deleted image.
+    /// The servers' own images, where the inventory names others. A misspelt name is then told from a deleted image.
     async fn images_in_use(&self, world: &World) -> Result<Vec<image::Image>, ApiError> {
-        let mut wanted = self.cluster.workers.iter().filter(|pool| pool.count > 0);
-        let lacks_one = wanted.any(|pool| reference::candidates(world, &Kind::Image.key(&pool.image)).is_empty());
         let ids = world.servers.iter().filter_map(|server| server::image_of(server, world));
-        let ids = ids.filter(|id| lacks_one && world.images.iter().all(|image| image.id != **id));
-        image::list_named(&self.handle.cloud, &Vec::from_iter(ids.cloned()), &[]).await
+        let ids = HashSet::<&String>::from_iter(ids.filter(|id| world.images.iter().all(|image| image.id != **id)));
+        image::list_named(&self.handle.cloud, &Vec::from_iter(ids.into_iter().cloned()), &[]).await
     }
 
     /// The other images with the cluster's tag, if one that `up` would upload is not there by name.

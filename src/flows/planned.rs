@@ -55,6 +55,11 @@ impl Run {
 
     /// Moves the record forward to `phase`, and never back.
     pub(super) async fn advance(&self, phase: Phase) -> Result<()> {
+        self.amend_record(phase, |_| {}).await
+    }
+
+    /// The same, with further changes.
+    pub(super) async fn amend_record(&self, phase: Phase, change: impl FnOnce(&mut Record)) -> Result<()> {
         let world = self.record_alone().await?;
         let Some(group) = world.master_group().filter(|_| world.record.phase != Phase::Destroying) else {
             return Err(Error::failed("the cluster was removed while this run waited for it"));
@@ -63,6 +68,7 @@ impl Run {
         if record.phase == Phase::Installed {
             record.offer_hosts(&self.cluster);
         }
+        change(&mut record);
         record.change_from(&group.common.tags).write(&self.handle.cloud, &group.common.id).await
     }
 }

@@ -15,6 +15,7 @@ use super::planned::Planned;
 use crate::base::error::{Class, Error, Result};
 use crate::base::events::{Task, Verb};
 use crate::base::step::Step;
+use crate::config::install::ignition::role_file;
 use crate::config::inventory::{Machine, Moment, Role};
 use crate::engine::plan::{Action, Outline};
 use crate::flows::lifecycle::scale::{Pruning, Surplus};
@@ -176,8 +177,9 @@ impl<'p> Shared<'p> {
     async fn build(self, build: &mut Build<'_>) -> Result<()> {
         let Planned { world, plan } = &build.survey;
         let adds_workers = plan.actions.iter().any(|it| it.step == Step::ComputeNodes && it.kind == Kind::Server);
-        if let Some(running) = self.running().ok().filter(|_| adds_workers && world.record.phase == Phase::Installed) {
-            build.worker_config = running.kube().worker_ignition(&self.run.dir).await;
+        let is_settled = world.record.phase == Phase::Installed || !role_file(&self.run.dir, Role::Worker).exists();
+        if adds_workers && is_settled {
+            build.pointer = self.run.pointer_config(Role::Worker).await;
         }
         self.run.handle.converge(build).await?;
         self.expected_nodes.retain(|machine| !build.unfinished.contains(&Kind::Server.key(&machine.name)));

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::Nova;
 use super::conditions::briefly;
+use super::guests::refusal;
 use super::objects::{NAME, OURS, POOL};
 use super::survey::{self, is_in_pool};
 use crate::base::error::{Error, Result};
@@ -34,6 +35,20 @@ impl Nova {
     pub async fn vacate(&self, nodes: &[String], limit: Duration) -> Result<()> {
         let hosts = hosts_among(&self.kube, &self.settings.infra_id, nodes).await?;
         if hosts.is_empty() { Ok(()) } else { self.within(limit).retire(&hosts).await }
+    }
+
+    /// Refuses if one of these nodes is a host with guests.
+    pub async fn refuse_occupied(&self, nodes: &[String]) -> Result<()> {
+        let hosts = hosts_among(&self.kube, &self.settings.infra_id, nodes).await?;
+        if hosts.is_empty() {
+            return Ok(());
+        }
+        let (api, mut refusals) = (self.api(&survey::inputs(&self.kube, &self.settings).await?).await?, Vec::new());
+        for record in api.hosts().await?.iter().filter(|record| hosts.contains(&record.host)) {
+            let (why, guests) = (format!("{} has guests", record.host), api.guests(record).await?);
+            refusals.extend((!guests.is_empty()).then(|| refusal(&why, &guests, "move, shelve or delete them")));
+        }
+        Error::all(refusals)
     }
 
     pub async fn admit(&self, node: &str, limit: Duration) -> Result<()> {

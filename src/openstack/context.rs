@@ -11,6 +11,7 @@ use crate::base::error::{Error, Result};
 use crate::base::events::Events;
 use crate::base::stop::Stop;
 use crate::clients::cloud::Cloud;
+use crate::config::install::ignition::Pointer;
 use crate::openstack::kind::{Key, Knowledge, Known};
 
 pub struct Context {
@@ -32,8 +33,7 @@ pub struct IgnitionInputs {
     /// The installer's folder. For a teardown by infra ID it is only where `.upi/` may be.
     pub dir: Option<PathBuf>,
     pub ca_certificates: Vec<String>,
-    /// The running cluster's own, in place of `worker.ign`.
-    pub worker_config: Option<Vec<u8>>,
+    pub pointer: Option<Pointer>,
     pub prove_shim: bool,
 }
 

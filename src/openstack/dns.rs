@@ -46,6 +46,7 @@ pub struct Zone {
 pub struct RecordSet {
     pub id: String,
     pub zone_id: String,
+    pub zone_name: String,
     pub name: String,
     #[serde(rename = "type")]
     kind: String,

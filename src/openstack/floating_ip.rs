@@ -68,7 +68,41 @@ impl FloatingIp {
     }
 }
 
-pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
+/// What comes off the ports is planned for all first, so that two ports can swap their addresses.
+pub fn plan(specs: &[Spec], world: &World, planner: &mut Planner) {
+    let freed: Vec<Vec<Key>> = specs.iter().map(|spec| plan_unbinding(spec, world, planner)).collect();
+    specs.iter().zip(freed).for_each(|(spec, freed)| plan_binding(spec, freed, world, planner));
+}
+
+fn unbound(ip: &FloatingIp) -> Key {
+    Kind::FloatingIp.key(format!("{} unbound", ip.address))
+}
+
+/// An address of the user's that makes way for another stays in the project. DNS or a firewall may name it.
+fn plan_unbinding(spec: &Spec, world: &World, planner: &mut Planner) -> Vec<Key> {
+    let Some(port_id) = planner.id(&spec.port).map(str::to_owned) else { return Vec::new() };
+    let is_wanted = |ip: &FloatingIp| match spec.address {
+        Floating::Given(address) => ip.address == address,
+        Floating::Auto => ip.purpose(&world.owner) == Some(&spec.key.name),
+    };
+    let on_port = || world.floating_ips.iter().filter(|ip| ip.port_id.as_ref() == Some(&port_id));
+    let in_the_way = on_port().filter(|ip| !on_port().any(is_wanted) && ip.purpose(&world.owner).is_none());
+    let new = match spec.address {
+        Floating::Given(address) => address.to_string(),
+        Floating::Auto => "a new address".to_owned(),
+    };
+    let unbind = |ip: &FloatingIp| {
+        let key = Kind::FloatingIp.key(ip.address.to_string());
+        planner.found(&key, ip.known());
+        let draft = Draft::new(spec.step, Verb::Update, &key, Op::Update(key.clone(), json!({"port_id": null})));
+        let detail = format!("take it off {}, which gets {new} in its place", spec.port.name);
+        planner.add(draft.detail(detail).destructive(true).provides([unbound(ip)]));
+        unbound(ip)
+    };
+    in_the_way.map(unbind).collect()
+}
+
+fn plan_binding(spec: &Spec, freed: Vec<Key>, world: &World, planner: &mut Planner) {
     let (step, key, owner) = (spec.step, &spec.key, &world.owner);
     let setting = format!("os_{}_fip", key.name);
     let port_id = planner.id(&spec.port).map(str::to_owned);
@@ -95,12 +129,14 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
         let hint = format!("Put os_external_network back, or release the address by running once without {setting}");
         return planner.refuse(step, Problem::new(message).hint(hint));
     }
-    let mut needs: Vec<Key> = [spec.port.clone()].into_iter().chain(spec.routes.iter().cloned()).collect();
+    let mut needs: Vec<Key> = [spec.port.clone()].into_iter().chain(spec.routes.iter().cloned()).chain(freed).collect();
     for ip in &unwanted {
         let is_duplicate = spec.address == Floating::Auto && ip.port_id.is_none();
         needs.push(plan_release(planner, step, ip, (!is_duplicate).then_some(&setting)));
     }
-    let stays = |ip: &&FloatingIp| !found.iter().chain(&unwanted).any(|other| other.common.id == ip.common.id);
+    let stays = |ip: &&FloatingIp| {
+        !planner.provided(&unbound(ip)) && !found.iter().chain(&unwanted).any(|other| other.common.id == ip.common.id)
+    };
     if let Some(other) =
         world.floating_ips.iter().filter(|ip| on_port(ip)).find(stays).filter(|_| !found.is_some_and(on_port))
     {
@@ -116,8 +152,9 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
         }
         Some(ip) => {
             planner.found(key, ip.known());
-            match &ip.port_id {
+            match ip.port_id.as_ref().filter(|_| !planner.provided(&unbound(ip))) {
                 None => {
+                    needs.push(unbound(ip));
                     let draft = Draft::new(step, Verb::Update, key, Op::BindFloatingIp(spec.clone()));
                     planner.add(draft.detail(format!("bind {} to {}", ip.address, spec.port.name)).needs(needs));
                 }
@@ -170,6 +207,7 @@ pub async fn allocate(context: &Context, spec: &Spec) -> Result<()> {
     });
     let made: FloatingIp = neutron::create(context, &spec.key, fields).await?;
     context.learn(&spec.key, made.known());
+    context.events.note(format!("Allocated the floating IP {} for os_{}_fip", made.address, spec.key.name));
     Ok(())
 }
 

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::neutron::{self, Common};
@@ -22,6 +23,8 @@ const NOVA_EMPTY: &str = "upi-nova-empty";
 const SWIFT: &str = "upi-ignition=swift";
 const RETIRED: &str = "upi-bootstrap=retired";
 const PROTECTED: &str = "upi-protected";
+const STOPPED_PREFIX: &str = "upi-stopped=";
+const STARTED_PREFIX: &str = "upi-started=";
 /// A label in the group's description, since only that is part of the creating call.
 pub const DISPOSABLE: &str = "disposable";
 
@@ -64,6 +67,10 @@ pub struct Record {
     /// `down` has seen those hosts without guests, and `up` has not offered them to Nova since.
     pub nova_empty: bool,
     pub ignition_in_swift: bool,
+    /// `upi stop` was run: the day by which the cluster must run again, or `unknown`.
+    pub stopped: Option<String>,
+    /// When the `upi start` began that has not yet seen the cluster healthy, by the cloud's clock.
+    pub started: Option<Timestamp>,
 }
 
 /// Tags to add, and then tags to remove.
@@ -79,6 +86,7 @@ impl Record {
         let has = |tag: &str| group.tags.iter().any(|own| own == tag);
         let values =
             |prefix: &str| group.tags.iter().filter_map(|tag| tag.strip_prefix(prefix)).map(str::to_owned).collect();
+        let value = |prefix: &str| group.tags.iter().find_map(|tag| tag.strip_prefix(prefix));
         let version = group.tags.iter().filter_map(|tag| tag.strip_prefix(VERSION_PREFIX)?.parse::<u32>().ok()).max();
         if let Some(newer) = version.filter(|version| *version > VERSION) {
             let message = format!("the record on `{}` has format {newer}; this upi reads up to {VERSION}", group.name);
@@ -94,7 +102,15 @@ impl Record {
             nova_pools: values(NOVA_PREFIX),
             nova_empty: has(NOVA_EMPTY),
             ignition_in_swift: has(SWIFT),
+            stopped: value(STOPPED_PREFIX).map(str::to_owned),
+            started: value(STARTED_PREFIX).and_then(|second| Timestamp::from_second(second.parse().ok()?).ok()),
         })
+    }
+
+    pub fn refuse_stopped(&self) -> Result<()> {
+        let Some(day) = &self.stopped else { return Ok(()) };
+        let by = day.parse::<jiff::civil::Date>().map(|day| format!(", and must run again before {day}"));
+        Err(Error::refused(format!("this cluster is stopped{}", by.unwrap_or_default())).hint("`upi start` starts it"))
     }
 
     /// For a cluster that is far enough to run Nova: guests may come to its hosts from now on.
@@ -116,6 +132,8 @@ impl Record {
         [self.phase.tag(), format!("{VERSION_PREFIX}{VERSION}")]
             .into_iter()
             .chain(flags.into_iter().filter(|(set, _)| *set).map(|(_, tag)| tag.to_owned()))
+            .chain(self.stopped.iter().map(|day| format!("{STOPPED_PREFIX}{day}")))
+            .chain(self.started.map(|time| format!("{STARTED_PREFIX}{}", time.as_second())))
             .chain(self.pools.iter().map(|pool| format!("{POOL_PREFIX}{pool}")))
             .chain(self.nova_pools.iter().map(|pool| format!("{NOVA_PREFIX}{pool}")))
             .collect()
@@ -124,8 +142,10 @@ impl Record {
     /// What turns a group with `present` tags into this record. Tags that are not the record's are left.
     pub fn change_from(&self, present: &[String]) -> Change {
         let wanted = self.tags();
-        let is_records =
-            |tag: &&String| tag.starts_with(PHASE_PREFIX) || [RETIRED, PROTECTED, NOVA_EMPTY].contains(&tag.as_str());
+        let is_records = |tag: &&String| {
+            [PHASE_PREFIX, STOPPED_PREFIX, STARTED_PREFIX].iter().any(|prefix| tag.starts_with(prefix))
+                || [RETIRED, PROTECTED, NOVA_EMPTY].contains(&tag.as_str())
+        };
         Change {
             remove: present.iter().filter(is_records).filter(|tag| !wanted.contains(tag)).cloned().collect(),
             add: wanted.into_iter().filter(|tag| !present.contains(tag)).collect(),

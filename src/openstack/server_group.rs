@@ -31,7 +31,7 @@ pub struct ServerGroup {
     pub id: String,
     pub name: String,
     pub members: Vec<String>,
-    policies: Vec<String>,
+    pub policies: Vec<String>,
 }
 
 /// Pages by offset, the only way that this call knows.

@@ -24,12 +24,14 @@ pub struct SubnetPool {
     #[serde(flatten)]
     pub common: Common,
     #[serde(default)]
-    default_prefixlen: Value,
+    pub default_prefixlen: Value,
+    #[serde(default)]
+    pub prefixes: Vec<String>,
 }
 
 impl Resource for SubnetPool {
     const KIND: Kind = Kind::SubnetPool;
-    const FIELDS: &'static [&'static str] = &["default_prefixlen"];
+    const FIELDS: &'static [&'static str] = &["default_prefixlen", "prefixes"];
 
     fn common(&self) -> &Common {
         &self.common

@@ -45,6 +45,8 @@ pub struct Tally {
     pub failed: usize,
     /// By task, until a later attempt at the same task succeeds.
     pub failures: BTreeMap<String, Vec<Problem>>,
+    /// In a replacement, the nodes that are done and all of them. Its tasks are planned as it goes, and say less.
+    pub nodes: Option<(usize, usize)>,
     busy: Duration,
     busy_since: Option<Instant>,
 }
@@ -147,6 +149,9 @@ impl Ledger {
             }
             Event::Finished { task } | Event::Failed { task, .. } | Event::Skipped { task } => {
                 return self.end(*task, event, now);
+            }
+            Event::Rolling { done, total, .. } => {
+                self.steps.entry(Step::ComputeNodes).or_default().nodes = Some((*done, *total));
             }
             Event::Request { .. } => self.requests += 1,
             Event::Retry { .. } => self.retries += 1,

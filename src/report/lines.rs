@@ -1,6 +1,7 @@
 //! Events as lines of text.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use console::style;
 use indicatif::HumanBytes;
@@ -86,6 +87,15 @@ impl Lines {
                 let status = status.map_or("no reply".to_owned(), |status| status.to_string());
                 let id = request_id.as_ref().map(|id| format!(" ({id})")).unwrap_or_default();
                 format!("{service} {method} {path}: {status} in {seconds:.2}s{id}")
+            }
+            Event::Rolling { done, at_once: at_once @ 1.., total, seconds_left } => {
+                let (first, last) = (done + 1, done + at_once);
+                let nodes = if first == last { format!("node {first}") } else { format!("nodes {first} to {last}") };
+                let left = seconds_left.map(|left| words::duration(Duration::from_secs(left)));
+                format!(
+                    "Replacing {nodes} of {total}{}",
+                    left.map(|left| format!(", about {left} to go")).unwrap_or_default()
+                )
             }
             Event::Retry { what, attempt, reason, wait_seconds } if !self.beside_live || *attempt > 2 => {
                 format!("Retrying {what} in {wait_seconds:.1}s (attempt {attempt}): {reason}")

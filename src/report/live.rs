@@ -80,12 +80,15 @@ fn step_row(step: Step, tally: &Tally, spinner: &str) -> String {
     let mark = match tally {
         _ if tally.running > 0 => style(spinner).cyan(),
         _ if !tally.failures.is_empty() => style("✗").red(),
-        _ if tally.is_over() && tally.skipped == 0 => style("✓").green(),
+        _ if tally.is_over() && tally.skipped == 0 && tally.nodes.is_none_or(|(done, total)| done == total) => {
+            style("✓").green()
+        }
         _ => style("·").dim(),
     };
-    let count = format!("{}/{}", tally.finished, tally.planned);
+    let (done, total) = tally.nodes.unwrap_or((tally.finished, tally.planned));
+    let count = format!("{done}/{total}");
     let time = if tally.time().is_zero() { String::new() } else { words::duration(tally.time()) };
-    let bar = bar(tally.finished as u64, tally.planned as u64);
+    let bar = bar(done as u64, total as u64);
     format!("{} {step:<18} {bar} {count:>9} {}", mark.for_stderr(), style(time).for_stderr().dim())
 }
 
@@ -128,6 +131,19 @@ mod tests {
     use super::*;
     use crate::base::events::Event;
     use crate::report::ledger::tests::task;
+
+    #[test]
+    fn a_replacements_bar_counts_nodes_however_many_tasks_have_ended() {
+        let now = Instant::now();
+        let mut ledger = Ledger::new(now);
+        let planned = Event::Planned { tasks: vec![task(0, Step::ComputeNodes, "server", "n", &[])] };
+        let rolling = Event::Rolling { done: 1, at_once: 1, total: 20, seconds_left: None };
+        for event in [rolling, planned, Event::Started { task: 0 }, Event::Finished { task: 0 }] {
+            ledger.record(&event, now);
+        }
+        let row = &frame(&ledger, &Redactor::default(), 10)[0];
+        assert!(row.contains("1/20") && row.matches('━').count() == 1 && !row.contains('✓'), "{row}");
+    }
 
     #[test]
     fn a_thousand_workers_fit_any_screen() {

@@ -31,10 +31,13 @@ impl Access {
         }
     }
 
+    pub fn named(kubeconfig: &Path, infra_id: &str) -> Self {
+        Self { kubeconfig: kubeconfig.to_owned(), named: true, infra_id: Some(infra_id.to_owned()) }
+    }
+
     /// Refuses a `--kubeconfig` that is of no use, before a hook can be handed it. A silent API is asked again later.
     pub async fn vet(kubeconfig: &Path, infra_id: &str, events: &Events, stop: &Stop) -> Result<()> {
-        let access = Self { kubeconfig: kubeconfig.to_owned(), named: true, infra_id: Some(infra_id.to_owned()) };
-        let kube = Kube::open(&access, events, stop).await?;
+        let kube = Kube::open(&Self::named(kubeconfig, infra_id), events, stop).await?;
         match kube.briefly(kube.identify()).await {
             Err(error) if error.class == Class::Failed => Ok(()),
             outcome => outcome,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures::future::join_all;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::client::{Attempt, Kube, Listing};
@@ -22,6 +22,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// Of a service, which has no list of machines that may shrink.
 const LONGEST_IDLE: Duration = Duration::from_secs(20);
 const LONGEST_DOUBT: Duration = Duration::from_secs(60);
+/// A node that returns may still have a good serving certificate. One that has none asks within this time.
+const SERVING_PATIENCE: SignedDuration = SignedDuration::from_secs(60);
 const WRITES_AT_ONCE: usize = 16;
 
 /// The cloud's side of an approval.
@@ -128,7 +130,9 @@ impl Approver {
         self.failed_rounds = self.failed_rounds.saturating_add(1);
         let (csrs, nodes) = match self.kube.stop.clone().or_abandon(self.look()).await? {
             Ok(both) => both,
-            Err(kube_error) if kube_error.is_final() && self.window == Window::Open => return Err(kube_error.into()),
+            Err(kube_error) if kube_error.is_final() && self.window != Window::Unattended => {
+                return Err(kube_error.into());
+            }
             Err(kube_error) => return Ok(Some(kube_error.message)),
         };
         let claims = self.claims(&csrs);
@@ -193,7 +197,7 @@ impl Approver {
     /// Until a request or a node changes, but long enough that a large cluster is not listed without rest.
     pub async fn pause(&self) -> Result<()> {
         let kube = &self.kube;
-        let longest = if self.window == Window::Open { LONGEST_PAUSE } else { LONGEST_IDLE };
+        let longest = if self.window != Window::Unattended { LONGEST_PAUSE } else { LONGEST_IDLE };
         let change = async {
             let Some((csrs, nodes)) = self.versions.as_ref().filter(|_| self.failed_rounds == 0) else {
                 return tokio::time::sleep((SHORTEST_PAUSE * (1 << self.failed_rounds.min(10))).min(longest)).await;
@@ -245,7 +249,7 @@ impl Approver {
         rulings.leave.extend(csrs.iter().filter(|csr| csr.pending()).filter_map(misshapen));
         let mut for_nova = Vec::new();
         for (csr, claim) in claims.iter().filter(|(csr, _)| csr.pending()) {
-            match ledger.screen(csr, claim) {
+            match ledger.screen(csr, claim, self.window) {
                 Ok(()) => for_nova.push((*csr, claim)),
                 Err(why) => rulings.leave.push((csr, why)),
             }
@@ -314,7 +318,11 @@ impl Approver {
             let node = ledger.node(name);
             // The bootstrap machine enrols the first masters, and they need leave no request behind.
             let presumed = machine.pool.role == Role::Master || !known.contains(name);
-            let served = node.is_some() && ledger.served(name).unwrap_or(presumed);
+            let ready_since = node.and_then(|node| node.status.conditions.get("Ready")?.last_transition_time);
+            let needs_none = self.window == Window::Restart
+                && !ledger.requests(name, Kind::Serving).any(Csr::pending)
+                && ready_since.is_some_and(|since| self.kube.now().duration_since(since) > SERVING_PATIENCE);
+            let served = node.is_some() && (ledger.served(name).unwrap_or(presumed) || needs_none);
             if !served {
                 self.newcomers.insert(name.to_owned());
             }
@@ -327,7 +335,7 @@ impl Approver {
                 None if ledger.requests(name, Kind::Client).any(Csr::approved) => "approved but not registered".into(),
                 None => refusal(Kind::Client).map_or("not asked to join".into(), |why| format!("not let in{why}")),
                 Some(node) if !node.initialized() => "not initialized by the cloud controller".into(),
-                Some(node) if !node.ready() => "not Ready".into(),
+                Some(node) if !node.ready() => format!("not Ready{}", refusal(Kind::Client).unwrap_or_default()),
                 Some(_) if !served => format!("no serving certificate{}", refusal(Kind::Serving).unwrap_or_default()),
                 Some(_) => continue,
             };

@@ -21,7 +21,7 @@ use crate::base::events::Events;
 use crate::base::stop::Stop;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
-const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
+pub(super) const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
 const RESTART: Duration = Duration::from_secs(90);
 const PAGE: usize = 500;
 /// A page of large Nodes has about 12 MiB.
@@ -30,7 +30,7 @@ const MAX_REPLY_MIB: usize = 32;
 const MAX_PAGES: usize = 1000;
 const MAX_LIST_MIB: usize = 256;
 /// The status of a [`KubeError`] that is past a limit.
-const TOO_LARGE: u16 = 413;
+pub(super) const TOO_LARGE: u16 = 413;
 /// Of one whose API is another cluster's.
 pub(super) const MISDIRECTED: u16 = 421;
 /// Of one whose API does not say whose it is, as in the first moments of an install.
@@ -38,7 +38,7 @@ pub(super) const UNIDENTIFIED: u16 = 424;
 
 #[derive(Clone)]
 pub struct Kube {
-    client: kube::Client,
+    pub(super) client: kube::Client,
     /// `host:port`, for messages.
     address: Arc<str>,
     /// The API's last `Date` header, and when it came.
@@ -239,7 +239,7 @@ impl Kube {
             .map_err(|error| self.no_answer(&format!("sent a reply that is unreadable at byte {}", error.column())))
     }
 
-    fn too_slow(&self, deadline: Duration) -> KubeError {
+    pub(super) fn too_slow(&self, deadline: Duration) -> KubeError {
         self.no_answer(&format!("did not answer within {} s", deadline.as_secs()))
     }
 
@@ -247,7 +247,7 @@ impl Kube {
         KubeError { status: Some(TOO_LARGE), ..self.no_answer(&format!("sent {what}, which is upi's limit")) }
     }
 
-    fn no_answer(&self, why: &str) -> KubeError {
+    pub(super) fn no_answer(&self, why: &str) -> KubeError {
         KubeError { status: None, message: format!("the Kubernetes API at {} {why}", self.address) }
     }
 }
@@ -257,7 +257,7 @@ pub(super) fn escape(text: &str) -> String {
 }
 
 /// Completes the sentence "the API at ADDRESS …".
-fn diagnose(error: &(dyn std::error::Error + 'static)) -> String {
+pub(super) fn diagnose(error: &(dyn std::error::Error + 'static)) -> String {
     let chain: Vec<_> = causes(error).collect();
     let is_untrusted = chain.iter().any(|it| matches!(it.downcast_ref(), Some(rustls::Error::InvalidCertificate(_))));
     let kind = chain.iter().rev().find_map(|error| error.downcast_ref()).map(std::io::Error::kind);

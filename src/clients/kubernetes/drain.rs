@@ -52,6 +52,13 @@ impl Kube {
         })
     }
 
+    /// Before a power-off. A pod that nothing would start again stays, since it returns with its node.
+    pub async fn drain_for_a_pause(&self, node: &str, progress: &Progress, limit: Duration) -> Result<()> {
+        let pods = self.insist(|| self.pods_on(node)).await?.into_iter();
+        let uids = pods.filter(|pod| pod.must_leave() && !pod.is_irreplaceable()).map(|pod| pod.metadata.uid).collect();
+        self.wait("pods were left", progress, limit, async || self.drain_once(node, &uids).await).await
+    }
+
     async fn drain_once(&self, name: &str, uids: &BTreeSet<String>) -> Attempt<Obstacle> {
         let Some(node) = self.node(name).await? else { return Ok(None) };
         let running = self.pods_on(name).await?.into_iter().filter(|pod| !pod.finished());

@@ -63,6 +63,17 @@ impl Node {
         }
     }
 
+    /// The labels and the taints that `upi` set, as an inventory has them.
+    pub fn recorded_marks(&self) -> (BTreeMap<String, String>, Vec<String>) {
+        let (labels, taints): (Marks, Marks) = self.record().partition(|((_, effect), _)| effect.is_empty());
+        let labels = labels.into_iter().map(|((key, _), value)| (key, value)).collect();
+        (labels, taints.iter().map(|(slot, value)| written(slot, value)).collect())
+    }
+
+    fn record(&self) -> impl Iterator<Item = (Slot, String)> {
+        self.metadata.annotations.get(RECORD).into_iter().flat_map(|text| text.split(',')).filter_map(read)
+    }
+
     /// Format 1 gave the hosts of every Nova pool the role of the pool `worker-osp`, and none of their own.
     pub fn has_shared_nova_role(&self, pool: &str) -> bool {
         let has_role = |role: &str| self.metadata.labels.contains_key(&format!("{ROLE}{role}"));
@@ -76,9 +87,8 @@ impl Node {
             // With both roles it would run two libvirtd over the same guests.
             wanted.remove(&(format!("{ROLE}{}", pool.name), String::new()));
         }
-        let recorded = self.metadata.annotations.get(RECORD).into_iter().flat_map(|text| text.split(','));
-        let (mut ours, dropped): (Marks, Marks) =
-            recorded.filter_map(read).partition(|(slot, _)| wanted.contains_key(slot));
+
+        let (mut ours, dropped): (Marks, Marks) = self.record().partition(|(slot, _)| wanted.contains_key(slot));
         for (slot, value) in &dropped {
             if present.get(slot) == Some(value) {
                 self.set_mark(slot, None);

@@ -1,6 +1,7 @@
 //! Nodes: how they stand, and how `upi` keeps pods off them.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -14,6 +15,8 @@ pub const NODES: &str = "/api/v1/nodes";
 const HOLD: &str = "upi/hold";
 /// Present when the cordon is ours, and so ours to lift.
 const CORDONED: &str = "upi/cordoned";
+/// The same for the cordon of `upi stop`, which only `upi start` lifts.
+const STOPPED: &str = "upi/stopped";
 /// A kubelet registers with this taint, and only the cloud controller lifts it.
 const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const MOST_CONFLICTS: usize = 20;
@@ -41,6 +44,7 @@ pub struct NodeSpec {
 pub struct NodeStatus {
     pub conditions: Conditions,
     pub volumes_attached: Vec<AttachedVolume>,
+    addresses: Vec<Value>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -106,6 +110,18 @@ impl Node {
             self.spec.unschedulable = hold == Some(Hold::Drain);
             self.annotate(CORDONED, self.spec.unschedulable.then_some("true"));
         }
+    }
+
+    /// Cordons it for a stop, or lifts that. Someone else's cordon stays.
+    pub fn set_stopped(&mut self, stopped: bool) {
+        if self.metadata.annotations.contains_key(STOPPED) || !self.spec.unschedulable {
+            self.spec.unschedulable = stopped;
+            self.annotate(STOPPED, stopped.then_some("true"));
+        }
+    }
+
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        self.status.addresses.iter().any(|own| field(own, "address").parse() == Ok(address))
     }
 
     pub(super) fn annotate(&mut self, key: &str, value: Option<&str>) {

@@ -1,4 +1,4 @@
-//! What OpenShift's operators publish: their health, the console's address and the workers' Ignition.
+//! What OpenShift's operators publish: their health, the console's address and the nodes' Ignition.
 
 use std::path::Path;
 
@@ -9,6 +9,8 @@ use serde_json::Value;
 
 use super::client::{Attempt, Kube};
 use super::objects::{Conditions, Metadata, text};
+use crate::config::install::ignition::{Pointer, role_file};
+use crate::config::inventory::Role;
 
 const OPERATORS: &str = "/apis/config.openshift.io/v1/clusteroperators";
 const CONSOLE: &str = "/apis/route.openshift.io/v1/namespaces/openshift-console/routes/console";
@@ -51,6 +53,10 @@ impl Operator {
         Some(format!("operator {} is {state}{why}", self.name()))
     }
 
+    pub fn is_progressing(&self) -> bool {
+        self.status.conditions.is_true("Progressing")
+    }
+
     pub fn stable(&self, now: Timestamp) -> bool {
         self.status.conditions.get("Progressing").is_some_and(|progressing| {
             let long_enough = progressing.last_transition_time.is_none_or(|since| now.duration_since(since) > STABLE);
@@ -71,19 +77,19 @@ impl Kube {
         Some(format!("https://{host}"))
     }
 
-    /// The cluster's current pointer config, which outlives the CA of the installer's `worker.ign` in `dir`.
+    /// The cluster's current pointer config for a role, which outlives the CA of the installer's file in `dir`.
     ///
     /// It keeps that file's spec version. The cluster's follows its release, and the Ignition in the image that it
     /// was installed from may be too old for it. The config server answers in whichever spec it is asked for.
-    pub async fn worker_ignition(&self, dir: &Path) -> Option<Vec<u8>> {
-        let installed = crate::config::files::json::load(&dir.join("worker.ign")).ok().as_ref().and_then(spec_of);
-        for name in ["worker-user-data-managed", "worker-user-data"] {
+    pub async fn pointer_config(&self, role: Role, dir: &Path) -> Option<Pointer> {
+        let installed = crate::config::files::json::load(&role_file(dir, role)).ok().as_ref().and_then(spec_of);
+        for name in ["user-data-managed", "user-data"].map(|ending| format!("{}-{ending}", role.name())) {
             let secret = self.briefly(self.get(&format!("{MACHINE_SECRETS}/{name}"))).await.ok()?;
             let bytes = secret.and_then(|secret| BASE64_STANDARD.decode(text(&secret, "/data/userData")?).ok());
             let Some(mut config) = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()) else { continue };
             let Some(spec) = spec_of(&config) else { continue };
             *config.pointer_mut(SPEC)? = format!("3.{}.0", spec.min(installed.unwrap_or(OLDEST_SPEC))).into();
-            return Some(config.to_string().into_bytes());
+            return Some(Pointer { role, bytes: config.to_string().into_bytes() });
         }
         None
     }

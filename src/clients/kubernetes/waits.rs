@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::client::{Attempt, Kube};
+use super::etcd::ETCD;
 use super::objects::{Conditions, some_of, text};
 use super::operators::Operator;
 use crate::base::error::Result;
@@ -12,7 +13,7 @@ use crate::base::events::Progress;
 use crate::base::wait::Obstacle;
 
 const BOOTSTRAP: &str = "/api/v1/namespaces/kube-system/configmaps/bootstrap";
-const ETCD: &str = "/apis/operator.openshift.io/v1/etcds/cluster";
+
 const VERSION: &str = "/apis/config.openshift.io/v1/clusterversions/version";
 /// The etcd operator misspelt it at first.
 const MEMBER_REMOVED: [&str; 2] = ["EtcdBootstrapMemberRemoved", "EtcdBoostrapMemberRemoved"];

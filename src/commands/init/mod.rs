@@ -4,6 +4,7 @@ mod carried;
 mod draft;
 mod interview;
 mod offers;
+pub mod take_over;
 
 use std::io::Write;
 use std::net::IpAddr;
@@ -24,6 +25,10 @@ use crate::config::inventory::{self, MASTER_MINIMUM, RECOMMENDED_DISK_GIB, WORKE
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Describe this existing cluster as the cloud has it, and write its metadata.json too
+    #[arg(long, value_name = "ID", value_parser = super::down::infra_id)]
+    #[arg(conflicts_with_all = ["master_flavor", "worker_flavor", "workers", "image", "external_network", "dns"])]
+    pub infra_id: Option<String>,
     /// The flavor of the masters and of bootstrap [default: install-config.yaml's, or the smallest that suits]
     #[arg(long, value_name = "NAME")]
     pub master_flavor: Option<String>,
@@ -56,6 +61,9 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
     let (dir, file) = (&app.global.dir, app.inventory_file());
     if file.symlink_metadata().is_ok() {
         return Err(already_there(&file));
+    }
+    if let Some(infra_id) = &args.infra_id {
+        return Box::pin(take_over::run(app, infra_id)).await;
     }
     let extra = inventory::parse_overrides(&app.global.extra_vars)?;
     let metadata = Metadata::load(dir)?;

@@ -11,9 +11,9 @@ use self::formats::Format;
 use super::prepare::nodes_subnets;
 use super::{App, Exit};
 use crate::base::error::{Error, Result};
+use crate::commands::init::take_over::{self, Subject};
 use crate::config::install;
-use crate::config::inventory::{Machine, Role, Vip};
-use crate::flows::Run;
+use crate::config::inventory::{Machine, Vip};
 use crate::openstack::World;
 use crate::openstack::port::Port;
 
@@ -25,18 +25,21 @@ pub struct Args {
     /// Print them for another tool
     #[arg(long, value_enum)]
     format: Option<Format>,
+    /// Name the cluster, so that no file is needed but the cloud's settings
+    #[arg(long, value_name = "ID", value_parser = super::down::infra_id)]
+    infra_id: Option<String>,
 }
 
 #[derive(Serialize)]
-struct Facts {
+pub struct Facts {
     infra_id: Option<String>,
     domain: Option<String>,
     api_url: Option<String>,
     console_url: Option<String>,
-    api_fip: Option<IpAddr>,
-    ingress_fip: Option<IpAddr>,
-    api_vip: Option<IpAddr>,
-    ingress_vip: Option<IpAddr>,
+    pub api_fip: Option<IpAddr>,
+    pub ingress_fip: Option<IpAddr>,
+    pub api_vip: Option<IpAddr>,
+    pub ingress_vip: Option<IpAddr>,
     network_id: Option<String>,
     subnet_id: Option<String>,
     kubeconfig: Option<String>,
@@ -59,8 +62,8 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
     if app.reporter.is_json() && args.format.is_some() {
         return Err(Error::refused("--format and --output json ask for different things").hint("Give one of them"));
     }
-    let run = app.run().await?;
-    let facts = Facts::of(&run, &run.observe(&run.cluster.machines()).await?);
+    let subject = take_over::subject(app, args.infra_id.as_deref()).await?;
+    let facts = Facts::of(&subject, &subject.run.observe(&subject.run.cluster.machines()).await?);
     let all = json!(facts);
     match (&args.key, args.format) {
         (Some(key), _) => {
@@ -89,8 +92,8 @@ fn pick<'a>(all: &'a Value, key: &str) -> Result<&'a Value> {
 }
 
 impl Facts {
-    fn of(run: &Run, world: &World) -> Self {
-        let (network, domain) = (&run.cluster.network, install::domain(&run.dir));
+    pub fn of(Subject { run, domain, .. }: &Subject, world: &World) -> Self {
+        let (network, domain) = (&run.cluster.network, domain.clone());
         let subnet = nodes_subnets(network, world).ok().and_then(|subnets| subnets.first().copied());
         let ports = || world.ports.iter().filter(|port| subnet.is_some_and(|it| it.network_id == port.network_id));
         let address =
@@ -108,11 +111,7 @@ impl Facts {
         let host = |machine: Machine| {
             let id = world.server(&machine.name).filter(|server| !server.is_being_deleted())?.id.clone();
             let port = ports().find(|port| port.device_id == id && port.common.name == machine.port_name);
-            let role = match machine.pool.role {
-                Role::Bootstrap => "bootstrap",
-                Role::Master => "master",
-                Role::Worker => "worker",
-            };
+            let role = machine.pool.role.name();
             let (address, floating_ip) = (port.and_then(address), port.and_then(floating));
             Some(Host { name: machine.name, role, pool: machine.pool.name.clone(), id, address, floating_ip })
         };

@@ -26,16 +26,18 @@ pub fn domain(dir: &Path) -> Option<String> {
         let base = config.get("baseDomain")?.text()?.trim_end_matches('.');
         Some(format!("{}.{base}", config.get("metadata")?.get("name")?.text()?))
     };
-    let from_kubeconfig = || {
-        let config = yaml::load(&dir.join("auth/kubeconfig")).ok()?;
-        let server = config.get("clusters")?.items().first()?.get("cluster")?.get("server")?.text()?;
-        Some(reqwest::Url::parse(server).ok()?.host_str()?.strip_prefix("api.")?.to_owned())
-    };
+
     // The kubeconfig is what the cluster was really made with; a backup may be of an earlier try.
-    from_kubeconfig()
+    domain_in(&dir.join("auth/kubeconfig"))
         .or_else(|| from_install_config(INSTALL_CONFIG))
         .or_else(|| from_install_config(INSTALL_CONFIG_BACKUP))
         .or_else(|| ignition::cluster_domain(dir))
+}
+
+pub fn domain_in(kubeconfig: &Path) -> Option<String> {
+    let config = yaml::load(kubeconfig).ok()?;
+    let server = config.get("clusters")?.items().first()?.get("cluster")?.get("server")?.text()?;
+    Some(reqwest::Url::parse(server).ok()?.host_str()?.strip_prefix("api.")?.to_owned())
 }
 
 /// Where the console is, unless its Route was moved.

@@ -205,6 +205,16 @@ pub enum Role {
     Worker,
 }
 
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Role::Bootstrap => "bootstrap",
+            Role::Master => "master",
+            Role::Worker => "worker",
+        }
+    }
+}
+
 /// Machines that are made alike. The keys of a role's or pool's map are the field names unless
 /// noted; `os_<key>` at the top level sets a default for every role where that makes sense.
 #[derive(Debug, Clone, PartialEq, Eq)]

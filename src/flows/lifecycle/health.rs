@@ -171,13 +171,13 @@ impl RunningCluster<'_> {
     }
 }
 
-fn operator_faults(operators: &[Operator]) -> Vec<String> {
+pub(super) fn operator_faults(operators: &[Operator]) -> Vec<String> {
     let none = operators.is_empty().then(|| "the cluster reports no operator".to_owned());
     operators.iter().filter_map(Operator::fault).chain(none).collect()
 }
 
 /// Other people's nodes count too: the pods that we evict may need them.
-fn node_faults(expected: &[Machine], nodes: &[Node]) -> Vec<String> {
+pub(super) fn node_faults(expected: &[Machine], nodes: &[Node]) -> Vec<String> {
     let joined: BTreeSet<&str> = nodes.iter().map(Node::name).collect();
     let absent = expected.iter().filter(|machine| !joined.contains(machine.name.as_str()));
     let leaving = |node: &Node| node.hold() == Some(Hold::Drain) && !expected.iter().any(|it| it.name == node.name());

@@ -8,7 +8,8 @@ use super::spec::Build;
 use crate::base::error::{Error, Result};
 use crate::clients::kubernetes::{Kube, KubeError};
 
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
+pub(super) const MASTERS: &str = "master";
 pub(super) const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
@@ -29,7 +30,9 @@ pub struct Journal {
     /// Set once the flow is being undone: to its failure, or empty if the operator asked.
     pub turned_back: Option<String>,
     pub moves: Vec<Move>,
-    pub surge: Option<Surge>,
+    pub surges: Vec<Surge>,
+    /// The pools of workers roll side by side, since the quota has room for the extra machines of all.
+    pub side_by_side: bool,
     /// The machines that last passed their test. They may have traffic, so they are not held again.
     pub tested: Vec<String>,
 }
@@ -50,7 +53,7 @@ pub struct Move {
     pub done: bool,
 }
 
-/// The extra machine that keeps a pool at strength. It is recorded before anything of it is made.
+/// An extra machine that keeps a pool at strength. It is recorded before anything of it is made.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Surge {
     pub pool: String,
@@ -74,19 +77,31 @@ impl Flow {
     }
 }
 
+impl Move {
+    pub fn is_master(&self) -> bool {
+        self.pool == MASTERS
+    }
+}
+
 fn new_token() -> String {
     format!("{:016x}", fastrand::u64(..))
 }
 
 impl Journal {
     pub fn new(flow: Flow, moves: Vec<Move>) -> Self {
-        Self { format: FORMAT, flow, token: new_token(), turned_back: None, moves, surge: None, tested: Vec::new() }
+        let (turned_back, surges, side_by_side, tested) = Default::default();
+        Self { format: FORMAT, flow, token: new_token(), turned_back, moves, surges, side_by_side, tested }
     }
 
     /// The command line that finishes it.
     pub fn command(&self) -> String {
         let node = self.moves.first().filter(|_| self.flow == Flow::Replace).map(|only| format!(" {}", only.name));
-        format!("upi {}{}", self.flow.name(), node.unwrap_or_default())
+        let with_masters = self.flow == Flow::Upgrade && self.moves.iter().any(Move::is_master);
+        format!(
+            "upi {}{}",
+            self.flow.name(),
+            node.as_deref().or(with_masters.then_some(" --control-plane")).unwrap_or_default()
+        )
     }
 
     /// The phase that the cluster is in, and that hooks name.
@@ -110,7 +125,7 @@ impl Journal {
             (it.cleared, it.done) = (false, intact(it));
             std::mem::swap(&mut it.from, &mut it.to);
         }
-        if let Some(surge) = self.surge.as_mut().filter(|surge| surge.state == SurgeState::Rising) {
+        for surge in self.surges.iter_mut().filter(|surge| surge.state == SurgeState::Rising) {
             surge.state = SurgeState::Leaving;
         }
         self.tested.clear();
@@ -118,11 +133,19 @@ impl Journal {
     }
 
     fn parse(text: &str) -> Result<Journal, String> {
-        let value: Value = serde_json::from_str(text).map_err(|error| format!("is damaged ({error})"))?;
+        let mut value: Value = serde_json::from_str(text).map_err(|error| format!("is damaged ({error})"))?;
         match value.get("format").and_then(Value::as_u64) {
-            Some(newer) if newer > FORMAT => Err(format!("has format {newer}, and this upi reads up to {FORMAT}")),
-            _ => serde_json::from_value(value).map_err(|error| format!("is damaged ({error})")),
+            Some(newer) if newer > FORMAT => {
+                return Err(format!("has format {newer}, and this upi reads up to {FORMAT}"));
+            }
+            // It had at most one extra machine, and its pools took turns.
+            Some(1) => {
+                value["surges"] = Value::from_iter(value.get("surge").filter(|it| !it.is_null()).cloned());
+                (value["side_by_side"], value["format"]) = (false.into(), FORMAT.into());
+            }
+            _ => {}
         }
+        serde_json::from_value(value).map_err(|error| format!("is damaged ({error})"))
     }
 }
 
@@ -213,8 +236,13 @@ mod tests {
             "moves":[{{"name":"x-worker-0","pool":"worker","index":0,"original":"id","from":{build},"to":{build},"cleared":true,"done":false}}],
             "surge":{{"pool":"worker","index":2,"build":{build},"state":"rising"}}}}"#
         );
-        assert_eq!(Journal::parse(&text).unwrap().command(), "upi replace x-worker-0");
-        assert!(Journal::parse(r#"{"format":2}"#).unwrap_err().contains("format 2"));
+        let journal = Journal::parse(&text).unwrap();
+        assert_eq!(journal.command(), "upi replace x-worker-0");
+        assert_eq!(Vec::from_iter(journal.surges.iter().map(|it| (it.index, it.state))), [(2, SurgeState::Rising)]);
+        assert_eq!(Journal::parse(&json!(journal).to_string()).unwrap(), journal);
+        let (without_surge, _) = text.split_once(r#""surge":"#).unwrap();
+        assert_eq!(Journal::parse(&format!(r#"{without_surge}"surge":null}}"#)).unwrap().surges, []);
+        assert!(Journal::parse(r#"{"format":3}"#).unwrap_err().contains("format 3"));
         assert!(Journal::parse("").unwrap_err().contains("damaged"));
     }
 }

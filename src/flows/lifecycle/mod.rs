@@ -1,14 +1,16 @@
-//! The cluster's life after the install: health, scaling, replacement and repair.
+//! The cluster's life after the install: health, scaling, replacement, repair, backups, stops and starts.
 
 mod arrivals;
+mod backup;
 mod decide;
 pub mod health;
 pub mod hooks;
 mod journal;
-mod master;
+mod masters;
 mod moves;
 mod node_plan;
 pub mod phase;
+pub mod power;
 mod rollout;
 mod running;
 pub mod scale;

@@ -3,10 +3,10 @@
 use super::RunningCluster;
 use super::decide::Limits;
 use super::journal::{Flow, Journal, Move};
-use super::running::only;
+use super::running::{names_of, only};
 use super::spec::{Build, Spec, Volume};
-use crate::base::error::{Error, Problem, Result};
-use crate::config::install::ignition::node_config;
+use crate::base::error::{Class, Error, Problem, Result};
+use crate::clients::kubernetes::some_of;
 use crate::config::inventory::{Machine, Role};
 use crate::flows::preflight;
 use crate::openstack::kind::Kind;
@@ -17,7 +17,7 @@ use crate::openstack::{World, reference, root_volume};
 /// What the operator asked for.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Request {
-    Upgrade,
+    Upgrade { control_plane: bool },
     Rollback,
     Replace(String),
 }
@@ -62,7 +62,8 @@ impl RunningCluster<'_> {
     /// The first index of a pool that neither the inventory nor the cloud uses.
     pub(super) fn spare_index(&self, pool: &str, journal: &Journal, world: &World) -> Result<usize> {
         let places = world.servers.iter().filter_map(|server| server.place(&world.owner));
-        let taken = places.chain(journal.moves.iter().map(|it| (it.pool.as_str(), it.index)));
+        let surges = journal.surges.iter().map(|it| (it.pool.as_str(), it.index));
+        let taken = places.chain(journal.moves.iter().map(|it| (it.pool.as_str(), it.index))).chain(surges);
         let wanted = self.machine(pool, 0)?.pool.indexes();
         let used = taken.filter(|(its, _)| *its == pool).map(|(_, index)| index).chain(wanted);
         Ok(used.max().map_or(0, |last| last.saturating_add(1)))
@@ -71,24 +72,22 @@ impl RunningCluster<'_> {
     /// No move means that there is nothing to do.
     pub(super) fn draft(&self, request: &Request, world: &World) -> Result<Journal> {
         let machines = self.machines();
-        let workers = || {
-            let workers = machines.iter().filter(|machine| machine.pool.role == Role::Worker);
-            workers.filter_map(|machine| Some((machine, world.server(&machine.name)?)))
-        };
+        let present = || machines.iter().filter_map(|machine| Some((machine, world.server(&machine.name)?)));
         // Where the cloud does not show what a server was made from, the best to go back to is the inventory's.
         let now = |machine: &Machine, server: Option<&Server>| {
             let unknown = || Build { spec: Spec::of(machine), upgrade: 0, previous: None };
             server.and_then(|server| build_of(server, world)).unwrap_or_else(unknown)
         };
-        let last = workers().map(|(machine, server)| now(machine, Some(server)).upgrade).max().unwrap_or_default();
+        let last = present().map(|(machine, server)| now(machine, Some(server)).upgrade).max().unwrap_or_default();
         let upgrade = last.saturating_add(1);
         Ok(match request {
-            Request::Upgrade => {
+            Request::Upgrade { control_plane } => {
+                let asked = || present().filter(|(machine, _)| *control_plane || machine.pool.role == Role::Worker);
                 // A name that the cloud does not know would otherwise read as no difference.
-                let specs: Vec<Spec> = workers().map(|(machine, _)| Spec::of(machine)).collect();
+                let specs: Vec<Spec> = asked().map(|(machine, _)| Spec::of(machine)).collect();
                 Error::refuse_any(unusable(&specs, world))?;
                 let outdated =
-                    workers().filter(|(machine, server)| !server::differences(machine, server, world).is_empty());
+                    asked().filter(|(machine, server)| !server::differences(machine, server, world).is_empty());
                 let moves = outdated.map(|(machine, server)| {
                     let from = now(machine, Some(server));
                     let to = Build { spec: Spec::of(machine), upgrade, previous: Some(from.spec.clone()) };
@@ -97,7 +96,7 @@ impl RunningCluster<'_> {
                 Journal::new(Flow::Upgrade, moves.collect())
             }
             Request::Rollback => {
-                let moves = workers().filter_map(|(machine, server)| {
+                let moves = present().filter_map(|(machine, server)| {
                     let from = Some(now(machine, Some(server))).filter(|from| from.upgrade == last)?;
                     let to = Build { spec: from.previous.clone()?, upgrade, previous: None };
                     Some(to_move(machine, Some(server), from, to))
@@ -115,7 +114,8 @@ impl RunningCluster<'_> {
     }
 
     /// Checks that the new machines can be made before any old one goes, and describes the work.
-    pub(super) async fn vet(&self, journal: &Journal, limits: Limits) -> Result<String> {
+    /// `lost` is a master that needs no fourth to stand in for it.
+    pub(super) async fn vet(&self, journal: &mut Journal, limits: Limits, lost: Option<&str>) -> Result<String> {
         let mut machines = Vec::new();
         for it in &journal.moves {
             let machine = self.machine(&it.pool, it.index)?;
@@ -130,36 +130,55 @@ impl RunningCluster<'_> {
             Error::refuse_any(problems.clone())?;
         }
         for problem in unusable(&specs(|it| &it.from), &world).into_iter().filter(|_| journal.flow == Flow::Upgrade) {
-            let message = format!("{}, so a replaced worker cannot be returned to what it was", problem.message);
+            let message = format!("{}, so a replaced node cannot be returned to what it was", problem.message);
             self.run.handle.events.warn(Problem::new(message));
         }
 
-        let mut lines = Vec::new();
+        Error::all(self.run.check_node_configs(&Vec::from_iter(&machines)).await)?;
+
+        let (mut lines, mut extras) = (Vec::new(), Vec::new());
         for pool in journal.moves.chunk_by(|a, b| a.pool == b.pool) {
             let Some(first) = pool.first() else { continue };
-            let machine = self.machine(&first.pool, first.index)?;
-            node_config(&self.run.dir, &machine, None)?;
-            let serves = |it: &Move| world.server(&it.name).is_some_and(Server::is_active);
-            if limits.surge && machine.pool.role == Role::Worker && pool.iter().any(serves) {
-                let extra = self.machine(&first.pool, self.spare_index(&first.pool, journal, &world)?)?;
-                let intent = only(&[first.to.apply(&extra, &journal.token)]);
-                let survey = Box::pin(self.run.look(&intent)).await?;
-                Box::pin(preflight::check(self.run, &intent, &survey.world, &survey.plan)).await.map_err(
-                    |mut error| {
-                        let hint = "where there is no room for it, pass --no-surge --max-unavailable 1";
-                        error
-                            .problems
-                            .push(Problem::new(format!("so the extra node {} cannot be made", extra.name)).hint(hint));
-                        error
-                    },
-                )?;
-                lines.push(format!("+ {}: an extra node, made first and removed last", extra.name));
-            }
+            let serves = |it: &&Move| world.server(&it.name).is_some_and(Server::is_active) && lost != Some(&it.name);
+            let spared = pool.iter().filter(serves).take(limits.for_pool(&first.pool).surge);
+            let indexes = self.spare_index(&first.pool, journal, &world)?..;
+            let extra = |(it, index): (&Move, usize)| Ok(it.to.apply(&self.machine(&it.pool, index)?, &journal.token));
+            let own: Vec<Machine> = spared.zip(indexes).map(extra).collect::<Result<_>>()?;
+            self.vet_extras(&own).await?;
+            lines.extend(own.iter().map(|it| format!("+ {}: an extra node, made first and removed last", it.name)));
             lines
                 .extend(pool.iter().map(|it| format!("~ {}: {}", it.name, change(&it.from.spec, &it.to.spec, &world))));
+            extras.extend((!first.is_master()).then_some(own));
+        }
+        if limits.surge > 1 && extras.len() > 1 {
+            journal.side_by_side = match self.vet_extras(&extras.concat()).await {
+                Err(error) if error.class == Class::Refused => false,
+                room => room.map(|()| true)?,
+            };
+            lines.push(match journal.side_by_side {
+                true => "The pools of workers roll side by side.".to_owned(),
+                false => "The pools take turns, since there is no room for the extra nodes of all.".to_owned(),
+            });
         }
         lines.extend(self.run.hooks.of_phases().map(|(name, command)| format!("> hook {name}: {command}")));
         Ok(format!("{}\n  {}", journal.flow.name(), lines.join("\n  ")))
+    }
+
+    async fn vet_extras(&self, extras: &[Machine]) -> Result<()> {
+        let Some(first) = extras.first() else { return Ok(()) };
+        let intent = only(extras);
+        let survey = Box::pin(self.run.look(&intent)).await?;
+        let checked = Box::pin(preflight::check(self.run, &intent, &survey.world, &survey.plan)).await;
+        checked.map(drop).map_err(|mut error| {
+            let hint = match (first.pool.role, extras.len()) {
+                (Role::Master, _) => "make room for it, or stop the master's server and replace it as a lost one",
+                (_, 1) => "where there is no room for it, pass --no-surge --max-unavailable 1",
+                _ => "where there is no room for so many, lower --max-surge",
+            };
+            let (noun, names) = (if extras.len() == 1 { "node" } else { "nodes" }, some_of(&names_of(extras)));
+            error.problems.push(Problem::new(format!("so the extra {noun} {names} cannot be made")).hint(hint));
+            error
+        })
     }
 }
 

@@ -30,6 +30,8 @@ pub fn of_cluster(world: &World, activity: &Activity) -> &'static str {
     match (world.record.phase, &activity.unfinished) {
         _ if world.master_group().is_none() => "planning",
         (Phase::Destroying, _) => "delete",
+        _ if world.record.stopped.is_some() => "stopped",
+        _ if world.record.started.is_some() => "start",
         (_, Some((phase, _))) => phase,
         _ if activity.nodes.iter().any(|node| node.hold == Some(Hold::Drain)) => "drain",
         _ if is_operational(world) => "operational",
@@ -47,6 +49,7 @@ pub fn of_node(server: Option<&Server>, node: Option<&NodeState>, left_its_port:
         (None, None) if left_its_port => "lost",
         (None, None) => "planning",
         (Some(server), _) if server.is_being_deleted() => "delete",
+        (Some(server), _) if server.is_off() => "stopped",
         (None, Some(node)) => {
             if node.hold.is_some() {
                 "delete"

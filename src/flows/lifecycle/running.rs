@@ -19,6 +19,7 @@ use crate::openstack::World;
 use crate::openstack::naming::step_of;
 use crate::openstack::port::Port;
 use crate::openstack::record::Phase;
+use crate::openstack::server::Server;
 use crate::planning::desired::plan::{Intent, bootstrap_is_retired, has_masters};
 use crate::planning::teardown::Removal;
 
@@ -115,19 +116,21 @@ impl<'a> RunningCluster<'a> {
                 Err(error) => errors.extend([Some(error), self.spare(name, limit).await.err()].into_iter().flatten()),
             }
         }
-        errors.extend(self.delete(&drained, role).await.err());
+        errors.extend(self.delete(&drained, role, limit).await.err());
         Error::all(errors).map_err(Error::after_changes)
     }
 
     async fn drain(&self, name: &str, role: Role, world: &World, limit: Duration) -> Result<()> {
         let has_server = world.server(name).is_some_and(|server| !server.is_being_deleted());
+        let node = self.kube.insist(|| self.kube.node(name)).await?;
         // Only then has it never joined: the cloud controller deletes the Node of a server that has vanished.
-        if has_server && self.kube.insist(|| self.kube.node(name)).await?.is_none() {
+        if has_server && node.is_none() {
             return Ok(());
         }
         self.hook(Moment::Before, "drain", Some(name)).await?;
+        let is_alive = node.is_some_and(|node| node.ready()) && world.server(name).is_some_and(Server::is_active);
         // A lost master's pods are static, or guards whose budget would never let them go.
-        if has_server && role == Role::Worker {
+        if has_server && (role == Role::Worker || is_alive) {
             self.kube.set_hold(name, Some(Hold::Drain)).await?;
             // Pods could come until now.
             self.guard_local_data(&[name.to_owned()], world).await?;
@@ -146,19 +149,31 @@ impl<'a> RunningCluster<'a> {
         outcome
     }
 
-    async fn delete(&self, names: &[String], role: Role) -> Result<()> {
+    async fn delete(&self, names: &[String], role: Role, limit: Duration) -> Result<()> {
         if names.is_empty() {
             return Ok(());
         }
         self.run.handle.stop.check()?;
         self.hook_each(Moment::Before, "delete", names).await?;
+        let masters = if role == Role::Master { names } else { &[] };
+        for name in masters {
+            Box::pin(self.leave_etcd(name, limit)).await?;
+        }
         Box::pin(self.run.remove(&Removal::machines(names.iter().cloned(), step_of(role)))).await?;
         for name in names {
-            if self.kube.insist(|| self.kube.node(name)).await?.is_some() {
-                self.begin(Verb::Delete, "node", name).end(self.kube.delete_node(name).await)?;
-            }
+            self.delete_node(name).await?;
+        }
+        for name in masters {
+            Box::pin(self.forget_master(name, limit)).await?;
         }
         self.hook_each(Moment::After, "delete", names).await
+    }
+
+    pub(super) async fn delete_node(&self, name: &str) -> Result<()> {
+        match self.kube.insist(|| self.kube.node(name)).await? {
+            Some(_) => self.begin(Verb::Delete, "node", name).end(self.kube.delete_node(name).await),
+            None => Ok(()),
+        }
     }
 
     /// Makes the machines and lets them join, the workers held. `world` supplies the network's domain.
@@ -177,7 +192,8 @@ impl<'a> RunningCluster<'a> {
     async fn boot(&self, machines: &[Machine], deadline: Instant) -> Result<()> {
         let (stop, outer) = (Stop::default(), &self.run.handle.stop);
         let (run, intent) = (self.run.with_stop(&stop), only(machines));
-        let mut building = Box::pin(run.reconcile(&intent, self.kube.worker_ignition(&run.dir).await));
+        let pointer = self.run.pointer_config(role_of(machines)).await;
+        let mut building = Box::pin(run.reconcile(&intent, pointer));
         tokio::select! {
             built = &mut building => return built,
             _ = outer.sleep(left_until(deadline)) => stop.request(Reason::Timeout),
@@ -220,6 +236,11 @@ pub(super) fn port_of<'a>(machine: &Machine, world: &'a World) -> Option<&'a Por
 
 pub(super) fn names_of(machines: &[Machine]) -> Vec<String> {
     machines.iter().map(|machine| machine.name.clone()).collect()
+}
+
+/// Masters and workers are never replaced together.
+pub(super) fn role_of(machines: &[Machine]) -> Role {
+    machines.first().map_or(Role::Worker, |machine| machine.pool.role)
 }
 
 pub(super) fn left_until(deadline: Instant) -> Duration {

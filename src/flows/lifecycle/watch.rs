@@ -10,7 +10,7 @@ use crate::base::error::{Class, Error, Problem, Result};
 use crate::base::events::{Events, Task, Verb};
 use crate::base::step::Step;
 use crate::clients::kubernetes::{Approver, ExpectedNodes, Window};
-use crate::config::inventory::Cluster;
+use crate::config::inventory::{Cluster, Role};
 use crate::engine::plan::Outline;
 use crate::flows::{Pass, Run, nova_pass};
 use crate::openstack::World;
@@ -133,7 +133,7 @@ impl Watch<'_> {
                     arrivals.extend(nodes.to_welcome());
                 }
                 let boots = plan.actions.iter().any(|it| it.kind == Kind::Server && it.step == step);
-                let config = if boots { running.kube.worker_ignition(&run.dir).await } else { None };
+                let config = if boots { run.pointer_config(Role::Worker).await } else { None };
                 run.reconcile(&intent, config).await
             };
             if !handle.carry_out(Pass::of(step, repairs, repairing)).await? {

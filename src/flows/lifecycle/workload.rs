@@ -18,6 +18,8 @@ pub trait NodeWorkload {
     }
     /// Empties the nodes before they are drained, or refuses and leaves them in service.
     async fn vacate(&self, nodes: &[String], limit: Duration) -> Result<()>;
+    /// Refuses if these nodes have work that a loss of power would end. Changes nothing.
+    async fn refuse_occupied(&self, nodes: &[String]) -> Result<()>;
     /// Those of `names` that it still has a record of, though nothing else may be left of them.
     async fn remembered(&self, _names: &[String]) -> Result<Vec<String>> {
         Ok(Vec::new())
@@ -40,6 +42,10 @@ pub trait NodeWorkload {
 impl NodeWorkload for Nova {
     async fn vacate(&self, nodes: &[String], limit: Duration) -> Result<()> {
         Nova::vacate(self, nodes, limit).await
+    }
+
+    async fn refuse_occupied(&self, nodes: &[String]) -> Result<()> {
+        Nova::refuse_occupied(self, nodes).await
     }
 
     async fn remembered(&self, names: &[String]) -> Result<Vec<String>> {
@@ -72,6 +78,10 @@ pub struct Undeclared {
 impl NodeWorkload for Undeclared {
     async fn permit(&self, nodes: &[String]) -> Result<()> {
         nova::refuse_undeclared(&self.kube, &self.infra_id, nodes).await
+    }
+
+    async fn refuse_occupied(&self, nodes: &[String]) -> Result<()> {
+        self.permit(nodes).await
     }
 
     async fn vacate(&self, nodes: &[String], _: Duration) -> Result<()> {

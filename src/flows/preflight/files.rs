@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 
 use super::{Case, Findings};
 use crate::base::error::Error;
-use crate::config::install::ignition::{BLANK, earliest_expiry, node_config};
+use crate::config::install::ignition::earliest_expiry;
 use crate::config::inventory::Role;
 use crate::openstack::server::Start;
 use crate::openstack::{Op, ignition};
@@ -14,8 +14,7 @@ const LITTLE_TIME: SignedDuration = SignedDuration::from_hours(12);
 const REGENERATE: &str = "Run `upi down` if anything was built, then make the files anew in an empty folder with `upi prepare` or \
                           `openshift-install create ignition-configs`";
 
-pub fn unusable_configs(case: &Case) -> Vec<Error> {
-    let nodes = case.booting.iter().filter(|machine| machine.pool.role != Role::Bootstrap);
+pub async fn unusable_configs(case: &Case<'_>) -> Vec<Error> {
     let handle = &case.run.handle;
     let shims = case.ops().filter_map(|op| match op {
         Op::Boot(spec, None | Some(Start::Replace(_))) => {
@@ -23,10 +22,7 @@ pub fn unusable_configs(case: &Case) -> Vec<Error> {
         }
         _ => None,
     });
-    nodes
-        .filter_map(|machine| node_config(&case.run.dir, machine, case.run.is_forecast.then_some(BLANK)).err())
-        .chain(shims)
-        .collect()
+    Box::pin(case.run.check_node_configs(&case.booting)).await.into_iter().chain(shims).collect()
 }
 
 pub fn check_certificates(case: &Case, findings: &mut Findings) {

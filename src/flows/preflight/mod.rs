@@ -200,7 +200,7 @@ pub async fn check(run: &Run, intent: &Intent, world: &World, plan: &Plan) -> Re
     let checks = futures::future::join_all(Check::value_variants().iter().map(|check| Box::pin(case.examine(*check))));
     let (missing, outcomes) = tokio::join!(names::missing(&case), checks);
     let mut errors = Vec::from_iter(Error::refuse_any([plan.problems.clone(), missing].concat()).err());
-    errors.extend(files::unusable_configs(&case));
+    errors.extend(files::unusable_configs(&case).await);
     let mut advice = Advice::default();
     if intent.steps.contains(&Step::Nova) {
         errors.extend(crate::nova::check(&run.cluster).map(|warnings| advice.warnings.extend(warnings)).err());

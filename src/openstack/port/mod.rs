@@ -56,12 +56,12 @@ pub struct Port {
     pub security_groups: Vec<String>,
     /// Kept whole, so that an update gives others' pairs back as they were.
     allowed_address_pairs: Vec<Value>,
-    port_security_enabled: Option<bool>,
+    pub port_security_enabled: Option<bool>,
     revision_number: Option<u64>,
     pub admin_state_up: Option<bool>,
     mac_address: Option<String>,
     #[serde(rename = "binding:vnic_type")]
-    vnic_type: Option<String>,
+    pub vnic_type: Option<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -121,7 +121,7 @@ impl Port {
         Known { id: self.common.id.clone(), addresses: spec.addresses.iter().flat_map(used).collect() }
     }
 
-    fn pairs(&self) -> impl Iterator<Item = IpNet> {
+    pub fn pairs(&self) -> impl Iterator<Item = IpNet> {
         self.allowed_address_pairs.iter().filter_map(|pair| neutron::range(pair["ip_address"].as_str()?))
     }
 

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Map, Value, json};
 
 use super::requests::{attach, set_metadata};
-use super::{MACHINE_KEY, POOL_KEY, Server, Spec, Start};
+use super::{EXTRA_KEY, MACHINE_KEY, POOL_KEY, Server, Spec, Start};
 use crate::base::error::Problem;
 use crate::base::events::Verb;
 use crate::base::step::Step;
@@ -14,6 +14,7 @@ use crate::openstack::kind::{Kind, Known};
 use crate::openstack::owner::CLUSTER_KEY;
 use crate::openstack::plan::{Draft, Finding, Planner};
 use crate::openstack::port::Port;
+use crate::openstack::repair::listed;
 use crate::openstack::{Op, World, neutron, reference, root_volume, token};
 
 /// `may_create` says whether a machine that is absent should be made.
@@ -100,7 +101,7 @@ fn unplaced(world: &World) -> HashMap<&str, Vec<String>> {
 /// Once bootstrap is over, etcd's members are not the inventory's to add or remove.
 pub fn refuse_resize(count: usize, world: &World, planner: &mut Planner) {
     let owner = &world.owner;
-    let masters = world.servers.iter().filter(|server| server.is_master(owner));
+    let masters = world.servers.iter().filter(|it| it.is_master(owner) && !it.metadata.contains_key(EXTRA_KEY));
     let servers: HashSet<usize> = masters.filter_map(|server| Some(server.place(owner)?.1)).collect();
     // A lost master leaves its port.
     let ports = world.ports.iter().filter(|port| owner.owns(&port.common, true));
@@ -150,15 +151,15 @@ fn plan_running(spec: &Spec, server: &Server, ports: &[Option<&Port>], world: &W
         let why = if server.status == "ERROR" { format!(" ({})", server.fault()) } else { String::new() };
         let passing = ["MIGRATING", "REBOOT", "HARD_REBOOT", "RESIZE", "VERIFY_RESIZE", "REVERT_RESIZE", "PASSWORD"];
         let finding = if passing.contains(&server.status.as_str()) { Finding::Foreign } else { Finding::Drift };
-        planner.note(
-            step,
-            finding,
-            &key.name,
-            format!("is {}{why}; it has run, so it is left as it is", server.status),
-        );
+        let advice = if server.is_off() { "`upi start` powers it on" } else { "it has run, so it is left as it is" };
+        planner.note(step, finding, &key.name, format!("is {}{why}; {advice}", server.status));
     } else {
         if !lacking.is_empty() {
-            let detail = format!("metadata {}", lacking.keys().cloned().collect::<Vec<_>>().join(", "));
+            let change = |(key, value): (&String, &Value)| match server.metadata.get(key) {
+                Some(old) => format!("{key} {value} in place of {}", json!(old)),
+                None => format!("{key} {value}"),
+            };
+            let detail = format!("metadata {}", listed(lacking.iter().map(change)));
             let op = Op::with(&(server.id.clone(), lacking.into()), set_metadata);
             planner.add(Draft::new(step, Verb::Update, key, op).detail(detail));
         }
@@ -183,7 +184,7 @@ fn plan_running(spec: &Spec, server: &Server, ports: &[Option<&Port>], world: &W
     if !differences.is_empty() {
         let (finding, advice) = match pool.role {
             Role::Worker => (Finding::Outdated, "`upi upgrade` replaces it"),
-            _ => (Finding::Remark, "a master is left as it is"),
+            _ => (Finding::Remark, "`upi upgrade --control-plane` replaces it"),
         };
         planner.note(
             step,
@@ -199,8 +200,8 @@ pub fn image_of<'a>(server: &'a Server, world: &'a World) -> Option<&'a String> 
     server.image_id.as_ref().or_else(|| root_volume::of(server, world)?.image_id())
 }
 
-/// What only a new server can change, and differs from what the inventory asks for.
-pub fn differences(machine: &Machine, server: &Server, world: &World) -> Vec<&'static str> {
+/// What only a new server can change and differs from the inventory, each with its old and its new value.
+pub fn differences(machine: &Machine, server: &Server, world: &World) -> Vec<String> {
     let pool = &machine.pool;
     // A name that means nothing proves no difference once the server's own is gone too, as after an image is deleted.
     let differs = |kind: Kind, wanted: &str, actual: Option<&String>| {
@@ -213,19 +214,28 @@ pub fn differences(machine: &Machine, server: &Server, world: &World) -> Vec<&'s
         (Some(wanted), Some(volume)) => root_volume::differs(machine, wanted, volume),
         (wanted, _) => wanted.is_some() != server.image_id.is_none(),
     };
+    let zone = machine.pick(&pool.zones);
+    let zone_differs = zone.is_some_and(|zone| !server.zone.is_empty() && zone.split(':').next() != Some(&server.zone));
+    let flavor = world.flavors.iter().find(|it| Some(&it.id) == server.flavor_id.as_ref()).map(|it| &it.name);
+    let image = world.images.iter().find(|it| Some(&it.id) == image_id).map(|it| &it.name);
+    let disk = |size: u64, kind: Option<&str>, zone: Option<&str>| {
+        Vec::from_iter([format!("{size} GiB").as_str()].into_iter().chain(kind).chain(zone)).join(" ")
+    };
+    let old_disk = volume.map(|it| disk(it.size, it.volume_type.as_deref(), it.availability_zone.as_deref()));
+    let new_disk =
+        pool.root_volume.as_ref().map(|it| disk(it.size_gib.into(), machine.pick(&it.types), machine.pick(&it.zones)));
+    let (flavor_id, key_pair) = (server.flavor_id.as_ref(), pool.key_pair.as_deref());
     let checks = [
-        ("flavor", differs(Kind::Flavor, &pool.flavor, server.flavor_id.as_ref())),
-        ("image", differs(Kind::Image, &pool.image, image_id)),
-        ("root volume", volume_differs),
-        ("key pair", pool.key_pair.is_some() && pool.key_pair != server.key_name),
-        (
-            "zone",
-            machine
-                .pick(&pool.zones)
-                .is_some_and(|zone| !server.zone.is_empty() && zone.split(':').next() != Some(&server.zone)),
-        ),
+        ("flavor", differs(Kind::Flavor, &pool.flavor, flavor_id), flavor.or(flavor_id), Some(&*pool.flavor)),
+        ("image", differs(Kind::Image, &pool.image, image_id), image.or(image_id), Some(&*pool.image)),
+        ("root volume", volume_differs, old_disk.as_ref(), new_disk.as_deref()),
+        ("key pair", key_pair.is_some() && pool.key_pair != server.key_name, server.key_name.as_ref(), key_pair),
+        ("zone", zone_differs, Some(&server.zone), zone),
     ];
-    checks.into_iter().filter(|(_, differs)| *differs).map(|(name, _)| name).collect()
+    let differing = checks.into_iter().filter(|(_, differs, ..)| *differs);
+    differing
+        .map(|(what, _, old, new)| format!("{what} ({} -> {})", old.map_or("none", |it| it), new.unwrap_or("none")))
+        .collect()
 }
 
 /// Reports the servers of our pools that the inventory does not have. A MachineSet's are never among them.

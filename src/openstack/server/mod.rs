@@ -1,6 +1,7 @@
 //! Servers.
 
 mod compare;
+pub mod power;
 mod requests;
 
 use std::collections::BTreeMap;
@@ -24,6 +25,8 @@ use crate::openstack::kind::{Key, Kind};
 pub const POOL_KEY: &str = "upi-pool";
 /// Metadata that keeps the name that `upi` gave a server.
 pub const MACHINE_KEY: &str = "upi-machine";
+/// Metadata that marks the extra machine of a replacement.
+pub const EXTRA_KEY: &str = "upi-extra";
 /// Metadata of the bootstrap server: where its config is, and which credential its token came from.
 pub const IGNITION_KEY: &str = "upi-ignition";
 pub const CREDENTIAL_KEY: &str = "upi-credential";
@@ -73,7 +76,9 @@ pub struct Server {
     pub image_id: Option<String>,
     #[serde(rename = "OS-EXT-AZ:availability_zone")]
     pub zone: String,
-    key_name: Option<String>,
+    pub key_name: Option<String>,
+    /// `True`, or empty.
+    pub config_drive: Value,
     #[serde(rename = "OS-EXT-STS:task_state")]
     task_state: Option<String>,
     #[serde(rename = "OS-SRV-USG:launched_at")]

@@ -14,7 +14,7 @@ use crate::base::error::{Error, Problem, Result};
 use crate::base::events::Progress;
 use crate::clients::cloud::{ApiError, Cloud, Request, Service, Tolerant};
 use crate::config::install::ignition::node_config;
-use crate::config::inventory::Role;
+
 use crate::openstack::kind::{Key, Known};
 use crate::openstack::owner::CLUSTER_KEY;
 use crate::openstack::port::Port;
@@ -172,8 +172,8 @@ async fn create(context: &Context, spec: &Spec, progress: &Progress) -> Result<S
             shim.user_data
         }
         None => {
-            let base = context.ignition.worker_config.as_deref().filter(|_| pool.role == Role::Worker);
-            node_config(context.ignition.dir()?, machine, base)?
+            let pointer = context.ignition.pointer.as_ref().filter(|pointer| pointer.role == pool.role);
+            node_config(context.ignition.dir()?, machine, pointer.map(|pointer| &*pointer.bytes))?
         }
     };
     server["user_data"] = json!(BASE64_STANDARD.encode(user_data));

@@ -3,7 +3,7 @@
 mod layout;
 mod machines;
 pub mod plan;
-mod rules;
+pub(super) mod rules;
 mod topology;
 
 use std::net::IpAddr;
@@ -65,7 +65,12 @@ pub fn desired(cluster: &Cluster, wish: Wish, world: &World) -> Result<Graph> {
             let pools = cluster.pools().filter(|pool| (pool.role == Role::Worker) == (group == Group::Worker));
             security_group::Spec {
                 key,
-                rules: rules::of(group, cluster, &ranges),
+                rules: rules::of(
+                    group,
+                    &cluster.security,
+                    cluster.workers.iter().any(|pool| pool.nova_compute),
+                    &ranges,
+                ),
                 limits: rules::limits(group, cluster, &ranges),
                 nodes: ranges.clone(),
                 beside: pools.flat_map(|pool| pool.security_groups.clone()).collect(),

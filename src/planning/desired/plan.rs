@@ -69,6 +69,7 @@ pub fn plan(
         return Err(Error::refused("this cluster is being destroyed")
             .hint("Run `upi down` to finish that; then `upi up` starts afresh"));
     }
+    world.record.refuse_stopped()?;
     let retired = bootstrap_is_retired(world);
     let revives = retired && intent.force_bootstrap && !bootstrap_is_complete(world);
     let with_bootstrap = !retired || revives;
@@ -113,10 +114,10 @@ pub fn plan(
     graph.server_groups.iter().for_each(|spec| server_group::plan(spec, world, planner));
     port::plan(&graph.ports, world, planner);
     graph.trunks.iter().for_each(|spec| trunk::plan(spec, world, planner));
-    graph.floating_ips.iter().for_each(|spec| floating_ip::plan(spec, world, planner));
+    floating_ip::plan(&graph.floating_ips, world, planner);
     plan_unset_floating(cluster, with_bootstrap, world, planner);
     dns::plan(cluster, world, planner);
-    // A master that returns empty-handed to a running etcd needs steps that only a person may take.
+    // A master that returns empty-handed to a running etcd needs its old member removed first.
     let may_create = |machine: &Machine| {
         machine.pool.role != Role::Master || !retired || intent.lost_masters.contains(&machine.name)
     };

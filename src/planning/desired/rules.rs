@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 
-use crate::config::inventory::{Cluster, ExtraRule};
+use crate::config::inventory::{Cluster, ExtraRule, Security};
 use crate::openstack::rule::{Limit, Spec, is_ipv6_only};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,8 +32,8 @@ const fn port(number: u16) -> Option<(u16, u16)> {
     Some((number, number))
 }
 
-const API: Option<(u16, u16)> = port(6443);
-const SSH: Option<(u16, u16)> = port(22);
+pub const API: Option<(u16, u16)> = port(6443);
+pub const SSH: Option<(u16, u16)> = port(22);
 const IPSEC_NAT: Option<(u16, u16)> = port(4500);
 
 /// Upstream's IPv4 rules.
@@ -72,15 +72,14 @@ const NOVA_COMPUTE: [Row; 3] = [
 ];
 
 /// `subnets` are the nodes' ranges, one for each address family.
-pub fn of(group: Group, cluster: &Cluster, subnets: &[IpNet]) -> Vec<Spec> {
-    let security = &cluster.security;
+pub fn of(group: Group, security: &Security, has_nova: bool, subnets: &[IpNet]) -> Vec<Spec> {
     let applies = |on: On| match on {
         On::Masters => group == Group::Master,
         On::Workers => group == Group::Worker,
         On::Both => true,
         On::Routers => group == Group::Worker || security.masters_schedulable,
     };
-    let nova = NOVA_COMPUTE.iter().filter(|_| cluster.workers.iter().any(|pool| pool.nova_compute));
+    let nova = NOVA_COMPUTE.iter().filter(|_| has_nova);
     let rows: Vec<&Row> = TABLE.iter().chain([&ESP].into_iter().filter(|_| security.ipsec)).chain(nova).collect();
 
     let mut rules = Vec::new();
@@ -104,7 +103,7 @@ pub fn of(group: Group, cluster: &Cluster, subnets: &[IpNet]) -> Vec<Spec> {
         if group == Group::Master {
             security.ssh_sources.iter().copied().filter(in_family).for_each(|source| add("tcp", SSH, Some(source)));
         }
-        for extra in extras(group, cluster) {
+        for extra in extras(group, security) {
             if extra.source.as_ref().is_none_or(in_family) && (ipv6 || !is_ipv6_only(&extra.protocol)) {
                 add(&extra.protocol, extra.ports, extra.source);
             }
@@ -124,7 +123,7 @@ pub fn limits(group: Group, cluster: &Cluster, subnets: &[IpNet]) -> Vec<Limit> 
         {
             limits.push(Limit { setting, service: ingress(ipv6, "tcp", ports, None), open_upstream: ports == API });
         }
-        for extra in extras(group, cluster).filter(|extra| extra.source.is_some()) {
+        for extra in extras(group, security).filter(|extra| extra.source.is_some()) {
             let service = ingress(ipv6, &extra.protocol, extra.ports, None);
             limits.push(Limit { setting: "os_security_rules", service, open_upstream: false });
         }
@@ -132,12 +131,8 @@ pub fn limits(group: Group, cluster: &Cluster, subnets: &[IpNet]) -> Vec<Limit> 
     limits
 }
 
-fn extras(group: Group, cluster: &Cluster) -> impl Iterator<Item = &ExtraRule> {
-    cluster
-        .security
-        .extra_rules
-        .iter()
-        .filter(move |extra| if group == Group::Master { extra.masters } else { extra.workers })
+fn extras(group: Group, security: &Security) -> impl Iterator<Item = &ExtraRule> {
+    security.extra_rules.iter().filter(move |extra| if group == Group::Master { extra.masters } else { extra.workers })
 }
 
 fn ingress(ipv6: bool, protocol: &str, ports: Option<(u16, u16)>, remote: Option<IpNet>) -> Spec {

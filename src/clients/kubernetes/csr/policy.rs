@@ -23,6 +23,8 @@ pub struct Member {
     /// ACTIVE, and not being deleted.
     pub active: bool,
     pub created: Timestamp,
+    /// When the `upi start` that is under way powered it on.
+    pub started: Option<Timestamp>,
     /// Fixed and floating, on all its networks.
     pub addresses: Vec<IpAddr>,
 }
@@ -33,6 +35,8 @@ pub enum Window {
     /// A person started the run, perhaps the next morning.
     Open,
     Unattended,
+    /// As `Open`, and a node that `upi start` has powered on may ask again.
+    Restart,
 }
 
 pub struct Evidence<'a> {
@@ -85,12 +89,13 @@ impl<'a> Ledger<'a> {
     }
 
     /// The checks that need no call to Nova.
-    pub fn screen(&self, csr: &Csr, claim: &Claim) -> Result<(), String> {
+    pub fn screen(&self, csr: &Csr, claim: &Claim, window: Window) -> Result<(), String> {
         let name = claim.node.as_str();
         require(self.expected.contains(name), || format!("{name:?} is not one of the machines that upi expects"))?;
         match claim.kind {
             Kind::Client => {
-                require(self.node(name).is_none(), || format!("a Node called {name} already exists"))?;
+                let is_free = self.node(name).is_none_or(|node| window == Window::Restart && !node.ready());
+                require(is_free, || format!("a Node called {name} already exists"))?;
                 let later = |other: &&Csr| (other.pending() || other.approved()) && other.age_order() > csr.age_order();
                 require(!self.requests(name, Kind::Client).any(|other| later(&other)), || {
                     format!("{name} has filed a newer request")
@@ -102,7 +107,7 @@ impl<'a> Ledger<'a> {
 
     /// `Ok` means approve; the error says why it stays pending.
     pub fn judge(&self, csr: &Csr, claim: &Claim, evidence: &Evidence<'_>) -> Result<(), String> {
-        self.screen(csr, claim)?;
+        self.screen(csr, claim, evidence.window)?;
         let name = claim.node.as_str();
         let mut namesakes = evidence.members.iter().filter(|member| member.name == name);
         let server = namesakes.next().ok_or_else(|| format!("Nova has no server called {name}"))?;
@@ -111,8 +116,16 @@ impl<'a> Ledger<'a> {
         let filed = csr.metadata.creation_timestamp.ok_or("it has no creation time")?;
         let age = filed.duration_since(server.created).saturating_sub(evidence.skew);
         require(age >= -SLACK, || format!("it is older than the server {name}"))?;
+        if let Some(node) = self.node(name).filter(|_| claim.kind == Kind::Client) {
+            require(!node.spec.provider_id.is_empty() && node.may_belong_to(&server.id), || {
+                format!("the Node {name} is not known to be the server {}", server.id)
+            })?;
+            // No slack: a machine takes longer to boot than the clocks can be off.
+            let is_newer = server.started.is_some_and(|started| filed.duration_since(started) >= evidence.skew);
+            return require(is_newer, || format!("it was not filed since `upi start` powered {name} on"));
+        }
         if claim.kind == Kind::Client {
-            return require(evidence.window == Window::Open || age <= UNATTENDED_WINDOW, || {
+            return require(evidence.window != Window::Unattended || age <= UNATTENDED_WINDOW, || {
                 format!("it was filed over two hours after {name} was created; a plain `upi up` accepts that")
             });
         }

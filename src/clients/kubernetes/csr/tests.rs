@@ -59,7 +59,14 @@ fn client() -> Scene {
         filed: BORN + 60,
         others: Vec::new(),
         nodes: Vec::new(),
-        members: vec![Member { name: NAME.into(), id: "id-1".into(), active: true, created: at(BORN), addresses }],
+        members: vec![Member {
+            name: NAME.into(),
+            id: "id-1".into(),
+            active: true,
+            created: at(BORN),
+            started: None,
+            addresses,
+        }],
         skew: 0,
         window: Window::Unattended,
     }
@@ -107,6 +114,32 @@ fn approved(scene: Scene, filed: i64, issued: bool) -> Csr {
 }
 
 type Change = fn(&mut Scene);
+
+#[test]
+fn a_node_returns_only_while_it_is_not_ready_is_that_server_and_asks_after_our_start() {
+    let mut returning = Scene { nodes: vec![node("id-1")], window: Window::Restart, filed: BORN + 9060, ..client() };
+    returning.members[0].started = Some(at(BORN + 9000));
+    assert_eq!(returning.verdict(), Ok(()));
+    let ready = |scene: &mut Scene| {
+        scene.nodes[0].status.conditions =
+            serde_json::from_value(json!([{"type": "Ready", "status": "True"}])).unwrap();
+    };
+    let changes: [(Change, &str); 8] = [
+        (|scene| scene.window = Window::Open, "already exists"),
+        (|scene| scene.window = Window::Unattended, "already exists"),
+        (ready, "already exists"),
+        (|scene| scene.nodes = vec![node("id-2")], "not known to be"),
+        (|scene| scene.nodes[0].spec.provider_id.clear(), "not known to be"),
+        (|scene| scene.members[0].started = None, "not filed since"),
+        (|scene| scene.filed = BORN + 8999, "not filed since"),
+        (|scene| scene.skew = 61, "not filed since"),
+    ];
+    for (change, why) in changes {
+        let mut scene = returning.clone();
+        change(&mut scene);
+        assert!(scene.verdict().is_err_and(|said| said.contains(why)), "{why}");
+    }
+}
 
 /// An empty reason means that the request is approved.
 fn check(good: fn() -> Scene, table: &[(Change, &str)]) {

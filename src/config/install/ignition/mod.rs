@@ -8,7 +8,7 @@ mod shim;
 mod tests;
 
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use config::Config;
 pub use expiry::earliest_expiry;
@@ -52,6 +52,18 @@ fn add_bootstrap_parts(config: &mut Config, machine: &Machine, ca_certificates: 
     Ok(())
 }
 
+/// A running cluster's own config, which stands in for a role's file.
+#[derive(Clone)]
+pub struct Pointer {
+    pub role: Role,
+    pub bytes: Vec<u8>,
+}
+
+/// The installer's file for the masters or the workers.
+pub fn role_file(dir: &Path, role: Role) -> PathBuf {
+    dir.join(format!("{}.ign", role.name()))
+}
+
 /// The user data of a master or worker. `base` stands in for the role's file.
 pub fn node_config(dir: &Path, machine: &Machine, base: Option<&[u8]>) -> Result<Vec<u8>> {
     let is_master = machine.pool.role == Role::Master;
@@ -60,7 +72,7 @@ pub fn node_config(dir: &Path, machine: &Machine, base: Option<&[u8]>) -> Result
     let mut config = match base {
         _ if is_prepared => Config::load(&prepared)?,
         Some(bytes) => Config::parse("the cluster's own Ignition config".to_owned(), bytes.to_vec())?,
-        None => Config::load(&dir.join(if is_master { "master.ign" } else { "worker.ign" }))?,
+        None => Config::load(&role_file(dir, machine.pool.role))?,
     };
     // The user's own file is theirs: nothing is added to it.
     if !is_prepared {

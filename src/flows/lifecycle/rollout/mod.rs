@@ -1,17 +1,21 @@
 //! A rolling replacement from end to end: begun or resumed, and finished or undone.
 
+mod pace;
 mod steps;
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::backup::Backup;
 use super::decide::Limits;
 use super::health::{Subject, problems};
 use super::journal::{Flow, Journal, Move};
+use super::masters::Masters;
 use super::moves::{Request, named};
-use super::running::{RunningCluster, SCRATCH_SPACE, is_running};
+use super::running::{RunningCluster, SCRATCH_SPACE, is_running, names_of};
 use super::spec::Spec;
 use crate::base::error::{Class, Error, Problem, Result};
 use crate::base::events::{Task, Verb};
@@ -22,18 +26,20 @@ use crate::engine::plan::Outline;
 use crate::flows::Pass;
 use crate::openstack::World;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Settings {
     pub limits: Limits,
     pub node_timeout: Duration,
     /// Leave a failed upgrade as it stands.
     pub keep_failed: bool,
     pub dry_run: bool,
+    /// For the backup that comes before any master is replaced.
+    pub backup_to: PathBuf,
 }
 
 pub struct Rollout<'a> {
     running: &'a RunningCluster<'a>,
-    settings: Settings,
+    settings: &'a Settings,
     /// As it was at the start; it supplies what does not change.
     world: World,
     /// As it is stored.
@@ -43,7 +49,7 @@ pub struct Rollout<'a> {
 
 impl<'a> Rollout<'a> {
     /// Begins the flow, or goes on with the one that was interrupted. Returns what to tell the operator.
-    pub async fn run(running: &'a RunningCluster<'a>, request: &Request, settings: Settings) -> Result<String> {
+    pub async fn run(running: &'a RunningCluster<'a>, request: &Request, settings: &'a Settings) -> Result<String> {
         loop {
             if let Some(outcome) = Box::pin(Self::attempt(running, request, settings)).await? {
                 return Ok(outcome);
@@ -52,8 +58,13 @@ impl<'a> Rollout<'a> {
     }
 
     /// `None` means that the request has to start afresh.
-    async fn attempt(running: &'a RunningCluster<'a>, request: &Request, settings: Settings) -> Result<Option<String>> {
+    async fn attempt(
+        running: &'a RunningCluster<'a>,
+        request: &Request,
+        settings: &'a Settings,
+    ) -> Result<Option<String>> {
         let world = running.observe(&running.machines()).await?;
+        world.record.refuse_stopped()?;
         if !is_running(&world) {
             return Err(Error::refused("this cluster is not installed").hint("`upi status` says what to do next"));
         }
@@ -62,21 +73,24 @@ impl<'a> Rollout<'a> {
         }
         let journal = running.draft(request, &world)?;
         if journal.moves.is_empty() {
-            let nothing = if journal.flow == Flow::Upgrade {
-                "Every worker is as the inventory says."
-            } else {
-                "There is no upgrade to roll back."
+            let nothing = match request {
+                Request::Upgrade { control_plane: false } => "Every worker is as the inventory says.",
+                Request::Upgrade { control_plane: true } => "Every node is as the inventory says.",
+                _ => "There is no upgrade to roll back.",
             };
             return Ok(Some(nothing.into()));
         }
         let mut rollout = Rollout { running, settings, world, journal, tolerated: BTreeSet::new() };
-        let wording = rollout.preview().await?;
+        let (preview, backup) = rollout.preview().await?;
         let beginning = async |rollout: &mut Self| {
+            if let Some(backup) = &backup {
+                Box::pin(running.take_backup(backup)).await?;
+            }
             rollout.flow_hook(Moment::Before).await?;
             running.journals.write(None, &rollout.journal).await?;
             rollout.complete().await.map(Some).map_err(Error::after_changes)
         };
-        rollout.carry_out(wording, beginning).await
+        rollout.carry_out((preview, "Replace these?"), beginning).await
     }
 
     /// Hands `work` to the driver as one action, so that the consent and the lease last throughout.
@@ -96,27 +110,39 @@ impl<'a> Rollout<'a> {
         Ok(outcome)
     }
 
-    async fn preview(&mut self) -> Result<(String, &'static str)> {
-        let preview = self.running.vet(&self.journal, self.settings.limits).await? + &self.losses(false).await?;
+    /// Refuses what cannot work. Also returns the backup that has to come first.
+    async fn preview(&mut self) -> Result<(String, Option<Backup>)> {
+        let (running, limits) = (self.running, self.settings.limits);
+        let moving = Vec::from_iter(self.journal.moves.iter().filter(|it| it.is_master()).map(|it| it.name.as_str()));
+        let masters = if moving.is_empty() { None } else { Some(running.vet_masters(&moving, &self.world).await?) };
+        let lost = masters.as_ref().and_then(|masters| masters.lost.as_deref());
+        if limits.surge == 0 && moving.iter().any(|name| lost != Some(name)) {
+            return Err(Error::refused("a healthy master is replaced only beside a fourth, which --no-surge forbids")
+                .hint("leave that flag out, or stop the master's server and replace it as a lost one"));
+        }
+        let mut preview = running.vet(&mut self.journal, limits, lost).await? + &self.losses(false).await?;
         if self.journal.flow == Flow::Upgrade {
-            let faults = problems(&self.running.examine(&self.world).await?);
+            let faults = problems(&running.examine(&self.world).await?);
             let hint = "an upgrade needs a healthy cluster; `upi up` or `upi replace NODE` may mend it";
             Error::refuse_any(faults).map_err(|error| error.hint(hint))?;
         }
-        let master = self.journal.moves.first().filter(|it| it.pool == self.running.run.cluster.masters.name);
-        let Some(master) = master else { return Ok((preview, "Replace these?")) };
-        let steps = super::master::permit(&master.name, &self.running.machines(), &self.world, &self.nodes().await?)?;
-        Ok((format!("{preview}\n\n{steps}"), "Have steps 1 to 4 been taken?"))
+        let Some(Masters { lost, healthy }) = masters else { return Ok((preview, None)) };
+        let to = self.settings.backup_to.clone();
+        preview += &format!("\netcd is backed up to {} first.", to.display());
+        preview += " Each master that goes loses its member and its certificates there.";
+        preview.extend(lost.iter().map(|name| format!("\netcd's quorum guard is lifted until {name} is back.")));
+        Ok((preview, Some(Backup { master: healthy, to, force: lost.is_some() })))
     }
 
     /// The end of a preview: what goes with the machines that are still to be removed, going on or turning back.
     async fn losses(&self, turning: bool) -> Result<String> {
+        let nodes = if turning { self.nodes().await? } else { Vec::new() };
         let goes = |it: &&Move| match turning {
-            true => !is_intact(it, &self.world),
+            true => !is_intact(it, &self.world, &nodes),
             false => !it.done && !self.is_new(&it.name, &self.world),
         };
         let names = self.journal.moves.iter().filter(goes).map(|it| it.name.clone());
-        let names: Vec<String> = names.chain(self.surge()?.map(|machine| machine.name)).collect();
+        let names: Vec<String> = names.chain(names_of(&self.surges(|_| true)?)).collect();
         let losses = self.running.guard_local_data(&names, &self.world).await?;
         let lines: String = losses.iter().map(|loss| format!("\n  - {loss}")).collect();
         Ok(format!("{lines}\nIn each drain, {SCRATCH_SPACE}."))
@@ -127,12 +153,12 @@ impl<'a> Rollout<'a> {
         let (journal, machines) = (&self.journal, self.running.machines());
         let current = |it: &Move| named(&machines, &it.name).ok().is_none_or(|machine| Spec::of(machine) == it.to.spec);
         let (same_flow, same_aim) = match (request, journal.flow) {
-            (Request::Upgrade, Flow::Upgrade) => (true, journal.moves.iter().all(current)),
+            (Request::Upgrade { .. }, Flow::Upgrade) => (true, journal.moves.iter().all(current)),
             (Request::Rollback, Flow::Rollback) => (true, true),
             (Request::Replace(name), Flow::Replace) if journal.names(&named(&machines, name)?.name) => {
                 (true, journal.moves.iter().all(current))
             }
-            (Request::Rollback, _) | (Request::Upgrade, Flow::Rollback) => (false, false),
+            (Request::Rollback, _) | (Request::Upgrade { .. }, Flow::Rollback) => (false, false),
             _ => return Err(journal.in_the_way()),
         };
         let undo = journal.turned_back.is_some() || !same_aim;
@@ -176,9 +202,8 @@ impl<'a> Rollout<'a> {
         let worth_undoing = match self.journal.flow {
             Flow::Upgrade => !self.settings.keep_failed,
             // Once the old machine has gone there is nothing better to go back to.
-            Flow::Replace | Flow::Rollback => {
-                self.running.servers().await.is_ok_and(|now| self.journal.moves.iter().all(|it| is_intact(it, &now)))
-            }
+            Flow::Replace | Flow::Rollback => tokio::try_join!(self.running.servers(), self.nodes())
+                .is_ok_and(|(now, nodes)| self.journal.moves.iter().all(|it| is_intact(it, &now, &nodes))),
         };
         if self.running.run.hooks.has_failed() || self.running.kept_data.get() || !worth_undoing {
             let stands = format!("the {} stands where it stopped", self.journal.flow.name());
@@ -224,16 +249,14 @@ impl<'a> Rollout<'a> {
             Flow::Replace => self.close().await?,
         }
         let names: Vec<&str> = self.journal.moves.iter().map(|it| it.name.as_str()).collect();
-        let master = self.journal.moves.iter().any(|it| it.pool == self.running.run.cluster.masters.name);
-        let rest = if master { format!("\n\n{}", super::master::AFTERWARDS) } else { String::new() };
-        Ok(format!("Replaced {}.{rest}", names.join(", ")))
+        Ok(format!("Replaced {}.", names.join(", ")))
     }
 
     /// `why` is empty when the operator asked for it.
     async fn turn_back(&mut self, why: String) -> Result<()> {
         let (now, nodes) = (self.running.servers().await?, self.nodes().await?);
         let mut journal = self.journal.clone();
-        journal.turn_back(why, |it| is_intact(it, &now));
+        journal.turn_back(why, |it| is_intact(it, &now, &nodes));
         self.running.hook(Moment::Before, "rollback", None).await?;
         for node in nodes.iter().filter(|node| node.hold().is_some()) {
             if journal.moves.iter().any(|it| it.done && it.name == node.name()) {
@@ -297,6 +320,8 @@ impl<'a> Rollout<'a> {
     }
 }
 
-fn is_intact(it: &Move, now: &World) -> bool {
+/// A master loses its Node and its member before its server.
+fn is_intact(it: &Move, now: &World, nodes: &[Node]) -> bool {
     now.server(&it.name).is_some_and(|server| Some(&server.id) == it.original.as_ref() && !server.is_being_deleted())
+        && (!it.is_master() || nodes.iter().any(|node| node.name() == it.name))
 }
