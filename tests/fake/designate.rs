@@ -58,7 +58,7 @@ impl Cloud {
             ("GET", ["v2", "zones", zone]) => Ok(Reply::json(200, zones[*zone].clone())),
             ("GET", ["v2", "zones", zone, "recordsets"]) => list("recordsets", record_sets, Some(zone)),
             ("POST", ["v2", "zones", zone, "recordsets"]) => {
-                let set = new(json!({"zone_id": zone}));
+                let set = new(json!({"zone_id": zone, "zone_name": zones[*zone]["name"]}));
                 if set["ttl"].as_u64().is_some_and(|ttl| ttl < MIN_TTL) {
                     return Err(error(400, "invalid_ttl", &format!("TTL is below the minimum: {MIN_TTL}")));
                 }

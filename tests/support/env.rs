@@ -268,6 +268,12 @@ impl Env {
         }
     }
 
+    /// One of Nova's actions without arguments, such as `os-stop`.
+    pub fn power(&self, server: &str, action: &str) {
+        let path = format!("/servers/{}/action", self.api.server(server)["id"].text());
+        self.api.call(Service::Compute, "POST", &path, json!({action: null}));
+    }
+
     /// The Ignition config that the server `<infra ID>-<suffix>` was given.
     #[track_caller]
     pub fn user_data(&self, suffix: &str) -> Value {

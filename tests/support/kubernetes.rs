@@ -211,12 +211,14 @@ impl Env {
         let kubernetes = self.kube();
         let guests = match (&self.site.front.backend, &kubernetes.fake) {
             (Backend::Fake(cloud), Some((kube, _))) => {
-                let (cloud, kube, mut gate) = (cloud.clone(), kube.clone(), Some(kubernetes.gate.clone()));
+                let (cloud, kube, gate, mut had_api) = (cloud.clone(), kube.clone(), kubernetes.gate.clone(), false);
                 let mut cluster = Cluster::new(&self.dir, &self.infra_id, settings);
                 Guests::Fake(RUNTIME.spawn(async move {
                     loop {
                         cluster.round(&mut cloud.lock().unwrap(), &mut kube.lock().unwrap());
-                        gate.take_if(|_| cluster.has_api()).inspect(|gate| gate.set(true));
+                        if std::mem::replace(&mut had_api, cluster.has_api()) != had_api {
+gate.set(had_api);
+}
                         tokio::time::sleep(ROUND).await;
                     }
                 }))
@@ -227,7 +229,8 @@ impl Env {
                 command.arg(format!("--masters={}", settings.masters));
                 command.arg(format!("--boot-delay={}", settings.boot_delay.as_secs_f64()));
                 command.arg(format!("--patience={}", settings.patience.as_secs_f64()));
-                command.args(settings.routers.map(|routers| format!("--routers={routers}")));
+                command.args(settings.expiring.then_some("--expiring"));
+command.args(settings.routers.map(|routers| format!("--routers={routers}")));
                 kubernetes.set_reachable(true);
                 Guests::Lab(command.spawn().unwrap())
             }
@@ -236,12 +239,11 @@ impl Env {
         eventually("the guests to start", || self.guest_events("started") > 0);
     }
 
-    /// SIGKILL for each running `upi`, once the fake has acted on its nth write to Kubernetes from now.
-    pub fn kill_at_kube_write(&self, nth: usize) {
+    /// SIGKILL for each running `upi`, once the fake has acted on a write to Kubernetes that was not fatal before.
+    pub fn kill_at_new_kube_write(&self) {
         let front = self.site.front.clone();
         let kill = move || front.books.lock().unwrap().processes.iter().for_each(super::run::Process::kill);
-        let mut kube = self.kubernetes.fake();
-        kube.trap = Some((kube.writes + nth, Box::new(kill)));
+        self.kubernetes.fake().trap = Some(Box::new(kill));
     }
 
     pub fn stop_guests(&self) {

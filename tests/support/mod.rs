@@ -25,6 +25,7 @@
 //! | Faults, kills at write N, the request log | `front.rs`, `faults.rs` |
 //! | Raw OpenStack calls; snapshots and golden files; leftovers | `api.rs`, `snapshot.rs`, `leftovers.rs` |
 //! | Guests, raw Kubernetes calls, API outages | `kubernetes.rs` |
+//! | A real etcd on the masters, with its operator and a witness | `etcd/` |
 //! | The old cloud, policy refusals, token lifetime | `fake::Options` |
 //!
 //! On both tiers each `Env` has a project and a proxy of its own, so its faults and its log touch no other test.
@@ -38,6 +39,7 @@ mod brought;
 mod convergence;
 pub mod end_state;
 pub mod env;
+pub mod etcd;
 mod faults;
 pub mod front;
 mod installer;

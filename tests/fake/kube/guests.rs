@@ -35,6 +35,8 @@ pub struct Settings {
     pub first_uncordon: bool,
     /// How many routers ingress waits for. A real one waits for two; by default one worker is let off with one.
     pub routers: Option<usize>,
+/// Whether a kubelet's certificates expire while its server is off.
+pub expiring: bool,
 }
 
 impl Default for Settings {
@@ -49,7 +51,7 @@ impl Default for Settings {
             nodes_initialized: true,
             nodes_deleted: true,
             first_uncordon: true,
-            routers: None,
+            routers: None, expiring: false,
         }
     }
 }
@@ -105,9 +107,10 @@ impl Cluster {
         }
     }
 
-    /// Whether there has been a machine to serve the API.
+    /// Whether a machine serves the API. A quorum is not asked for.
     pub fn has_api(&self) -> bool {
-        self.bootstrapped.is_some() || self.bootstrap_runs()
+        let master_runs = self.guests.iter().any(|guest| guest.role == Some("master") && guest.server.active);
+        (self.bootstrapped.is_some() && master_runs) || self.bootstrap_runs()
     }
 
     fn bootstrap_runs(&self) -> bool {
@@ -187,7 +190,7 @@ impl Cluster {
             if let Some(kubelet) = &mut guest.kubelet {
                 match same.filter(|server| server.active) {
                     Some(server) => kubelet.server = server.clone(),
-                    None => kubelet.power_off(kube, journal),
+                    None => kubelet.power_off(&self.settings, kube, journal),
                 }
             }
             if same.is_none() {

@@ -12,6 +12,7 @@ use crate::fake::{Machine, now};
 
 /// How long a request may go unanswered. A real kubelet waits 15 minutes.
 pub const PATIENCE: Duration = Duration::from_secs(30);
+const HEARTBEAT: Duration = Duration::from_millis(200);
 
 /// One certificate.
 #[derive(Default)]
@@ -50,7 +51,7 @@ pub struct Kubelet {
     serving: Enrollment,
     /// Its requests that OpenShift's own approvers get round to.
     left_to_others: Vec<String>,
-    settled: bool,
+    settled: bool, renewed: Instant,
 }
 
 impl Kubelet {
@@ -63,7 +64,7 @@ impl Kubelet {
             client: Enrollment::default(),
             serving: Enrollment::default(),
             left_to_others: Vec::new(),
-            settled: false,
+            settled: false, renewed: Instant::now(),
         }
     }
 
@@ -96,7 +97,11 @@ impl Kubelet {
         if condition(node, "Ready") != "True" {
             self.report(kube, "True");
         }
-        if !std::mem::replace(&mut self.ready, true) {
+        if self.renewed.elapsed() > HEARTBEAT {
+kube.renew_lease(&name);
+self.renewed = Instant::now();
+}
+if !std::mem::replace(&mut self.ready, true) {
             journal.note(&name, "node-ready", self.role);
         }
         if self.serving.issued {
@@ -125,7 +130,8 @@ impl Kubelet {
     }
 
     /// Does at once what the node controller does when the lease has run out.
-    pub fn power_off(&mut self, kube: &mut Kube, journal: &Journal) {
+    pub fn power_off(&mut self, settings: &Settings, kube: &mut Kube, journal: &Journal) {
+if settings.expiring { (self.client, self.serving) = Default::default(); }
         if self.registered.take().is_some() && self.report(kube, "Unknown") {
             journal.note(&self.server.name, "node-not-ready", "");
         }

@@ -6,6 +6,7 @@ mod apply;
 mod certificates;
 mod controllers;
 mod discovery;
+pub mod exec;
 pub mod guests;
 mod ignition;
 mod kubelet;
@@ -14,7 +15,7 @@ pub mod server;
 mod strays;
 mod workloads;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -91,8 +92,11 @@ pub struct Kube {
     pub writes: usize,
     /// Their methods and paths, but for dry runs.
     pub changes: Vec<(String, Place)>,
-    /// Runs once the write of that number has been acted on, before its reply.
-    pub trap: Option<(usize, Box<dyn FnOnce() + Send>)>,
+    /// Runs once a write that it has not sprung on before has been acted on, before its reply.
+    pub trap: Option<Box<dyn FnOnce() + Send>>,
+    sprung: BTreeSet<String>,
+    /// What runs the commands of `exec`.
+    pub runner: Option<exec::Runner>,
 }
 
 impl Kube {
@@ -123,6 +127,17 @@ impl Kube {
                 Err(failure(405, "MethodNotAllowed", "the server does not allow this method on the requested resource"))
             }
         }
+    }
+
+    fn wrote(&mut self, write: String) {
+        self.writes += 1;
+        self.trap.take_if(|_| self.sprung.insert(write)).into_iter().for_each(|spring| spring());
+    }
+
+    /// Kept out of the history, which heartbeats would swamp.
+    fn renew_lease(&mut self, node: &str) {
+        let lease = json!({"metadata": {"name": node}, "spec": {"renewTime": jiff::Timestamp::now().to_string()}});
+        self.objects.insert(("leases".into(), "kube-node-lease".into(), node.into()), lease);
     }
 
     pub fn get(&self, path: &str) -> Option<&Value> {

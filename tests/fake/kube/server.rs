@@ -6,17 +6,27 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::body::{Body, Bytes};
-use axum::extract::State;
+use axum::extract::{State, WebSocketUpgrade};
+use axum::routing::get;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Json as JsonReply, Response};
 use futures::StreamExt;
 use serde_json::{Value, json};
 
-use super::{Kube, Place};
+use super::{Kube, Place, exec};
 use crate::fake::http::{Json, Query};
 
 pub fn router(kube: Arc<Mutex<Kube>>) -> Router {
-    Router::new().fallback(answer).with_state(kube)
+    Router::new().route("/api/v1/namespaces/{namespace}/pods/{pod}/exec", get(run)).fallback(answer).with_state(kube)
+}
+
+async fn run(State(kube): State<Arc<Mutex<Kube>>>, uri: Uri, upgrade: WebSocketUpgrade) -> Response {
+    let (query, runner) = (Query::parse(uri.query().unwrap_or_default()), kube.lock().unwrap().runner.clone());
+    let (pod, container, words) = (Place::of(uri.path()).name, query.get("container"), query.all("command"));
+    let runner = runner.ok_or_else(|| "no kubelet answers".to_owned());
+    let command = runner.and_then(|runner| runner(&pod, container.unwrap_or_default(), &words));
+    let write = words.contains(&"remove").then(|| words.join(" "));
+    exec::serve(upgrade, command, move || write.into_iter().for_each(|write| kube.lock().unwrap().wrote(write)))
 }
 
 async fn answer(
@@ -45,9 +55,7 @@ async fn answer(
             place.name = serde_json::from_slice::<Value>(&body).unwrap_or_default()["metadata"]["name"].text().into();
         }
         store.changes.extend(query.get("dryRun").is_none().then(|| (method.to_string(), place)));
-        store.writes += 1;
-        let number = store.writes;
-        store.trap.take_if(|(at, _)| *at == number).into_iter().for_each(|(_, spring)| spring());
+        store.wrote(format!("{method} {target} {}", String::from_utf8_lossy(&body)));
     }
     let status = match &outcome {
         Ok(_) if method == Method::POST => StatusCode::CREATED,

@@ -14,6 +14,11 @@ fn is_leaving(pod: &Value) -> bool {
     pod["metadata"]["deletionTimestamp"].is_string()
 }
 
+/// `support/etcd` runs it, and reports how it went.
+fn is_backup(pod: &Value) -> bool {
+    pod["metadata"]["namespace"] == "openshift-etcd" && pod["spec"]["initContainers"].is_array()
+}
+
 /// Whether a Deployment or a budget is about this pod.
 fn covers(owner: &Value, pod: &Value) -> bool {
     let mut wanted = owner["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
@@ -103,7 +108,7 @@ impl Kube {
                 self.patch(&path(pod), &json!({"spec": {"nodeName": chosen}}))
             } else if node.is_none_or(|node| is_repelled(pod, node, "NoExecute")) || (ready && is_leaving(pod)) {
                 self.delete(&path(pod), &Value::Null)
-            } else if condition(pod, "Ready") == state
+            } else if condition(pod, "Ready") == state || is_backup(pod)
                 || ["Succeeded", "Failed"].contains(&pod["status"]["phase"].text())
             {
                 continue;

@@ -1,6 +1,7 @@
 //! Nova: microversions, and everything but servers.
 
 mod boot;
+mod power;
 mod servers;
 
 use std::collections::{BTreeMap, HashMap};

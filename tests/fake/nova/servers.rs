@@ -27,6 +27,8 @@ pub struct Server {
     /// The ports that Nova made, and so deletes.
     pub own_ports: Vec<String>,
     pub console: String,
+/// Its power actions, newest first.
+pub actions: Vec<Value>,
 }
 
 /// A server as its guest sees it.
@@ -200,7 +202,8 @@ impl Cloud {
                 self.unplug(id, |other| other == *port);
                 Ok(Reply::empty(202))
             }
-            ("POST", ["action"]) => self.act(id, call),
+            ("GET", ["os-instance-actions"]) => Ok(Reply::wrap(200, "instanceActions", server.actions.clone())),
+("POST", ["action"]) => self.act(id, call),
             _ => Err(not_found()),
         }
     }
@@ -246,8 +249,7 @@ impl Cloud {
                 return Ok(Reply::wrap(200, "output", self.nova.servers[id].console.as_str()));
             }
             ("forceDelete", _) => self.delete_server(id.into()),
-            ("os-stop", _) => self.set_server(id, state("SHUTOFF", "stopped")),
-            ("os-start" | "reboot", _) => self.set_server(id, state("ACTIVE", "active")),
+            ("reboot", _) => self.set_server(id, state("ACTIVE", "active")),
             ("os-resetState", asked) if call.caller.admin => {
                 self.set_server(id, state(&asked["state"].text().to_uppercase(), asked["state"].text()));
             }
@@ -266,7 +268,7 @@ impl Cloud {
                 );
                 self.boot(id.into());
             }
-            (name, _) => return Err(Reply::fault(400, &format!("There is no such action: {name}"))),
+            (name, _) => self.switch(id, name)?,
         }
         Ok(Reply::empty(202))
     }

@@ -17,14 +17,14 @@ use crate::support::prelude::*;
 scenarios! { slow: [no_command_leaves_a_secret_anywhere] }
 
 /// What a command needs in order to work, in an order in which each has work. Any other is run bare, before these.
-const ARGUMENTS: [(&str, &str); 9] = [
+const ARGUMENTS: [(&str, &str); 12] = [
     ("completions", "bash"),
     ("init", "--dir fresh"),
     ("up", ""),
     ("upgrade", "--yes -e os_image_rhcos=rhcos-next"),
     ("rollback", "--yes"),
     ("replace", "worker-0 --yes"),
-    ("gather", "--archive evidence.tar.gz"),
+    ("backup", ""), ("stop", "--yes"), ("start", ""), ("gather", "--archive evidence.tar.gz"),
     ("reap", "--older-than 1d --yes"),
     ("down", "--yes"),
 ];

@@ -3,10 +3,10 @@
 use crate::support::prelude::*;
 
 scenarios! {
-    both: [records_follow_the_addresses_and_go_with_the_cluster, anothers_record_is_never_overwritten],
+    both: [records_follow_the_addresses_and_go_with_the_cluster, anothers_record_is_never_overwritten, a_floating_ip_moves_with_its_record],
     fake: [
         without_a_zone_the_records_are_printed, dual_stack_gets_both_families, a_wrong_zone_is_refused,
-        a_lost_reply_makes_one_record,
+        a_lost_reply_makes_one_record, a_moved_floating_ip_prints_its_record,
     ],
 }
 
@@ -140,4 +140,36 @@ fn a_lost_reply_makes_one_record(tier: Tier) {
     env.faults(json!({"rules": [{"service": "dns", "method": "POST", "body": r#"\],"(description|type)""#, "action": "drop-reply"}]}));
     env.upi(UP).ok();
     assert_eq!(records(&env, &path).len(), 2);
+}
+
+fn a_floating_ip_moves_with_its_record(tier: Tier) {
+    let env = Env::new(tier);
+    let (zone, path) = zone(&env);
+    let [api, ingress] = ["os_api_fip", "os_ingress_fip"].map(|key| env.variables()[key].clone());
+    let on = |port: &str| {
+        let path = format!("/v2.0/floatingips?port_id={}", env.api().port(&env.name(port))["id"].text());
+        env.api().list(Network, &path)[0]["floating_ip_address"].text().to_owned()
+    };
+    let expected = || [format!("*.apps.openshift.{zone} A {}", on("ingress-port")), format!("api.openshift.{zone} A {}", on("api-port"))];
+    env.upi(UP).ok();
+    env.set(json!({"os_api_fip": ingress, "os_ingress_fip": api}));
+    env.upi(UP).exits(2).says(api.text()).says(ingress.text()).writes_nothing();
+    env.upi(&format!("{UP} --yes")).ok();
+    assert_eq!([on("api-port"), on("ingress-port")], [ingress.text(), api.text()]);
+    assert_eq!(records(&env, &path), expected());
+
+    env.set(json!({"os_api_fip": "auto"}));
+    env.upi(&format!("{UP} --yes")).ok().says(&format!("Allocated the floating IP {}", on("api-port")));
+    assert_eq!(records(&env, &path), expected());
+    let given_up = env.api().list(Network, &format!("/v2.0/floatingips?floating_ip_address={}", ingress.text()));
+    assert!(given_up.len() == 1 && given_up[0]["port_id"].is_null(), "the user's address stays in the project");
+}
+
+fn a_moved_floating_ip_prints_its_record(tier: Tier) {
+    let env = Env::installed(tier, 1, json!({}));
+    let [api, ingress] = ["os_api_fip", "os_ingress_fip"].map(|key| env.variables()[key].clone());
+    env.set(json!({"os_api_fip": ingress, "os_ingress_fip": api}));
+    let run = env.upi("up --yes").ok();
+    let is_new = |line: &str| line.contains("api.") && line.contains("IN A") && line.ends_with(ingress.text());
+    assert!(format!("{}{}", run.stdout, run.stderr).lines().any(is_new), "{run}");
 }

@@ -13,5 +13,6 @@ mod parity;
 mod planner;
 mod request_counts;
 mod scale;
+mod take_over;
 mod topologies;
 mod vips;

@@ -141,6 +141,14 @@ impl Example {
         }
     }
 
+    /// A colleague with only the cloud's login gets files whose plan is empty.
+    fn take_over(&self) {
+        let init = format!("init --dir ../colleague --infra-id {}", self.env.infra_id);
+        self.env.upi(&init).ok().says("not recovered: auth/kubeconfig").writes_nothing();
+        let plan = self.env.upi("plan --dir ../colleague --until compute-nodes --check");
+        assert!(plan.code == 0, "{plan}\n{}", self.env.read("../colleague/inventory.yaml"));
+    }
+
     /// Builds it, lets `check` look at it, builds it again and removes it.
     fn prove(&self, check: impl FnOnce(&Env, &Facts)) {
         let before = self.env.snapshot();
@@ -149,7 +157,8 @@ impl Example {
         self.shows("down", "plan --down");
         check(&self.env, &Facts(self.env.snapshot()));
         self.upi("up --until compute-nodes").ok().writes_nothing();
-        let in_one_go = self.env.end_state();
+        self.take_over();
+let in_one_go = self.env.end_state();
         self.upi("down --yes").ok();
         assert_same(&self.env.snapshot(), &before);
         if STEP_BY_STEP.get() {

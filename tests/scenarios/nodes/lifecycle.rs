@@ -12,7 +12,7 @@ scenarios! {
         what_cannot_work_is_refused_before_any_change,
     ],
     slow: [
-        a_lost_master_is_made_again_only_when_asked_and_while_the_others_are_ready,
+        
         a_node_that_fails_its_test_takes_the_finished_ones_back_with_it,
         a_kept_failure_blocks_up_until_it_is_rolled_back_or_corrected,
         without_a_surge_only_the_allowed_workers_are_away,
@@ -214,23 +214,6 @@ pub fn lose(env: &Env, suffix: &str) {
     env.api().delete(Compute, &format!("/servers/{}", id.text()));
     let noticed = |line: &Value| line["event"] == "server-deleted" && line["detail"] == id;
     eventually("the server to go", || env.journal().iter().any(noticed));
-}
-
-fn a_lost_master_is_made_again_only_when_asked_and_while_the_others_are_ready(tier: Tier) {
-    let env = Env::installed(tier, 1, json!({}));
-    env.upi("replace master-1 --yes").exits(2).blames("only a lost one").writes_nothing();
-    lose(&env, "master-1");
-    lose(&env, "worker-0");
-    env.upi("up").ok().says("upi replace");
-    assert_eq!(env.kube().ready_nodes().len(), 3, "the worker is back, and the master is not");
-    env.upi("replace master-1").exits(2).says("etcdctl member remove").says("backup.sh --force").writes_nothing();
-    env.upi("replace master-1 --yes").ok().says("Restore the quorum guard").says(r#"UnstableEtcd": null}"#);
-    let is_held = |(_, it): (&str, &Value)| it["metadata"]["annotations"]["upi/hold"].is_string();
-    assert!(!env.kube().fake().changes().any(is_held), "a held master gets no guard pods");
-    env.assert_settled(1, "rhcos");
-    lose(&env, "master-1");
-    lose(&env, "master-2");
-    env.upi("replace master-1 --yes").exits(2).blames("while the others are Ready").writes_nothing();
 }
 
 fn hooks_follow_a_replacement_in_order_and_a_failing_one_stops_it(tier: Tier) {

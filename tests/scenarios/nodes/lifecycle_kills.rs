@@ -1,10 +1,10 @@
 //! Each life-cycle flow is killed after every write, to the cloud or to Kubernetes, and run again each time.
 
-use super::lifecycle::picky_check;
+use super::lifecycle::{lose, picky_check};
 use crate::support::prelude::*;
 use crate::support::workload::MIN_AVAILABLE;
 
-scenarios! { slow: [scaling, upgrading_and_rolling_back, undoing_a_broken_canary, undoing_replaced_nodes] }
+scenarios! { slow: [scaling, upgrading_and_rolling_back, undoing_a_broken_canary, undoing_replaced_nodes, surging, stopping_and_starting, replacing_a_dead_master, replacing_a_healthy_master] }
 
 const MOST_KILLS: usize = 200;
 
@@ -21,7 +21,7 @@ fn kill_after_each_write(env: &Env, command: &str) {
         env.faults(
             json!({"seed": kills, "rules": [spared("path", lease), spared("body", lease), spared("body", vips), kill]}),
         );
-        env.kill_at_kube_write(1);
+        env.kill_at_new_kube_write();
         let run = env.upi(command);
         env.settle();
         env.faults(json!({}));
@@ -76,4 +76,43 @@ fn undoing_replaced_nodes(_: Tier) {
         env.upi("upgrade --yes --keep-failed").exits(1).blames("no route");
         kill_after_each_write(env, "rollback --yes");
     });
+}
+
+fn surging(_: Tier) {
+    let env = Env::installed(Tier::Fake, 3, json!({}));
+    env.set(json!({"os_image_rhcos": "rhcos-next"}));
+    let lows = env.witness(|| kill_after_each_write(&env, "upgrade --yes --max-surge 2"));
+    assert_eq!(lows.workers, 3);
+    env.assert_settled(3, "rhcos-next");
+}
+
+fn stopping_and_starting(_: Tier) {
+    let env = Env::installed_with(Tier::Fake, 2, GuestSettings { expiring: true, ..GuestSettings::default() });
+    kill_after_each_write(&env, "stop --yes --shelve");
+    assert_eq!(super::power::statuses(&env), ["SHELVED_OFFLOADED"; 5]);
+    kill_after_each_write(&env, "start");
+    env.assert_settled(2, "rhcos");
+    env.upi("plan --check").ok();
+}
+
+fn replace_a_master(dead: bool) {
+    let env = Env::installed(Tier::Fake, 1, json!({}));
+    env.with_etcd(|etcd| {
+        if dead {
+            lose(&env, "master-1");
+        }
+        kill_after_each_write(&env, "replace master-1 --yes");
+        etcd.assert_three();
+        assert_eq!((etcd.fewest_to_spare(), etcd.guard_was_lifted()), (i64::from(!dead), dead));
+    });
+    env.assert_settled(1, "rhcos");
+    env.upi("plan --check").ok();
+}
+
+fn replacing_a_dead_master(_: Tier) {
+    replace_a_master(true);
+}
+
+fn replacing_a_healthy_master(_: Tier) {
+    replace_a_master(false);
 }

@@ -1,6 +1,10 @@
 //! The nodes' later life.
 
+mod backups;
 mod drains;
+mod masters;
+mod power;
+mod surges;
 pub mod lifecycle;
 mod lifecycle_kills;
 mod lifecycle_watch;

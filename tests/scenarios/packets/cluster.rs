@@ -122,8 +122,5 @@ impl Env {
     }
 
     /// `os-stop` or `os-start`.
-    pub fn power(&self, server: &str, action: &str) {
-        let path = format!("/servers/{}/action", self.api().server(server)["id"].text());
-        self.api().call(Compute, "POST", &path, json!({action: null}));
-    }
+    
 }

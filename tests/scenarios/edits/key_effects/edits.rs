@@ -69,7 +69,7 @@ fn network() -> Vec<Edit> {
         (Refused, "os_networking_type", json!("Kuryr")),
         (Nothing, "os_networking_type", json!("OVNKubernetes")),
         (Applied, "os_dns_zone", json!("example")),
-        (Refused, "os_api_fip", json!(SPARE_ADDRESS)),
+        (Consent, "os_api_fip", json!(SPARE_ADDRESS)),
         (Refused, "os_ingress_fip", json!(null)),
         (Nothing, "os_bootstrap_fip", json!("auto")),
     ];
