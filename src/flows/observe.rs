@@ -1,5 +1,6 @@
 //! One observation for `up`. Every listing that could be long is filtered by the service.
 
+use crate::openstack::reference;
 use std::collections::HashSet;
 
 use super::Run;

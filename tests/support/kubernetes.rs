@@ -217,8 +217,8 @@ impl Env {
                     loop {
                         cluster.round(&mut cloud.lock().unwrap(), &mut kube.lock().unwrap());
                         if std::mem::replace(&mut had_api, cluster.has_api()) != had_api {
-gate.set(had_api);
-}
+                            gate.set(had_api);
+                        }
                         tokio::time::sleep(ROUND).await;
                     }
                 }))
@@ -230,7 +230,7 @@ gate.set(had_api);
                 command.arg(format!("--boot-delay={}", settings.boot_delay.as_secs_f64()));
                 command.arg(format!("--patience={}", settings.patience.as_secs_f64()));
                 command.args(settings.expiring.then_some("--expiring"));
-command.args(settings.routers.map(|routers| format!("--routers={routers}")));
+                command.args(settings.routers.map(|routers| format!("--routers={routers}")));
                 kubernetes.set_reachable(true);
                 Guests::Lab(command.spawn().unwrap())
             }

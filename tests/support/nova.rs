@@ -62,6 +62,10 @@ impl NovaEnv {
         Self { env, nova, ended, controllers: Some(controllers), _port: port }
     }
 
+    pub fn shared(&self) -> Arc<Env> {
+        self.env.clone()
+    }
+
     /// Drop the guard before the next request.
     pub fn nova(&self) -> MutexGuard<'_, ManagedNova> {
         self.nova.lock().unwrap()

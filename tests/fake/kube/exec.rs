@@ -49,7 +49,9 @@ async fn stream(mut socket: WebSocket, mut command: Command, ended: impl FnOnce(
     socket.send(frame(2, &output.stderr)).await.ok()?;
     let status = match output.status.success() {
         true => json!({"metadata": {}, "status": "Success"}),
-        false => json!({"status": "Failure", "reason": "NonZeroExitCode", "message": "command terminated with non-zero exit code"}),
+        false => {
+            json!({"status": "Failure", "reason": "NonZeroExitCode", "message": "command terminated with non-zero exit code"})
+        }
     };
     socket.send(frame(3, status.to_string().as_bytes())).await.ok()?;
     socket.send(Message::Close(None)).await.ok()

@@ -35,8 +35,8 @@ pub struct Settings {
     pub first_uncordon: bool,
     /// How many routers ingress waits for. A real one waits for two; by default one worker is let off with one.
     pub routers: Option<usize>,
-/// Whether a kubelet's certificates expire while its server is off.
-pub expiring: bool,
+    /// Whether a kubelet's certificates expire while its server is off.
+    pub expiring: bool,
 }
 
 impl Default for Settings {
@@ -51,7 +51,8 @@ impl Default for Settings {
             nodes_initialized: true,
             nodes_deleted: true,
             first_uncordon: true,
-            routers: None, expiring: false,
+            routers: None,
+            expiring: false,
         }
     }
 }

@@ -51,7 +51,8 @@ pub struct Kubelet {
     serving: Enrollment,
     /// Its requests that OpenShift's own approvers get round to.
     left_to_others: Vec<String>,
-    settled: bool, renewed: Instant,
+    settled: bool,
+    renewed: Instant,
 }
 
 impl Kubelet {
@@ -64,7 +65,8 @@ impl Kubelet {
             client: Enrollment::default(),
             serving: Enrollment::default(),
             left_to_others: Vec::new(),
-            settled: false, renewed: Instant::now(),
+            settled: false,
+            renewed: Instant::now(),
         }
     }
 
@@ -98,10 +100,10 @@ impl Kubelet {
             self.report(kube, "True");
         }
         if self.renewed.elapsed() > HEARTBEAT {
-kube.renew_lease(&name);
-self.renewed = Instant::now();
-}
-if !std::mem::replace(&mut self.ready, true) {
+            kube.renew_lease(&name);
+            self.renewed = Instant::now();
+        }
+        if !std::mem::replace(&mut self.ready, true) {
             journal.note(&name, "node-ready", self.role);
         }
         if self.serving.issued {
@@ -131,7 +133,9 @@ if !std::mem::replace(&mut self.ready, true) {
 
     /// Does at once what the node controller does when the lease has run out.
     pub fn power_off(&mut self, settings: &Settings, kube: &mut Kube, journal: &Journal) {
-if settings.expiring { (self.client, self.serving) = Default::default(); }
+        if settings.expiring {
+            (self.client, self.serving) = Default::default();
+        }
         if self.registered.take().is_some() && self.report(kube, "Unknown") {
             journal.note(&self.server.name, "node-not-ready", "");
         }

@@ -7,9 +7,9 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::extract::{State, WebSocketUpgrade};
-use axum::routing::get;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Json as JsonReply, Response};
+use axum::routing::get;
 use futures::StreamExt;
 use serde_json::{Value, json};
 

@@ -108,7 +108,8 @@ impl Kube {
                 self.patch(&path(pod), &json!({"spec": {"nodeName": chosen}}))
             } else if node.is_none_or(|node| is_repelled(pod, node, "NoExecute")) || (ready && is_leaving(pod)) {
                 self.delete(&path(pod), &Value::Null)
-            } else if condition(pod, "Ready") == state || is_backup(pod)
+            } else if condition(pod, "Ready") == state
+                || is_backup(pod)
                 || ["Succeeded", "Failed"].contains(&pod["status"]["phase"].text())
             {
                 continue;

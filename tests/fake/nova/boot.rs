@@ -98,7 +98,8 @@ impl Cloud {
             group: group.map(String::from),
             user_data: user_data(&asked["user_data"])?.into(),
             ports: Vec::new(),
-            own_ports: Vec::new(), actions: Vec::new(),
+            own_ports: Vec::new(),
+            actions: Vec::new(),
             console: "FAKE CONSOLE OUTPUT\nANOTHER\nLAST LINE".into(),
         };
         self.nova.order.insert(server.number, id.clone());

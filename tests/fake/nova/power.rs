@@ -25,8 +25,10 @@ impl Cloud {
         let known = SWITCHES.into_iter().find(|it| it.0 == action);
         let (_, from, task, status, state) =
             known.ok_or_else(|| Reply::fault(400, &format!("There is no such action: {action}")))?;
-        let (server, action) = (self.nova.servers.get_mut(id).ok_or_else(super::not_found)?, action.trim_start_matches("os-"));
-        let busy = |how: String| Err(Reply::fault(409, &format!("Cannot '{action}' instance {id} while it is in {how}")));
+        let (server, action) =
+            (self.nova.servers.get_mut(id).ok_or_else(super::not_found)?, action.trim_start_matches("os-"));
+        let busy =
+            |how: String| Err(Reply::fault(409, &format!("Cannot '{action}' instance {id} while it is in {how}")));
         if server.fields["locked"] == true {
             return Err(Reply::fault(409, &format!("Instance {id} is locked")));
         }
@@ -38,7 +40,8 @@ impl Cloud {
         let time = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6f").to_string();
         server.actions.insert(0, json!({"action": action, "instance_uuid": id, "start_time": time}));
         self.set_server(id, json!({"OS-EXT-STS:task_state": task}));
-        let (id, end) = (id.to_owned(), json!({"status": status, "OS-EXT-STS:vm_state": state, "OS-EXT-STS:task_state": null}));
+        let (id, end) =
+            (id.to_owned(), json!({"status": status, "OS-EXT-STS:vm_state": state, "OS-EXT-STS:task_state": null}));
         self.later(Duration::ZERO, move |cloud| cloud.set_server(&id, end));
         Ok(())
     }

@@ -27,8 +27,8 @@ pub struct Server {
     /// The ports that Nova made, and so deletes.
     pub own_ports: Vec<String>,
     pub console: String,
-/// Its power actions, newest first.
-pub actions: Vec<Value>,
+    /// Its power actions, newest first.
+    pub actions: Vec<Value>,
 }
 
 /// A server as its guest sees it.
@@ -203,7 +203,7 @@ impl Cloud {
                 Ok(Reply::empty(202))
             }
             ("GET", ["os-instance-actions"]) => Ok(Reply::wrap(200, "instanceActions", server.actions.clone())),
-("POST", ["action"]) => self.act(id, call),
+            ("POST", ["action"]) => self.act(id, call),
             _ => Err(not_found()),
         }
     }

@@ -24,7 +24,10 @@ const ARGUMENTS: [(&str, &str); 12] = [
     ("upgrade", "--yes -e os_image_rhcos=rhcos-next"),
     ("rollback", "--yes"),
     ("replace", "worker-0 --yes"),
-    ("backup", ""), ("stop", "--yes"), ("start", ""), ("gather", "--archive evidence.tar.gz"),
+    ("backup", ""),
+    ("gather", "--archive evidence.tar.gz"),
+    ("stop", "--yes"),
+    ("start", ""),
     ("reap", "--older-than 1d --yes"),
     ("down", "--yes"),
 ];
@@ -146,6 +149,16 @@ impl Trial {
         assert_eq!(env.dir.join("fresh/inventory.yaml").metadata().unwrap().permissions().mode() & 0o077, 0);
     }
 
+    /// Each command, at first with a hook that fails.
+    fn succeed(&mut self, commands: &[String]) {
+        for command in commands {
+            self.env.write("broken", "");
+            let failed = self.run(command) != 0;
+            fs::remove_file(self.env.dir.join("broken")).unwrap();
+            assert!(!failed || self.run(command) == 0, "{}", self.evidence.last().unwrap().1);
+        }
+    }
+
     /// Each way to fail, for every command.
     fn fail(&mut self, commands: &[String]) {
         let pull_secret = self.pull_secret();
@@ -204,13 +217,12 @@ fn check_format(format: &str, commands: &[String]) {
     trial.plant_in_the_installers_files();
     trial.plant_in_the_inventory();
     assert_eq!(trial.run("up"), 0, "{:?}", trial.evidence.last());
-    trial.fail(commands);
-    for command in commands {
-        trial.env.write("broken", "");
-        let failed = trial.run(command) != 0;
-        fs::remove_file(trial.env.dir.join("broken")).unwrap();
-        assert!(!failed || trial.run(command) == 0, "{}", trial.evidence.last().unwrap().1);
-    }
+    let (running, ending) = commands.split_at(commands.iter().position(|it| it.starts_with("stop")).unwrap());
+    trial.env.shared().with_etcd(|_| {
+        trial.fail(commands);
+        trial.succeed(running);
+    });
+    trial.succeed(ending);
     trial.collect();
 
     let tokens = trial.env.requests().into_iter().map(|request| request.header("x-auth-token").to_owned());

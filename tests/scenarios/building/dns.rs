@@ -150,7 +150,12 @@ fn a_floating_ip_moves_with_its_record(tier: Tier) {
         let path = format!("/v2.0/floatingips?port_id={}", env.api().port(&env.name(port))["id"].text());
         env.api().list(Network, &path)[0]["floating_ip_address"].text().to_owned()
     };
-    let expected = || [format!("*.apps.openshift.{zone} A {}", on("ingress-port")), format!("api.openshift.{zone} A {}", on("api-port"))];
+    let expected = || {
+        [
+            format!("*.apps.openshift.{zone} A {}", on("ingress-port")),
+            format!("api.openshift.{zone} A {}", on("api-port")),
+        ]
+    };
     env.upi(UP).ok();
     env.set(json!({"os_api_fip": ingress, "os_ingress_fip": api}));
     env.upi(UP).exits(2).says(api.text()).says(ingress.text()).writes_nothing();

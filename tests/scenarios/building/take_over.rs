@@ -13,7 +13,10 @@ fn with_a_kubeconfig_a_colleague_scales_and_upgrades(tier: Tier) {
     for entry in env.dir.read_dir().unwrap().flatten().filter(|entry| entry.file_name() != "machines.jsonl") {
         fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path())).unwrap();
     }
-    env.upi(&format!("status --infra-id {id}")).ok().says(variables["os_api_fip"].text()).says(variables["os_flavor_worker"].text());
+    env.upi(&format!("status --infra-id {id}"))
+        .ok()
+        .says(variables["os_api_fip"].text())
+        .says(variables["os_flavor_worker"].text());
     env.write("auth/kubeconfig", kubeconfig);
     assert_eq!(env.upi(&format!("outputs -o json --infra-id {id} --kubeconfig auth/kubeconfig")).ok().json(), outputs);
 

@@ -158,7 +158,7 @@ impl Example {
         check(&self.env, &Facts(self.env.snapshot()));
         self.upi("up --until compute-nodes").ok().writes_nothing();
         self.take_over();
-let in_one_go = self.env.end_state();
+        let in_one_go = self.env.end_state();
         self.upi("down --yes").ok();
         assert_same(&self.env.snapshot(), &before);
         if STEP_BY_STEP.get() {

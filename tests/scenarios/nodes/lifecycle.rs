@@ -12,7 +12,7 @@ scenarios! {
         what_cannot_work_is_refused_before_any_change,
     ],
     slow: [
-        
+
         a_node_that_fails_its_test_takes_the_finished_ones_back_with_it,
         a_kept_failure_blocks_up_until_it_is_rolled_back_or_corrected,
         without_a_surge_only_the_allowed_workers_are_away,

@@ -2,12 +2,12 @@
 
 mod backups;
 mod drains;
-mod masters;
-mod power;
-mod surges;
 pub mod lifecycle;
 mod lifecycle_kills;
 mod lifecycle_watch;
+mod masters;
 mod node_marks;
 mod openshift_habits;
+mod power;
 mod skipping;
+mod surges;

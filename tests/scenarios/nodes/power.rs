@@ -60,7 +60,8 @@ fn a_cluster_returns_after_its_certificates_have_expired(tier: Tier) {
     env.kube().set_reachable(true);
     run.wait().ok().says("The cluster is running");
     assert_eq!((env.guest_events("client-csr-issued") - issued, env.worker_ids()), (5, ids));
-    let strays = Vec::from_iter(env.kube().csrs().into_iter().filter(|it| it["metadata"]["name"].text().starts_with("stray-")));
+    let strays =
+        Vec::from_iter(env.kube().csrs().into_iter().filter(|it| it["metadata"]["name"].text().starts_with("stray-")));
     assert!(strays.len() == 14 && strays.iter().all(|it| it["status"]["conditions"].is_null()), "{strays:#?}");
     assert_eq!(env.kube().get(&by_hand)["spec"]["unschedulable"], true, "that cordon was not ours");
     env.kube().call("PATCH", &by_hand, json!({"spec": {"unschedulable": null}}));
@@ -87,13 +88,22 @@ fn a_cluster_that_might_not_come_back_is_not_stopped(tier: Tier) {
     let env = Env::installed(tier, 2, json!({}));
     let state = |kind: &str| json!({"conditions": [{"type": kind, "status": "True"}]});
     set_signer(&env, "kube-controller-manager", "csr-signer", 24);
-    env.kube().call("PATCH", "/apis/config.openshift.io/v1/clusteroperators/console/status", json!({"status": state("Degraded")}));
+    env.kube().call(
+        "PATCH",
+        "/apis/config.openshift.io/v1/clusteroperators/console/status",
+        json!({"status": state("Degraded")}),
+    );
     let pool = json!({"metadata": {"name": "worker"}, "status": state("Updating")});
     env.kube().call("POST", "/apis/machineconfiguration.openshift.io/v1/machineconfigpools", pool);
     env.power(&env.name("worker-1"), "os-stop");
     eventually("the Node to be missed", || env.kube().ready_nodes().len() == 4);
     let mut command = "stop --yes".to_owned();
-    for (check, why) in [("age", "first certificates"), ("nodes", "worker-1"), ("operators", "console"), ("pools", "pool worker is updating")] {
+    for (check, why) in [
+        ("age", "first certificates"),
+        ("nodes", "worker-1"),
+        ("operators", "console"),
+        ("pools", "pool worker is updating"),
+    ] {
         env.upi(&command).exits(2).blames(why).says(&format!("--skip-check {check}")).writes_nothing();
         command += &format!(" --skip-check {check}");
     }

@@ -36,7 +36,8 @@ fn after_one_canary_several_go_at_once(tier: Tier) {
 fn pools_roll_side_by_side(tier: Tier) {
     let env = Env::installed(tier, 2, json!({"os_compute_pools": [{"name": "infra", "count": 2}]}));
     env.set(json!({"os_image_rhcos": "rhcos-next"}));
-    let lows = env.witness(|| assert_eq!(rounds(&env.upi("upgrade --yes --max-surge 2 -o json").ok().events()), [(0, 4)]));
+    let lows =
+        env.witness(|| assert_eq!(rounds(&env.upi("upgrade --yes --max-surge 2 -o json").ok().events()), [(0, 4)]));
     assert_eq!(lows.workers, 4);
     env.upi("plan --check").ok();
     env.upi("rollback --yes").ok().says("Replacing node 2 of 4");
@@ -62,7 +63,10 @@ fn twenty_workers() {
         env.assert_settled(20, "rhcos-next");
         format!("| {surge} | {seconds} | {} |\n", lows.workers)
     };
-    let rows = std::thread::scope(|scope| [1, 5].map(|surge| scope.spawn(move || upgrade(surge))).map(|it| it.join().unwrap()));
+    let rows = std::thread::scope(|scope| {
+        [1, 5].map(|surge| scope.spawn(move || upgrade(surge))).map(|it| it.join().unwrap())
+    });
     // Past the harness, which keeps what `println!` prints.
-    write!(std::io::stdout(), "\n| `--max-surge` | Seconds | Fewest Ready workers |\n|---|---|---|\n{}", rows.concat()).unwrap();
+    write!(std::io::stdout(), "\n| `--max-surge` | Seconds | Fewest Ready workers |\n|---|---|---|\n{}", rows.concat())
+        .unwrap();
 }

@@ -120,7 +120,4 @@ impl Env {
             });
         }
     }
-
-    /// `os-stop` or `os-start`.
-    
 }

@@ -39,7 +39,9 @@ impl Process {
     pub fn start(name: &str, host: &str, data: &Path, peers: &str, state: &str) -> Self {
         let (peer, client) = (peer_url(host), format!("http://{host}:2379"));
         let mut etcd = Command::new(TOOLS.join("etcd"));
-        etcd.args(["--name", name, "--initial-cluster", peers, "--initial-cluster-state", state]).arg("--data-dir").arg(data);
+        etcd.args(["--name", name, "--initial-cluster", peers, "--initial-cluster-state", state])
+            .arg("--data-dir")
+            .arg(data);
         etcd.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
         etcd.args(["--listen-client-urls", &client, "--advertise-client-urls", &client]);
         Self(etcd.stderr(File::create(data.with_extension("log")).unwrap()).spawn().unwrap())

@@ -78,7 +78,9 @@ impl<'a> Etcd<'a> {
     fn start(env: &'a Env) -> Self {
         let (pods, (kubelets, socket)) = (Arc::<Mutex<Pods>>::default(), Port::open());
         let inside = pods.clone();
-        let runner: Runner = Arc::new(move |pod, container, words| inside.lock().unwrap().command(pod, container, words).map(Into::into));
+        let runner: Runner = Arc::new(move |pod, container, words| {
+            inside.lock().unwrap().command(pod, container, words).map(Into::into)
+        });
         if env.tier == Tier::Fake {
             env.kube().fake().runner = Some(runner);
         } else {
@@ -101,7 +103,8 @@ impl<'a> Etcd<'a> {
         let (members, operator) = &mut *self.state.lock().unwrap();
         members.power(runs);
         members.look(runs);
-        let (voters, running) = (members.voters().count() as i64, members.voters().filter(|it| it.powered).count() as i64);
+        let (voters, running) =
+            (members.voters().count() as i64, members.voters().filter(|it| it.powered).count() as i64);
         if voters == 0 {
             return;
         }
@@ -162,7 +165,10 @@ impl<'a> Etcd<'a> {
         let voters = self.pods().endpoints.clone();
         for host in hosts.iter().filter(|host| voters.contains(host)) {
             let mut keys = None;
-            eventually("a member to answer", || { keys = keys_at(host); keys.is_some() });
+            eventually("a member to answer", || {
+                keys = keys_at(host);
+                keys.is_some()
+            });
             assert_eq!(acknowledged.difference(&keys.unwrap()).count(), 0, "acknowledged writes are lost");
         }
         println!("all {} acknowledged writes are there", acknowledged.len());
@@ -173,8 +179,12 @@ impl<'a> Etcd<'a> {
     pub fn assert_three(&self) {
         self.await_rounds(1);
         let (masters, kube) = (self.env.masters(), self.env.kube());
-        let servers = BTreeSet::from_iter(masters.iter().map(|it| (it["name"].text().to_owned(), it["id"].text().to_owned())));
-        assert!(servers.iter().map(|it| it.0.clone()).eq((0..3).map(|n| self.env.name(&format!("master-{n}")))), "{servers:?}");
+        let servers =
+            BTreeSet::from_iter(masters.iter().map(|it| (it["name"].text().to_owned(), it["id"].text().to_owned())));
+        assert!(
+            servers.iter().map(|it| it.0.clone()).eq((0..3).map(|n| self.env.name(&format!("master-{n}")))),
+            "{servers:?}"
+        );
         let state = self.state.lock().unwrap();
         assert_eq!(BTreeSet::from_iter(state.0.list.iter().map(|it| (it.name.clone(), it.server.clone()))), servers);
         assert_eq!(state.0.voters().count(), 3);
@@ -193,10 +203,20 @@ pub fn restored_keys(snapshot: &Path) -> BTreeSet<String> {
     let (data, peers) = (folder.path().join("data"), format!("restored={}", peer_url(&host)));
     let mut restore = Members::etcdctl(std::slice::from_ref(&host));
     restore.args(["snapshot", "restore"]).arg(snapshot).arg("--data-dir").arg(&data);
-    restore.args(["--name", "restored", "--initial-cluster", &peers, "--initial-advertise-peer-urls", &peer_url(&host)]);
+    restore.args([
+        "--name",
+        "restored",
+        "--initial-cluster",
+        &peers,
+        "--initial-advertise-peer-urls",
+        &peer_url(&host),
+    ]);
     let output = restore.output().unwrap();
     assert!(output.status.success(), "{output:?}");
     let (_process, mut keys) = (Process::start("restored", &host, &data, &peers, "new"), None);
-    eventually("the restored etcd to answer", || { keys = keys_at(&host); keys.is_some() });
+    eventually("the restored etcd to answer", || {
+        keys = keys_at(&host);
+        keys.is_some()
+    });
     keys.unwrap()
 }

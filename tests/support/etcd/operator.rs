@@ -102,17 +102,24 @@ impl Operator {
                 make(&secrets, json!({"kind": "Secret", "metadata": metadata}));
             }
             if members.disks.contains_key(server_of(node)) {
-                let metadata = json!({"name": format!("etcd-{name}"), "annotations": {"kubernetes.io/config.mirror": "1"}});
+                let metadata =
+                    json!({"name": format!("etcd-{name}"), "annotations": {"kubernetes.io/config.mirror": "1"}});
                 let containers = ["etcdctl", "etcd"].map(|name| json!({"name": name, "image": "etcd"}));
                 let spec = json!({"nodeName": name, "containers": containers, "tolerations": [{"operator": "Exists"}]});
                 make(&pods, json!({"kind": "Pod", "metadata": metadata, "spec": spec}));
             }
-            let (addresses, local) = (node["status"]["addresses"].items(), json!({"type": "ExternalDNS", "address": "localhost"}));
+            let (addresses, local) =
+                (node["status"]["addresses"].items(), json!({"type": "ExternalDNS", "address": "localhost"}));
             if !addresses.contains(&local) {
                 let addresses = [addresses, &[local]].concat();
                 let status = json!({"addresses": addresses, "daemonEndpoints": {"kubeletEndpoint": {"Port": port}}});
                 let metadata = json!({"resourceVersion": node["metadata"]["resourceVersion"]});
-                kube.attempt("PATCH", &format!("{NODES}/{name}/status"), json!({"metadata": metadata, "status": status})).ok();
+                kube.attempt(
+                    "PATCH",
+                    &format!("{NODES}/{name}/status"),
+                    json!({"metadata": metadata, "status": status}),
+                )
+                .ok();
             }
         }
     }
@@ -137,7 +144,8 @@ impl Operator {
         if self.is_news("status", &status) {
             for kind in KINDS {
                 let collection = format!("{OPERATOR}/{}s", kind.to_lowercase());
-                let object = json!({"apiVersion": "operator.openshift.io/v1", "kind": kind, "metadata": {"name": "cluster"}});
+                let object =
+                    json!({"apiVersion": "operator.openshift.io/v1", "kind": kind, "metadata": {"name": "cluster"}});
                 kube.attempt("POST", &collection, object).ok();
                 kube.call("PATCH", &format!("{collection}/cluster/status"), json!({"status": status}));
             }

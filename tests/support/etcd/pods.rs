@@ -26,7 +26,9 @@ impl Pods {
     pub fn command(&self, pod: &str, container: &str, words: &[&str]) -> Result<Command, String> {
         let is_reachable = pod.strip_prefix("etcd-").is_some_and(|master| self.reachable.contains_key(master));
         let (mut command, arguments) = match (words, self.volumes.get(pod), self.in_place_of_cat) {
-            (["etcdctl", rest @ ..], ..) if is_reachable && container == "etcdctl" => (Members::etcdctl(&self.endpoints), rest.to_vec()),
+            (["etcdctl", rest @ ..], ..) if is_reachable && container == "etcdctl" => {
+                (Members::etcdctl(&self.endpoints), rest.to_vec())
+            }
             (["cat", file], Some(_), Some(script)) => (Command::new("sh"), vec!["-c", script, "sh", file]),
             ([program, rest @ ..], Some(_), _) => (Command::new(program), rest.to_vec()),
             _ => return Err("error dialing backend: no route to host".into()),
@@ -67,7 +69,9 @@ impl Pods {
             ["chroot", "/host", "/usr/local/bin/cluster-backup.sh", _] => "",
             _ => return Err(format!("{words:?}: not found")),
         };
-        if mark.is_empty() && condition(&kube.get("/apis/config.openshift.io/v1/clusteroperators/etcd"), "Progressing") != "False" {
+        if mark.is_empty()
+            && condition(&kube.get("/apis/config.openshift.io/v1/clusteroperators/etcd"), "Progressing") != "False"
+        {
             return Err("The etcd operator is progressing".into());
         }
         let host = self.reachable.get(pod["spec"]["nodeName"].text()).ok_or("its node is down")?;
@@ -78,7 +82,11 @@ impl Pods {
         archive.args(["-czf", &format!("static_kuberesources_{time}{mark}.tar.gz"), "-T", "/dev/null"]);
         for mut command in [snapshot, archive] {
             let output = command.current_dir(&volume).output().unwrap();
-            output.status.success().then_some(()).ok_or_else(|| String::from_utf8_lossy(&output.stderr).into_owned())?;
+            output
+                .status
+                .success()
+                .then_some(())
+                .ok_or_else(|| String::from_utf8_lossy(&output.stderr).into_owned())?;
         }
         Ok(volume)
     }

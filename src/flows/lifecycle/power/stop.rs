@@ -14,7 +14,7 @@ use crate::engine::plan::Outline;
 use crate::flows::lifecycle::health::{node_faults, operator_faults};
 use crate::flows::lifecycle::running::{RunningCluster, SCRATCH_SPACE, is_operational};
 use crate::flows::{Pass, preview};
-use crate::openstack::World;
+
 use crate::openstack::server::Server;
 use crate::openstack::server::power::Power;
 
