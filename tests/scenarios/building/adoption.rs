@@ -153,6 +153,11 @@ fn a_whole_cluster_is_adopted_and_removed(tier: Tier) {
     let listed = env.upi("list --output json").ok().json()["clusters"][0].take();
     assert_eq!(json!([listed["phase"], listed["servers"], listed["built_by_upi"]]), json!(["unrecorded", 7, false]));
 
+    env.upi(&format!("init --dir ../colleague --infra-id {}", env.infra_id)).ok().writes_nothing();
+    let plan =
+        |dir: &str| env.upi(&format!("plan --until compute-nodes -o json --dir {dir}")).ok().json()["actions"].take();
+    assert_eq!(plan("../colleague"), plan("."));
+
     let before = ids(&env);
     let adopted = env.upi(&format!("{UP} -e os_disposable=true")).ok();
     assert!(adopted.requests.iter().all(|request| !request.is_write() || request.path.contains("/tags")), "{adopted}");

@@ -9,7 +9,9 @@ scenarios! { both: [with_a_kubeconfig_a_colleague_scales_and_upgrades], fake: [w
 fn with_a_kubeconfig_a_colleague_scales_and_upgrades(tier: Tier) {
     let env = Env::installed(tier, 1, json!({}));
     let (id, variables, kubeconfig) = (&env.infra_id, env.variables(), env.read("auth/kubeconfig"));
-    let outputs = env.upi("outputs -o json").ok().json();
+    // The tests' kubeconfig has an address where a real one names the domain.
+    let unnamed = json!({"domain": null, "api_url": null, "console_url": null});
+    let outputs = crate::fake::http::merged(env.upi("outputs -o json").ok().json(), &unnamed);
     for entry in env.dir.read_dir().unwrap().flatten().filter(|entry| entry.file_name() != "machines.jsonl") {
         fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path())).unwrap();
     }

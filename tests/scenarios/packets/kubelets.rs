@@ -113,9 +113,7 @@ fn a_new_worker_renews_its_certificates_and_returns_after_they_expired() {
     env.power(&node, "os-stop");
     watch.until("the Node was missed", || !env.kube().ready_nodes().contains(&node));
     lab::run(&["sign-for"]);
-    let disk = lab::state().join("kube/machines").join(&env.infra_id).join(env.api().server(&node)["id"].text());
-    let is_expired = |kind: &str| has_expired(&disk.join(format!("pki/kubelet-{kind}-current.pem")));
-    watch.until("both had expired", || is_expired("client") && is_expired("server"));
+    watch.until("both had expired", || both_have_expired(&env, &node));
     let (served, known) = (serving().len(), requests(&env, CLIENT, BOOTSTRAPPER));
     env.power(&node, "os-start");
 
@@ -129,4 +127,26 @@ fn a_new_worker_renews_its_certificates_and_returns_after_they_expired() {
     env.kube().call("PATCH", &format!("{CSRS}/{name}/approval"), approved);
     watch.until("it served again", || serving().len() > served && env.kube().ready_nodes().contains(&node));
     assert!(serving().iter().all(|by_upi| *by_upi));
+}
+
+#[test]
+#[ignore = "needs the lab with OVN"]
+fn start_brings_back_a_kubelet_whose_certificates_have_expired() {
+    let env = installed(1);
+    lab::run(&["sign-for", SHORT_LIFE_SECONDS]);
+    env.set(json!({"os_compute_nodes_number": 2}));
+    env.upi("up").ok();
+    env.upi("stop --yes").ok();
+    lab::run(&["sign-for"]);
+    let node = env.name("worker-1");
+    eventually("both to expire", || both_have_expired(&env, &node));
+    let known = issued(&env, CLIENT, BOOTSTRAPPER).len();
+    env.upi("start").ok();
+    assert_eq!(issued(&env, CLIENT, BOOTSTRAPPER).len(), known + 1);
+    env.assert_settled(2, "rhcos");
+}
+
+fn both_have_expired(env: &Env, node: &str) -> bool {
+    let disk = lab::state().join("kube/machines").join(&env.infra_id).join(env.api().server(node)["id"].text());
+    ["client", "server"].iter().all(|kind| has_expired(&disk.join(format!("pki/kubelet-{kind}-current.pem"))))
 }

@@ -73,7 +73,13 @@ impl<'a> Rollout<'a> {
         }
         let journal = running.draft(request, &world)?;
         if journal.moves.is_empty() {
+            let masters_differ = || {
+                running.draft(&Request::Upgrade { control_plane: true }, &world).is_ok_and(|all| !all.moves.is_empty())
+            };
             let nothing = match request {
+                Request::Upgrade { .. } if masters_differ() => {
+                    "Every worker is as the inventory says. `upi upgrade --control-plane` replaces the masters that are not."
+                }
                 Request::Upgrade { control_plane: false } => "Every worker is as the inventory says.",
                 Request::Upgrade { control_plane: true } => "Every node is as the inventory says.",
                 _ => "There is no upgrade to roll back.",
