@@ -159,7 +159,7 @@ fn everything_renamed_at_once_is_named_back_and_removed(tier: Tier) {
     rename_all(&env, &all);
     assert_eq!(env.upi("list --output json").ok().json()["clusters"][0]["protected"], true);
     env.upi("down --yes").exits(2).blames("protected").writes_nothing();
-    env.upi("down -e os_protected=false").exits(2).blames("now called `thing-1`").writes_nothing();
+    env.upi("down -e os_protected=false").exits(2).says("now called `thing-1`").writes_nothing();
     env.upi("down --yes -e os_protected=false").ok();
     assert_all_gone(&env, &all);
 }
