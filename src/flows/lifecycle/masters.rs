@@ -56,6 +56,7 @@ impl Quorum {
         let others = self.others(name);
         match others.iter().find(|member| !member.healthy) {
             Some(member) => Some(format!("etcd's member {} is not healthy", member.label())),
+            None if self.members.iter().all(|member| !self.is_of(member, name)) => None,
             None => (others.len() < FEWEST - 1).then(|| format!("etcd has {} members beside {name}", others.len())),
         }
     }
@@ -98,12 +99,30 @@ impl RunningCluster<'_> {
         Ok(self.master_names().into_iter().filter(|name| !quorum.is_well(name)).collect())
     }
 
+    /// A restored etcd has one member. Any number of masters may then be gone, as long as etcd counts on none of them.
+    /// Returns a healthy master if `name` is such a one.
+    async fn restored_without(&self, name: &str, world: &World) -> Option<String> {
+        let (present, gone): (Vec<_>, Vec<_>) =
+            self.master_names().into_iter().partition(|it| world.server(it).is_some());
+        if gone.len() < 2 || gone.iter().all(|it| it != name) {
+            return None;
+        }
+        let quorum = self.kube.briefly(self.quorum(world, "")).await.ok()?;
+        let is_whole = quorum.members.len() == present.len() && present.iter().all(|it| quorum.is_well(it));
+        present.into_iter().next().filter(|_| is_whole)
+    }
+
     /// Refuses unless all masters are well, but perhaps for one of `moving`.
     pub(super) async fn vet_masters(&self, moving: &[&str], world: &World) -> Result<Masters> {
         let names = self.master_names();
         if names.len() < FEWEST {
             return Err(Error::refused(format!("a master is replaced only in a cluster that has {FEWEST} or more"))
                 .hint("take a backup with `upi backup`, and install a new cluster"));
+        }
+        if let [name] = moving
+            && let Some(healthy) = self.restored_without(name, world).await
+        {
+            return Ok(Masters { lost: Some((*name).to_owned()), healthy });
         }
         let refuse_others = |is_well: &dyn Fn(&str) -> bool, lack: &str| {
             let unwell = Vec::from_iter(names.iter().map(String::as_str).filter(|name| !is_well(name)));
@@ -225,10 +244,10 @@ mod tests {
 
     #[test]
     fn a_member_goes_only_while_two_or_more_others_vote_and_all_of_those_are_healthy() {
-        for members in ["a- b+ c+", "a+ b+ c+ d+", "b+ c+", "?l b+ c+", "?- b+ c+", "a- b+ c+ dl"] {
+        for members in ["a- b+ c+", "a+ b+ c+ d+", "b+ c+", "?l b+ c+", "?- b+ c+", "a- b+ c+ dl", "b+"] {
             assert_eq!(against_removing_a(members), None, "{members}");
         }
-        for members in ["a+ b- c+", "a- b+ c-", "a+ b+ c+ d-", "a+ b+", "a+ b+ cl"] {
+        for members in ["a+ b- c+", "a- b+ c-", "a+ b+ c+ d-", "a+ b+", "a+ b+ cl", "b+ c-"] {
             assert!(against_removing_a(members).is_some(), "{members}");
         }
     }

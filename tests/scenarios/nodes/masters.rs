@@ -8,7 +8,7 @@ scenarios! {
     lab: [a_dead_master_and_then_a_healthy_one, the_control_plane_is_upgraded_and_rolled_back_on_the_lab],
     slow: [
         a_lost_master_is_made_again_only_when_asked,
-        a_member_that_was_removed_by_hand,
+        a_member_that_was_removed_by_hand, after_a_restore_the_other_two_are_made_again,
         with_a_second_master_unwell_nothing_changes,
         the_control_plane_is_upgraded_and_rolled_back,
         a_fourth_that_never_boots_leaves_the_three_as_they_were,
@@ -65,6 +65,25 @@ fn a_member_that_was_removed_by_hand(tier: Tier) {
         etcd.remove_member(&env.name("master-2"));
         env.upi("replace master-2 --yes").ok();
         etcd.assert_three();
+    });
+    env.assert_settled(1, "rhcos");
+}
+
+fn after_a_restore_the_other_two_are_made_again(tier: Tier) {
+    let env = Env::installed(tier, 1, json!({}));
+    env.with_etcd(|etcd| {
+        let written = etcd.acknowledged();
+        env.upi("backup").ok();
+        lose(&env, "master-1");
+        lose(&env, "master-2");
+        etcd.await_rounds(1);
+        env.upi("replace master-1 --yes").exits(2).blames("only while the others are well").writes_nothing();
+        etcd.restore(&files_in(&env.dir.join("backups"))[0], &env.name("master-0"));
+        env.upi("replace master-0 --yes").exits(2).writes_nothing();
+        env.upi("replace master-1 --yes").ok();
+        env.upi("replace master-2 --yes").ok();
+        etcd.assert_three();
+        assert!(etcd.acknowledged().is_superset(&written));
     });
     env.assert_settled(1, "rhcos");
 }

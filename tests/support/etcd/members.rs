@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use crate::fake::http::Json;
 use crate::support::{RUNTIME, lab};
 
-pub static TOOLS: LazyLock<PathBuf> = LazyLock::new(|| lab::run(&["etcd-tools"]).trim().into());
+static TOOLS: LazyLock<PathBuf> = LazyLock::new(|| lab::run(&["etcd-tools"]).trim().into());
 
 /// Through etcd's JSON gateway. A null body makes it a GET.
 pub fn ask(host: &str, path: &str, body: Value) -> Option<Value> {
@@ -24,19 +24,19 @@ pub fn ask(host: &str, path: &str, body: Value) -> Option<Value> {
     RUNTIME.block_on(async { request.send().await.ok()?.error_for_status().ok()?.json().await.ok() })
 }
 
-pub fn peer_url(host: &str) -> String {
+fn peer_url(host: &str) -> String {
     format!("http://{host}:2380")
 }
 
-pub fn unused_host() -> String {
+fn unused_host() -> String {
     format!("127.{}.{}.{}", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255))
 }
 
-pub struct Process(Child);
+struct Process(Child);
 
 impl Process {
     /// `peers` counts only while `data` is empty.
-    pub fn start(name: &str, host: &str, data: &Path, peers: &str, state: &str) -> Self {
+    fn start(name: &str, host: &str, data: &Path, peers: &str, state: &str) -> Self {
         let (peer, client) = (peer_url(host), format!("http://{host}:2379"));
         let mut etcd = Command::new(TOOLS.join("etcd"));
         etcd.args(["--name", name, "--initial-cluster", peers, "--initial-cluster-state", state])
@@ -95,9 +95,27 @@ impl Members {
     }
 
     fn launch(&mut self, server: &str, name: &str, host: String, peers: &str, state: &str) {
-        let data = self.folder.path().join(host.replace('.', "-"));
+        let data = self.data_of(&host);
         let process = Some(Process::start(name, &host, &data, peers, state));
         self.disks.insert(server.into(), Disk { name: name.into(), host, process, peers: peers.into(), data });
+    }
+
+    /// As `cluster-restore.sh` does, with the other members gone for good.
+    pub fn restore(&mut self, snapshot: &Path, server: &str, name: &str) {
+        let host = unused_host();
+        let (peer, data) = (peer_url(&host), self.data_of(&host));
+        let peers = format!("{name}={peer}");
+        let mut restore = Self::etcdctl(std::slice::from_ref(&host));
+        restore.args(["snapshot", "restore"]).arg(snapshot).arg("--data-dir").arg(data);
+        restore.args(["--name", name, "--initial-cluster", &peers, "--initial-advertise-peer-urls", &peer]);
+        let output = restore.output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        (self.disks, self.list) = Default::default();
+        self.launch(server, name, host, &peers, "new");
+    }
+
+    fn data_of(&self, host: &str) -> PathBuf {
+        self.folder.path().join(host.replace('.', "-"))
     }
 
     pub fn power(&mut self, runs: impl Fn(&str) -> bool) {

@@ -16,7 +16,7 @@ use axum::extract::{self, WebSocketUpgrade};
 use axum::http::Uri;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use self::members::{Members, Process, ask, peer_url, unused_host};
+use self::members::{Members, ask};
 use self::operator::Operator;
 use self::pods::Pods;
 use super::listener::Port;
@@ -40,9 +40,13 @@ pub struct Etcd<'a> {
     kubelets: Port,
 }
 
-fn keys_at(host: &str) -> Option<BTreeSet<String>> {
-    let everything = json!({"key": "AA==", "range_end": "AA==", "keys_only": true});
-    Some(ask(host, "/v3/kv/range", everything)?["kvs"].items().iter().map(|it| it["key"].text().into()).collect())
+fn keys_at(host: &str) -> BTreeSet<String> {
+    let (everything, mut reply) = (json!({"key": "AA==", "range_end": "AA==", "keys_only": true}), None);
+    eventually("a member to answer", || {
+        reply = ask(host, "/v3/kv/range", everything.clone());
+        reply.is_some()
+    });
+    reply.unwrap()["kvs"].items().iter().map(|it| it["key"].text().into()).collect()
 }
 
 impl Env {
@@ -158,18 +162,23 @@ impl<'a> Etcd<'a> {
         self.await_rounds(1);
     }
 
+    /// The witness starts afresh, from what the snapshot holds.
+    pub fn restore(&self, snapshot: &Path, master: &str) {
+        let mut state = self.state.lock().unwrap();
+        state.0.restore(snapshot, self.env.api().server(master)["id"].text(), master);
+        *self.acknowledged.lock().unwrap() = keys_at(&state.0.hosts()[0]);
+        self.spare.store(i64::MAX, Ordering::Relaxed);
+        drop(state);
+        self.await_rounds(1);
+    }
+
     fn assert_whole(&self) {
         assert_eq!(self.state.lock().unwrap().1.blame, [""; 0]);
         assert!(self.fewest_to_spare() >= 0, "the quorum was lost");
         let (acknowledged, hosts) = (self.acknowledged(), self.state.lock().unwrap().0.hosts());
         let voters = self.pods().endpoints.clone();
         for host in hosts.iter().filter(|host| voters.contains(host)) {
-            let mut keys = None;
-            eventually("a member to answer", || {
-                keys = keys_at(host);
-                keys.is_some()
-            });
-            assert_eq!(acknowledged.difference(&keys.unwrap()).count(), 0, "acknowledged writes are lost");
+            assert_eq!(acknowledged.difference(&keys_at(host)).count(), 0, "acknowledged writes are lost");
         }
         println!("all {} acknowledged writes are there", acknowledged.len());
     }
@@ -199,24 +208,7 @@ impl<'a> Etcd<'a> {
 
 /// The keys of a new etcd that is restored from this snapshot.
 pub fn restored_keys(snapshot: &Path) -> BTreeSet<String> {
-    let (folder, host) = (tempfile::tempdir().unwrap(), unused_host());
-    let (data, peers) = (folder.path().join("data"), format!("restored={}", peer_url(&host)));
-    let mut restore = Members::etcdctl(std::slice::from_ref(&host));
-    restore.args(["snapshot", "restore"]).arg(snapshot).arg("--data-dir").arg(&data);
-    restore.args([
-        "--name",
-        "restored",
-        "--initial-cluster",
-        &peers,
-        "--initial-advertise-peer-urls",
-        &peer_url(&host),
-    ]);
-    let output = restore.output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    let (_process, mut keys) = (Process::start("restored", &host, &data, &peers, "new"), None);
-    eventually("the restored etcd to answer", || {
-        keys = keys_at(&host);
-        keys.is_some()
-    });
-    keys.unwrap()
+    let mut members = Members::found(&[]);
+    members.restore(snapshot, "elsewhere", "restored");
+    keys_at(&members.hosts()[0])
 }

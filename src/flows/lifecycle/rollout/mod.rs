@@ -136,7 +136,11 @@ impl<'a> Rollout<'a> {
         let to = self.settings.backup_to.clone();
         preview += &format!("\netcd is backed up to {} first.", to.display());
         preview += " Each master that goes loses its member and its certificates there.";
-        preview.extend(lost.iter().map(|name| format!("\netcd's quorum guard is lifted until {name} is back.")));
+        preview.extend(
+            lost.iter().map(|name| {
+                format!("\nWithout {name}, etcd's quorum guard is lifted until three members are healthy.")
+            }),
+        );
         Ok((preview, Some(Backup { master: healthy, to, force: lost.is_some() })))
     }
 
