@@ -1,5 +1,6 @@
 //! What every command starts from: its flags, its reporter, the folder's files and the cloud.
 
+use crate::config::vault::{Secrets, Vault};
 use std::path::PathBuf;
 
 use crate::base::error::{Error, Result};
@@ -18,6 +19,7 @@ pub struct App {
     pub reporter: Reporter,
     pub events: Events,
     pub stop: Stop,
+    pub vault: Vault,
 }
 
 /// The folder's files and the cloud's settings, read without the network.
@@ -33,7 +35,7 @@ impl App {
             report::Options { format: global.output, verbosity, junit: global.junit.clone(), streams, command };
         let stop = Stop::default();
         let reporter = Reporter::new(options, stop.clone());
-        Self { global, events: reporter.events(), reporter, stop }
+        Self { vault: Vault::new(global.vault.clone()), global, events: reporter.events(), reporter, stop }
     }
 
     pub fn inventory_file(&self) -> PathBuf {
@@ -56,10 +58,22 @@ impl App {
     }
 
     pub fn inventory(&self, overrides: &[String], infra_id: Option<&str>) -> Result<Inventory> {
-        let inventory = inventory::load(&self.global.dir, &self.inventory_file(), overrides, infra_id)?;
-        inventory.secrets.iter().for_each(|secret| self.reporter.hide(secret));
+        let inventory = self.read_inventory(overrides, infra_id)?;
         inventory.warnings.iter().for_each(|warning| self.events.warn(warning.clone()));
         Ok(inventory)
+    }
+
+    /// Without its warnings.
+    pub fn read_inventory(&self, overrides: &[String], infra_id: Option<&str>) -> Result<Inventory> {
+        let inventory = inventory::load(&self.global.dir, &self.inventory_file(), overrides, &self.vault, infra_id);
+        // Also for a refusal, which quotes values.
+        let Secrets { settings, others } = self.vault.secrets();
+        others.iter().for_each(|secret| self.reporter.hide_word(secret));
+        settings
+            .iter()
+            .chain(inventory.iter().flat_map(|it| &it.secrets))
+            .for_each(|secret| self.reporter.hide(secret));
+        inventory
     }
 
     pub fn settings(&self, from_metadata: Option<&str>) -> Result<Option<Settings>> {

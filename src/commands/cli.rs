@@ -112,6 +112,8 @@ pub struct Global {
     /// Show only results and errors
     #[arg(short, long, global = true)]
     pub quiet: bool,
+    #[command(flatten)]
+    pub vault: crate::config::vault::Options,
 }
 
 impl Command {

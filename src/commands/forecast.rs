@@ -19,7 +19,7 @@ const LONGEST_STEM: usize = 21;
 pub async fn of_up(app: &App, options: &up::Options, named: &[Step]) -> Result<(Run, Intent)> {
     let (dir, mut overrides) = (&app.global.dir, app.global.extra_vars.clone());
     let network_comes_first = || {
-        let inventory = inventory::load(dir, &app.inventory_file(), &overrides, None);
+        let inventory = app.read_inventory(&overrides, None);
         inventory.is_ok_and(|inventory| inventory.cluster.generation != Generation::InfraId)
     };
     // A folder that has only lost its metadata.json is no new cluster's.
@@ -29,7 +29,7 @@ pub async fn of_up(app: &App, options: &up::Options, named: &[Step]) -> Result<(
     let source = [INSTALL_CONFIG, INSTALL_CONFIG_BACKUP].map(|name| dir.join(name)).into_iter().find(|it| it.exists());
     let config = source.as_deref().map(InstallConfig::load).transpose()?.unwrap_or_default();
     config.secrets().iter().for_each(|secret| app.reporter.hide(secret));
-    if inventory::lacks_net_id(dir, &app.inventory_file(), &overrides)? {
+    if inventory::lacks_net_id(dir, &app.inventory_file(), &overrides, &app.vault)? {
         overrides.push(format!("os_net_id=openshift-{UNKNOWN}"));
     }
     let infra_id = foreseen_infra_id(&config);

@@ -123,7 +123,8 @@ fn tell_changes(app: &App, subject: &'static str, changes: &[String]) {
 async fn prepare_install_config(app: &App, args: &Args) -> Result<Inventory> {
     let dir = &app.global.dir;
     let mut overrides = app.global.extra_vars.clone();
-    let new_net_id = inventory::lacks_net_id(dir, &app.inventory_file(), &overrides)?.then(inventory::new_net_id);
+    let new_net_id =
+        inventory::lacks_net_id(dir, &app.inventory_file(), &overrides, &app.vault)?.then(inventory::new_net_id);
     overrides.extend(new_net_id.iter().map(|id| format!("os_net_id={id}")));
     let (inventory, config) = (app.inventory(&overrides, None), InstallConfig::load(&dir.join(INSTALL_CONFIG)));
     Error::all([inventory.as_ref().err(), config.as_ref().err()].into_iter().flatten().cloned())?;

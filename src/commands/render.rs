@@ -5,13 +5,13 @@ use serde_json::json;
 use super::{App, Exit};
 use crate::base::error::{Error, Result};
 use crate::config::install::Metadata;
-use crate::config::inventory;
+
 use crate::nova::Nova;
 
 pub async fn run(app: &App) -> Result<Exit> {
     let dir = &app.global.dir;
     let infra_id = Metadata::load(dir)?.map(|metadata| metadata.infra_id);
-    let mut inventory = inventory::load(dir, &app.inventory_file(), &app.global.extra_vars, infra_id.as_deref())?;
+    let mut inventory = app.read_inventory(&app.global.extra_vars, infra_id.as_deref())?;
     inventory.cluster.kubeconfig.clone_from(&app.global.kubeconfig);
     inventory.warnings.into_iter().for_each(|warning| app.events.warn(warning));
     let objects = Nova::render(&inventory.cluster, dir, &app.events, &app.stop).await?;

@@ -7,7 +7,7 @@ use crate::base::error::{Class, Error, Result};
 use crate::base::step::Step;
 use crate::base::stop::Reason;
 use crate::config::files::parse_duration;
-use crate::config::inventory::{self, Cluster};
+use crate::config::inventory::Cluster;
 use crate::flows::Run;
 use crate::flows::lifecycle::watch::{Backoff, Watch};
 use crate::flows::lifecycle::{is_operational, scale};
@@ -76,8 +76,7 @@ impl Watching {
         };
         let (global, infra_id) = (&app.global, run.infra_id()?.to_owned());
         let reload = || {
-            let inventory = inventory::load(&global.dir, &app.inventory_file(), &global.extra_vars, Some(&infra_id))?;
-            inventory.secrets.iter().for_each(|secret| app.reporter.hide(secret));
+            let inventory = app.read_inventory(&global.extra_vars, Some(&infra_id))?;
             Ok(Cluster { kubeconfig: global.kubeconfig.clone(), ..inventory.cluster })
         };
         let pruning = options.pruning.settings(&options.intent(&[], &run.cluster))?;

@@ -3,3 +3,4 @@
 pub mod files;
 pub mod install;
 pub mod inventory;
+pub mod vault;

@@ -97,6 +97,10 @@ impl Reporter {
         lock(&self.state).redactor.hide(secret);
     }
 
+    pub fn hide_word(&self, secret: &str) {
+        lock(&self.state).redactor.hide_word(secret);
+    }
+
     /// For a file that may be passed on: without secrets or terminal escapes.
     pub fn safe_text(&self, text: &str) -> String {
         lock(&self.state).redactor.printable(text)

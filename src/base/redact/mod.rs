@@ -18,6 +18,7 @@ const HIDDEN: &str = "[hidden]";
 /// How these begin: Fernet and OpenShift tokens; and, in base64, JSON (user data, JWTs), gzip and PEM.
 const TOKEN_STARTS: [&str; 8] = ["gAAAAA", "sha256~", "eyJ", "eyAi", "ewo", "ew0K", "H4sI", "LS0tLS1CRUdJTi"];
 const SHORTEST_TOKEN: usize = 32;
+const SHORTEST_WORD: usize = 4;
 const SHORTEST_LINE: usize = 16;
 
 /// Words after which a value is a secret, as in an echoed request or a header.
@@ -29,6 +30,8 @@ pub struct Redactor {
     secrets: BTreeSet<String>,
     /// Also hides a secret that could be an ordinary word, wherever that word stands.
     strict: bool,
+    /// Those that are hidden so in any case.
+    words: BTreeSet<String>,
 }
 
 impl Redactor {
@@ -67,6 +70,12 @@ impl Redactor {
         self.secrets.extend(secret.lines().map(str::trim).filter(is_own).map(str::to_owned));
     }
 
+    /// Also where it could be an ordinary word, unless it is too short to tell anything.
+    pub fn hide_word(&mut self, secret: &str) {
+        self.hide(secret);
+        self.words.extend(Some(secret.trim().to_owned()).filter(|word| word.len() >= SHORTEST_WORD));
+    }
+
     pub fn scrub(&self, text: &str) -> String {
         let mut found: Vec<Range<usize>> = tokens(text).chain(private_keys(text)).chain(url_passwords(text)).collect();
         found.extend(self.keyed_values(text));
@@ -74,7 +83,7 @@ impl Redactor {
             !text[..range.start].ends_with(char::is_alphanumeric)
                 && !text[range.end..].starts_with(char::is_alphanumeric)
         };
-        for secret in self.secrets.iter().filter(|secret| self.strict || is_distinctive(secret)) {
+        for secret in self.secrets.iter().filter(|it| self.strict || is_distinctive(it) || self.words.contains(*it)) {
             let ranges = text.match_indices(secret.as_str()).map(|(at, _)| at..at + secret.len());
             found.extend(ranges.filter(|range| is_distinctive(secret) || is_word(range)));
         }

@@ -227,9 +227,11 @@ fn write(app: &App, file: &Path, text: &str, metadata: Option<&Metadata>) -> Res
         }
         error
     };
-    let new_net_id = inventory::lacks_net_id(dir, draft.path(), &[]).map_err(as_new)?.then(inventory::new_net_id);
+    let new_net_id =
+        inventory::lacks_net_id(dir, draft.path(), &[], &app.vault).map_err(as_new)?.then(inventory::new_net_id);
     let overrides: Vec<String> = new_net_id.iter().map(|id| format!("os_net_id={id}")).collect();
-    inventory::load(dir, draft.path(), &overrides, metadata.map(|it| it.infra_id.as_str())).map_err(as_new)?;
+    inventory::load(dir, draft.path(), &overrides, &app.vault, metadata.map(|it| it.infra_id.as_str()))
+        .map_err(as_new)?;
 
     draft.persist_noclobber(file).map_err(|failure| match failure.error.kind() {
         std::io::ErrorKind::AlreadyExists => already_there(file),

@@ -90,7 +90,7 @@ pub async fn subject(app: &App, infra_id: Option<&str>) -> Result<Subject> {
         &Metadata { infra_id: infra_id.into(), cluster_name: found.cluster_name.clone(), cloud: None },
     )?;
     files::write_private(&file, inventory_text(app, &found)?.as_bytes())?;
-    let cluster = inventory::load(dir, &file, &[], Some(infra_id))?.cluster;
+    let cluster = inventory::load(dir, &file, &[], &app.vault, Some(infra_id))?.cluster;
     let cluster = Cluster { kubeconfig: app.global.kubeconfig.clone(), ..cluster };
     let domain = app.global.kubeconfig.as_deref().and_then(crate::config::install::domain_in).or(found.domain);
     let run = Run::new(app.session(handle.cloud), cluster, dir.to_owned(), Vec::new());

@@ -4,6 +4,7 @@ mod cluster;
 mod command;
 mod extras;
 mod generation;
+mod ini;
 mod jinja;
 mod kuryr;
 mod network;
@@ -18,6 +19,7 @@ mod unknown;
 mod values;
 mod variables;
 
+use crate::config::vault::Vault;
 use std::path::Path;
 
 pub use cluster::*;
@@ -44,8 +46,8 @@ pub struct Inventory {
 }
 
 /// Reads `file`, with Ansible's `-e` arguments on top, for the installer's folder `dir`.
-pub fn load(dir: &Path, file: &Path, overrides: &[String], infra_id: Option<&str>) -> Result<Inventory> {
-    let (mut top, trace, mut secrets) = open(dir, file, overrides, infra_id)?;
+pub fn load(dir: &Path, file: &Path, overrides: &[String], vault: &Vault, infra_id: Option<&str>) -> Result<Inventory> {
+    let (mut top, trace, mut secrets) = open(dir, file, overrides, vault, infra_id)?;
     let (generation, net_id) = generation::recognise(&mut top, dir);
     let names = generation::names(&mut top, generation, net_id.as_deref().or(infra_id));
     let network = network::read(&mut top, generation, names);
@@ -89,8 +91,8 @@ pub fn load(dir: &Path, file: &Path, overrides: &[String], infra_id: Option<&str
 }
 
 /// Whether the inventory takes its names from a `netid.json` that `dir` does not have yet.
-pub fn lacks_net_id(dir: &Path, file: &Path, overrides: &[String]) -> Result<bool> {
-    let (mut top, ..) = open(dir, file, overrides, None)?;
+pub fn lacks_net_id(dir: &Path, file: &Path, overrides: &[String], vault: &Vault) -> Result<bool> {
+    let (mut top, ..) = open(dir, file, overrides, vault, None)?;
     Ok(generation::guess(&mut top) == Generation::NetId && generation::net_id_is_missing(&top, dir))
 }
 
@@ -102,13 +104,19 @@ pub fn parse_overrides(arguments: &[String]) -> Result<Vec<(String, crate::confi
     Ok(variables.list.into_iter().map(|variable| (variable.key, variable.node)).collect())
 }
 
-fn open(dir: &Path, file: &Path, overrides: &[String], infra_id: Option<&str>) -> Result<(Section, Trace, Secrets)> {
-    let mut variables = Variables::read(file)?;
+fn open(
+    dir: &Path,
+    file: &Path,
+    overrides: &[String],
+    vault: &Vault,
+    infra_id: Option<&str>,
+) -> Result<(Section, Trace, Secrets)> {
+    let mut variables = Variables::read(file, vault)?;
     generation::add_installer_facts(&mut variables, dir, infra_id);
     for argument in overrides {
         overrides::apply(&mut variables, argument);
     }
-    let (entries, trace) = jinja::resolve(&variables.list);
+    let (entries, trace) = jinja::resolve(&variables.list, vault);
     let secrets = Secrets::among(&entries, &trace.looked_up);
     Ok((Section::top(entries, variables.origin, variables.problems), trace, secrets))
 }

@@ -17,7 +17,13 @@ fn with_arguments(arguments: &[&str]) -> Result<Inventory> {
     let dir = tempfile::tempdir().unwrap();
     let file = dir.path().join("inventory.yaml");
     fs::write(&file, BASE).unwrap();
-    load(dir.path(), &file, &arguments.iter().map(|&argument| argument.to_owned()).collect::<Vec<_>>(), Some("id"))
+    load(
+        dir.path(),
+        &file,
+        &arguments.iter().map(|&argument| argument.to_owned()).collect::<Vec<_>>(),
+        &Vault::default(),
+        Some("id"),
+    )
 }
 
 fn evaluate(template: &str) -> Result<Value> {
@@ -123,7 +129,8 @@ fn bad_values_and_combinations_are_refused() {
         ("os_image_source: {file: a, stream: installer}", "exactly one of"),
         ("os_hooks: [{before: launch, run: x}]", "is not a valid choice"),
         ("os_bootstrap_flip: auto", "os_bootstrap_flip: there is no such key"),
-        ("os_image_rhcos: !vault x", "tagged !vault"),
+        ("os_image_rhcos: !vault x", "not a whole text of Ansible Vault"),
+        ("os_image_rhcos: !env x", "tagged !env"),
         ("os_generation: 4.21", "netid.json, which is missing"),
     ] {
         let error = with(extra).expect_err(extra);
@@ -201,7 +208,7 @@ fn variables_come_from_groups_and_their_folders_in_ansibles_order() {
         fs::create_dir_all(dir.path().join(path).parent().unwrap()).unwrap();
         fs::write(dir.path().join(path), text).unwrap();
     }
-    let shown = load(dir.path(), &dir.path().join("inventory.yaml"), &[], None).unwrap().shown;
+    let shown = load(dir.path(), &dir.path().join("inventory.yaml"), &[], &Vault::default(), None).unwrap().shown;
     let keys = ["os_key_pair", "os_flavor_master", "os_image_rhcos", "os_flavor_worker", "os_compute_nodes_number"];
     assert_eq!(json!(keys.map(|key| &shown[key])), json!(["all", "child", "folder", "host", 2]));
 }
@@ -233,7 +240,7 @@ proptest! {
         let dir = tempfile::tempdir().unwrap();
         let file = dir.path().join("inventory.yaml");
         fs::write(&file, format!("{}{patch}{}", &BASE[..at], &BASE[BASE.len().min(at + cut)..])).unwrap();
-        for problem in load(dir.path(), &file, &[], None).err().into_iter().flat_map(|error| error.problems) {
+        for problem in load(dir.path(), &file, &[], &Vault::default(), None).err().into_iter().flat_map(|error| error.problems) {
             let place = problem.message.strip_prefix(&format!("{}:", file.display()));
             prop_assert!(place.is_some_and(|place| place.starts_with(|c: char| c.is_ascii_digit())), "{}", problem.message);
         }

@@ -1,11 +1,13 @@
 //! The variables that Ansible would give to the host that runs the playbooks.
 
+use super::ini;
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use crate::base::error::{Error, Problem, Result};
 use crate::config::files::yaml::{self, Node, Value};
-use crate::config::files::{folder_of, read_text};
+use crate::config::files::{decode, folder_of, read_text};
+use crate::config::vault::{Vault, is_encrypted};
 
 /// For the inventory and all its files of variables together, with aliases expanded.
 const MAX_FILES: usize = 1000;
@@ -63,6 +65,8 @@ pub struct Variables {
     pub problems: Vec<Problem>,
     positions: HashMap<String, usize>,
     spent: Spent,
+    /// `None` where the variables are to be written out.
+    vault: Option<Vault>,
 }
 
 #[derive(Default)]
@@ -73,9 +77,21 @@ struct Spent {
 }
 
 impl Spent {
-    fn load(&mut self, file: &Path) -> Result<(Node, Vec<Problem>)> {
-        let text = read_text(file)?;
-        let parsed = yaml::parse_leniently(&file.display().to_string(), &text);
+    fn load(&mut self, file: &Path, vault: Option<&Vault>, may_be_ini: bool) -> Result<(Node, Vec<Problem>)> {
+        let (name, text) = (file.display().to_string(), read_text(file)?);
+        let parse = |text: &str| match may_be_ini && ini::is_ini(file, text) {
+            true => ini::parse(&name, text).map(|node| (node, Vec::new())),
+            false => yaml::parse_leniently(&name, text),
+        };
+        let parsed = match vault {
+            _ if !is_encrypted(&text) => parse(&text),
+            Some(vault) => {
+                let plain = vault.open(&text).map_err(|error| error.context(&name))?;
+                parse(&decode(&name, &plain)?).inspect(|(node, _)| vault.guard(node))
+            }
+            None => Err(Error::refused(format!("{name} is encrypted, and its values would be written out"))
+                .hint("leave it out here, and pass it to the later commands")),
+        };
         let parts = || parsed.iter().flat_map(|(node, _)| node.parts());
         let keys = parts().flat_map(Node::entries).map(|(key, _)| key.as_str());
         self.values += parts().count();
@@ -100,15 +116,15 @@ impl Spent {
 impl Variables {
     /// Each source overrides those before it, in Ansible's order: the groups from the widest down,
     /// `group_vars/`, the host, `host_vars/`.
-    pub fn read(file: &Path) -> Result<Self> {
+    pub fn read(file: &Path, vault: &Vault) -> Result<Self> {
         if !file.exists() {
             let message = format!("there is no inventory at {}", file.display());
             return Err(Error::refused(message).hint("name one with --inventory, or write one with `upi init`"));
         }
         let mut spent = Spent::default();
-        let (root, problems) = spent.load(file)?;
+        let (root, problems) = spent.load(file, Some(vault), true)?;
         let origin = Origin::in_file(file, root.line);
-        let mut variables = Self { list: Vec::new(), origin, problems, positions: HashMap::new(), spent };
+        let mut variables = Self { origin, problems, spent, vault: Some(vault.clone()), ..Self::default() };
         let mut tree = Tree::default();
         for (name, group) in root.entries() {
             tree.add(name, group, "all");
@@ -121,7 +137,9 @@ impl Variables {
         let Some((host, line)) = tree.local_host() else {
             let fault = if root.value == Value::Null { "is empty" } else { "has no host `localhost`" };
             let problem = Problem::new(format!("{}: the inventory {fault}", variables.origin));
-            variables.problems.push(problem.hint("it must be YAML, with its variables under all.hosts.localhost"));
+            variables
+                .problems
+                .push(problem.hint("put its variables under all.hosts.localhost, or in INI on the line of that host"));
             return Error::refuse_any(std::mem::take(&mut variables.problems)).map(|()| variables);
         };
         variables.origin.line = line;
@@ -174,7 +192,7 @@ impl Variables {
     }
 
     pub fn extend_from_file(&mut self, file: &Path) -> Result<()> {
-        let (node, problems) = self.spent.load(file)?;
+        let (node, problems) = self.spent.load(file, self.vault.as_ref(), false)?;
         self.problems.extend(problems);
         self.extend(Some(file), &node);
         Ok(())

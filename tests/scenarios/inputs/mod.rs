@@ -1,5 +1,6 @@
 //! The user's files, and the checks before a change.
 
+mod ansible_files;
 mod checks;
 mod cloud_settings;
 mod forecast;

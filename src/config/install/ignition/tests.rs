@@ -26,8 +26,15 @@ fn shipped(path: &str) -> PathBuf {
 }
 
 fn machine(role: Role, snippets: Vec<PathBuf>) -> Machine {
-    let cluster =
-        inventory::load(&shipped("inventory"), &shipped("inventory/default.yaml"), &[], Some("id")).unwrap().cluster;
+    let cluster = inventory::load(
+        &shipped("inventory"),
+        &shipped("inventory/default.yaml"),
+        &[],
+        &Default::default(),
+        Some("id"),
+    )
+    .unwrap()
+    .cluster;
     let pool = cluster.pools().find(|pool| pool.role == role).unwrap().clone();
     inventory::Pool { snippets, ..pool }.machine("id", 0)
 }

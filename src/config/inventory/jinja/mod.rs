@@ -5,6 +5,7 @@ mod environment;
 mod screen;
 mod trace;
 
+use crate::config::vault::Vault;
 use std::collections::{HashMap, HashSet};
 
 use minijinja::value::{Serde, Value as Jinja};
@@ -23,12 +24,13 @@ use crate::config::files::{garbled, is_garbled};
 const MAX_DEPTH: usize = 100;
 
 /// A fault stays with its variable, and counts only if something reads that variable.
-pub fn resolve(variables: &[Variable]) -> (Vec<Entry>, Trace) {
+pub fn resolve(variables: &[Variable], vault: &Vault) -> (Vec<Entry>, Trace) {
     let (budget, recorder) = (Budget::default(), Recorder::default());
     let mut resolver = Resolver {
         environment: environment::new(&budget, &recorder),
         budget,
         recorder,
+        vault,
         variables: variables.iter().map(|variable| (variable.key.as_str(), variable)).collect(),
         done: HashMap::new(),
         open: Vec::new(),
@@ -53,6 +55,7 @@ struct Resolver<'a> {
     environment: Environment<'static>,
     budget: Budget,
     recorder: Recorder,
+    vault: &'a Vault,
     variables: HashMap<&'a str, &'a Variable>,
     done: HashMap<&'a str, Resolved>,
     /// The chain of references that is being followed.
@@ -95,6 +98,14 @@ impl<'a> Resolver<'a> {
         }
         match (node.tag.as_deref(), &mut node.value) {
             (Some("unsafe"), _) => {}
+            (Some("vault"), Value::Scalar { text, .. }) => match self.vault.open(text).map(String::from_utf8) {
+                Ok(Ok(text)) => {
+                    *node = Node::from_json(node.line, &text.into());
+                    self.vault.guard(node);
+                }
+                Ok(Err(_)) => problems.push(fault(garbled())),
+                Err(error) => problems.extend(error.problems.into_iter().map(fault)),
+            },
             (Some(tag), _) => {
                 let problem = Problem::new(format!("upi cannot read a value tagged !{tag}"));
                 problems.push(fault(problem.hint("pass it with -e, or use \"{{ lookup('env', 'NAME') }}\"")));
