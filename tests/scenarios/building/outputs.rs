@@ -65,7 +65,8 @@ fn sh_ansible_and_ssh_read_their_formats(tier: Tier) {
     };
     let said =
         read("env", "facts", &["sh", "-c", r#". ./facts && printf '%s|' "$UPI_KUBECONFIG" "$UPI_MASTER_ADDRESSES""#]);
-    assert_eq!(said, format!("{}|{}|", kubeconfig.display(), address(&env, "master-port-0")));
+    let masters = [0, 1, 2].map(|n| address(&env, &format!("master-port-{n}"))).join(" ");
+    assert_eq!(said, format!("{}|{masters}|", kubeconfig.display()));
 
     let listed: Value =
         serde_json::from_str(&read("ansible", "h.yaml", &["ansible-inventory", "-i", "h.yaml", "--list"])).unwrap();

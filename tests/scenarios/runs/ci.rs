@@ -174,7 +174,7 @@ fn down_on_failure_spares_what_is_not_a_failed_disposable_install(tier: Tier) {
     env.upi("up --down-on-failure").exits(2).blames("os_disposable").writes_nothing();
     env.upi("up security-groups").ok();
     env.faults(json!({"rules": [{"method": "POST", "path": "/servers$", "action": "refuse", "status": 400}]}));
-    env.upi("up --down-on-failure -e os_disposable=true").exits(1).blames("not disposable when it was made");
+    env.upi("up --down-on-failure -e os_disposable=true").exits(1).says("not disposable when it was made");
     env.api().port(&env.name("api-port"));
 
     let installed = Env::of(tier, "4.14", 1);
@@ -182,7 +182,7 @@ fn down_on_failure_spares_what_is_not_a_failed_disposable_install(tier: Tier) {
     installed.guests();
     installed.upi("up --down-on-failure").ok();
     installed.hypervisor(json!({"fail": {"worker-1": 9}}));
-    installed.upi("up --down-on-failure -e os_compute_nodes_number=2").exits(1).blames("has finished installing");
+    installed.upi("up --down-on-failure -e os_compute_nodes_number=2").exits(1).says("has finished installing");
     assert_eq!(installed.api().server(&installed.name("master-0"))["status"], "ACTIVE");
 }
 
