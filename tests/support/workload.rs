@@ -142,8 +142,9 @@ impl Env {
     #[track_caller]
     pub fn assert_settled(&self, count: usize, image: &str) {
         let image_id = &self.api().get(Image, &format!("/v2/images?name={image}"))["images"][0]["id"];
-        let found: Vec<_> = self.workers().into_iter().map(|(name, it)| (name, it["image"]["id"].clone())).collect();
-        assert_eq!(found, Vec::from_iter((0..count).map(|n| (format!("worker-{n}"), image_id.clone()))));
+        let found: BTreeMap<_, _> =
+            self.workers().into_iter().map(|(name, it)| (name, it["image"]["id"].clone())).collect();
+        assert_eq!(found, BTreeMap::from_iter((0..count).map(|n| (format!("worker-{n}"), image_id.clone()))));
         let ports = self.api().list(Network, &format!("/v2.0/ports?project_id={}", self.api().project_id));
         assert_eq!(ports.iter().filter(|port| port["name"].text().contains("-worker-port-")).count(), count);
         let nodes = self.kube().list(NODES);

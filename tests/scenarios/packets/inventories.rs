@@ -178,6 +178,10 @@ fn ignition_gets_no_config_without_a_way_out() {
     env.upi("up --until bootstrap").ok();
     let rules = rules_of(&env, "master");
     rules.iter().filter(|rule| rule["direction"] == "egress").for_each(|rule| delete_rule(&env, rule));
+    // On OVN even DHCP needs a rule.
+    let group = &rules[0]["security_group_id"];
+    let dhcp = json!({"security_group_id": group, "direction": "egress", "protocol": "udp", "port_range_min": 67, "port_range_max": 67});
+    env.api().create(Network, "/v2.0/security-group-rules", json!({"security_group_rule": dhcp}));
     env.guests();
     eventually("the bootstrap server to try", || env.guest_events("booted") + env.guest_events("boot-failed") > 0);
     let failure = env.journal().into_iter().find(|line| line["event"] == "boot-failed").expect("it booted");
