@@ -6,10 +6,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
+use std::time::Duration;
 
 use futures::future::try_join_all;
 use ipnet::IpNet;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{NodeSubnet, Port, Spec, compare, fixed_ip, mac_behind};
 use crate::base::error::{Error, Problem, Result};
@@ -23,6 +24,7 @@ use crate::openstack::repair::{Repair, listed};
 use crate::openstack::{Context, Op, World, reference};
 
 const DUE_TAG: &str = "upi-vips=stale";
+const QUIET_LIMIT: Duration = Duration::from_secs(10 * 60);
 
 pub fn record_holder(owner: &Owner) -> Key {
     Kind::SecurityGroup.key(owner.named("master").unwrap_or_default())
@@ -167,9 +169,24 @@ pub async fn mark_due(context: &Context) -> Result<()> {
 }
 
 /// Any update will do, so this one changes nothing.
+///
+/// For a while after each new parent, Neutron updates the VIP's port itself, without computing the list. If that
+/// overtakes our update, OVN never gets ours, and only the port's revision shows it.
 async fn refresh(context: &Context, vips: &[Key]) -> Result<()> {
     let (cloud, group) = (&context.cloud, context.id(&record_holder(&context.owner))?);
     let ids: Vec<String> = vips.iter().map(|vip| context.id(vip)).collect::<Result<_>>()?;
-    try_join_all(ids.iter().map(|id| cloud.send(neutron::update_request(Kind::Port, id, json!({}))))).await?;
+    let update = async |id: &String| {
+        let port: Value = cloud.send(neutron::update_request(Kind::Port, id, json!({}))).await?.field("port")?;
+        Ok::<_, Error>((id.clone(), port["revision_number"].as_u64()))
+    };
+    let wait = context.stop.wait(QUIET_LIMIT);
+    loop {
+        let ours: HashMap<String, Option<u64>> = try_join_all(ids.iter().map(update)).await?.into_iter().collect();
+        let now: Vec<Port> = neutron::list_by(cloud, "id", &ids).await?;
+        if now.iter().all(|port| ours.get(&port.common.id).is_none_or(|ours| *ours >= port.revision_number)) {
+            break;
+        }
+        wait.pause("Neutron keeps changing the VIPs' ports").await?;
+    }
     Ok(neutron::remove_tags(cloud, Kind::Record, &group, &[DUE_TAG.to_owned()]).await?)
 }

@@ -9,8 +9,7 @@ scenarios! {
     fake: [
         the_vips_come_first_and_are_updated_last, a_killed_run_leaves_the_update_to_the_next,
         no_node_takes_a_vip_from_the_users_pool, neutrons_own_ports_take_no_fixed_address,
-        a_vip_that_the_nodes_cannot_tell_is_asked_for,
-    ],
+        a_vip_that_the_nodes_cannot_tell_is_asked_for, an_update_that_neutron_overtakes_is_repeated, ],
 }
 
 fn delay_first_port(env: &Env) {
@@ -152,4 +151,13 @@ fn a_vip_that_the_nodes_cannot_tell_is_asked_for(tier: Tier) {
     env.set(json!({"os_apiVIP6": api, "os_ingressVIP6": ingress}));
     env.upi(BUILD).ok();
     assert_eq!(vip_ports(&env).each_ref().map(addresses), before.each_ref().map(addresses));
+}
+
+fn an_update_that_neutron_overtakes_is_repeated(tier: Tier) {
+    let env = Env::small(tier);
+    let outdated = json!({"port": {"revision_number": 0}});
+    let rule = json!({"method": "PUT", "body": r#"^\{"port":\{\}\}$"#, "times": 1, "action": "replace-reply", "status": 200, "reply": outdated});
+    env.faults(json!({"rules": [rule]}));
+    let run = env.upi(BUILD).ok();
+    assert_eq!(run.requests.iter().filter(|request| request.body == json!({"port": {}})).count(), 4);
 }

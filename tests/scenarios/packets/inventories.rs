@@ -185,5 +185,5 @@ fn ignition_gets_no_config_without_a_way_out() {
     env.guests();
     eventually("the bootstrap server to try", || env.guest_events("booted") + env.guest_events("boot-failed") > 0);
     let failure = env.journal().into_iter().find(|line| line["event"] == "boot-failed").expect("it booted");
-    assert!(failure["detail"].text().contains("timeout"), "{failure}");
+    assert!(failure["detail"].text().ends_with("/file: attempt #1"), "its first request was answered: {failure}");
 }

@@ -159,9 +159,22 @@ fn beyond<'a>(env: &Env, tasks: &[Value], writes: &'a [Write]) -> Vec<&'a Write>
     let covered = |write: &Write, task: &Value| {
         let label = task["name"].text();
         let mut names = label.split(", ").chain(meanings.get(label).into_iter().flatten().map(String::as_str));
-        names.any(|name| falls_under(write, task["verb"].text(), task["kind"].text(), name))
+        let falls_under = |name: &str| falls_under(write, task["verb"].text(), task["kind"].text(), name);
+        names.any(falls_under) || (spans(label, &write.name) && falls_under(&write.name))
     };
     writes.iter().filter(|write| !tasks.iter().any(|task| covered(write, task))).collect()
+}
+
+/// Whether `first to last` takes in a machine's port. An old cloud gets a call for each, so no reply tells.
+fn spans(label: &str, port: &str) -> bool {
+    let place = |name: &str| {
+        name.rsplit_once("-port-").and_then(|(pool, index)| Some((pool.to_owned(), index.parse::<usize>().ok()?)))
+    };
+    let ends = label.split_once(" to ").and_then(|(first, last)| place(first).zip(place(last)));
+    let Some(((first, last), port)) = ends.zip(place(port)) else { return false };
+    (port.0 == first.0 || port.0 == last.0)
+        && (port.0 != first.0 || port >= first)
+        && (port.0 != last.0 || port <= last)
 }
 
 /// A task's own write, or one of the parts that docs/commands.md lists for it.
