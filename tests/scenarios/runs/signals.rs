@@ -19,10 +19,20 @@ scenarios! {
     slow: [two_machines_converge_whenever_the_second_starts, another_machine_takes_over_from_a_killed_run]
 }
 
+/// What `upi` inherits must not depend on whether the tests themselves run under `nohup`.
+const HEEDED: &str = "--default-signal=HUP";
+
+/// Starts `arguments` through `env`, whose `signals` option says which are heeded or ignored.
+fn spawn_with(env: &Env, signals: &str, arguments: &str) -> Running {
+    let (upi, mut command) = (env.command(arguments), Command::new("/usr/bin/env"));
+    command.arg(signals).arg(upi.get_program()).args(upi.get_args()).current_dir(&env.dir).env_clear();
+    env.start(command.envs(upi.get_envs().filter_map(|(key, value)| Some((key, value?)))))
+}
+
 /// Starts `command`, and returns while its first write to `path` is open.
 fn caught_at(env: &Env, command: &str, path: &str, action: &str) -> Running {
     env.faults(json!({"rules": [{"write": true, "path": path, "times": 1, "action": action, "seconds": 1}]}));
-    let (earlier, running) = (env.requests().len(), env.spawn(command));
+    let (earlier, running) = (env.requests().len(), spawn_with(env, HEEDED, command));
     running.until("the write", || env.requests()[earlier..].iter().any(|request| request.fault.is_some()));
     running
 }
@@ -70,20 +80,18 @@ fn a_second_signal_ends_the_run_at_once(tier: Tier) {
     assert_same(&env.end_state(), &Env::built(tier).end_state());
 }
 
-/// Starts `BUILD` through `env` with `options`, and returns once a hook runs. It ends when the file `go` appears.
-fn at_a_hook(env: &Env, options: &str) -> Running {
+/// Starts `BUILD`, and returns once a hook runs. It ends when the file `go` appears.
+fn at_a_hook(env: &Env, signals: &str) -> Running {
     let hook = "echo $$ >pid; echo the hook runs; until [ -e go ]; do /bin/sleep 0.1; done";
     env.set(json!({"os_hooks": [{"after": "network", "run": hook, "timeout": "5m"}]}));
-    let (upi, mut command) = (env.command(&format!("{BUILD} --junit up.xml")), Command::new("/usr/bin/env"));
-    command.arg(options).arg(upi.get_program()).args(upi.get_args()).current_dir(&env.dir).env_clear();
-    let running = env.start(command.envs(upi.get_envs().filter_map(|(key, value)| Some((key, value?)))));
+    let running = spawn_with(env, signals, &format!("{BUILD} --junit up.xml"));
     running.until_it_says(": the hook runs");
     running
 }
 
 fn a_hangup_ends_the_hook_and_writes_the_report(tier: Tier) {
     let env = Env::small(tier);
-    let running = at_a_hook(&env, "--default-signal=HUP");
+    let running = at_a_hook(&env, HEEDED);
     running.signal("HUP");
     running.wait().exits(129).says("run the same command again");
     assert!(env.read("up.xml").contains("interrupted"));
