@@ -175,17 +175,20 @@ pub async fn mark_due(context: &Context) -> Result<()> {
 async fn refresh(context: &Context, vips: &[Key]) -> Result<()> {
     let (cloud, group) = (&context.cloud, context.id(&record_holder(&context.owner))?);
     let ids: Vec<String> = vips.iter().map(|vip| context.id(vip)).collect::<Result<_>>()?;
-    let update = async |id: &String| {
-        let port: Value = cloud.send(neutron::update_request(Kind::Port, id, json!({}))).await?.field("port")?;
-        Ok::<_, Error>((id.clone(), port["revision_number"].as_u64()))
+    let update = async |(id, fields): (String, Value)| {
+        let port: Value = cloud.send(neutron::update_request(Kind::Port, &id, fields)).await?.field("port")?;
+        Ok::<_, Error>((id, port["revision_number"].as_u64()))
     };
     let wait = context.stop.wait(QUIET_LIMIT);
+    let mut updates: Vec<(String, Value)> = ids.iter().map(|id| (id.clone(), json!({}))).collect();
     loop {
-        let ours: HashMap<String, Option<u64>> = try_join_all(ids.iter().map(update)).await?.into_iter().collect();
+        let ours: HashMap<_, _> = try_join_all(updates.into_iter().map(update)).await?.into_iter().collect();
         let now: Vec<Port> = neutron::list_by(cloud, "id", &ids).await?;
         if now.iter().all(|port| ours.get(&port.common.id).is_none_or(|ours| *ours >= port.revision_number)) {
             break;
         }
+        // Train answers an empty update with the earlier revision, so a repeat sends the name that the port has.
+        updates = now.into_iter().map(|port| (port.common.id, json!({"name": port.common.name}))).collect();
         wait.pause("Neutron keeps changing the VIPs' ports").await?;
     }
     Ok(neutron::remove_tags(cloud, Kind::Record, &group, &[DUE_TAG.to_owned()]).await?)

@@ -102,6 +102,11 @@ impl Cloud {
             (method, [id, rest @ ..]) => {
                 self.check_change(caller, kind, id, request)?;
                 match (method, kind, rest) {
+                    // Train counts the revision of an empty update only after it has made the reply.
+                    ("PUT", Kind::Port, []) if self.is_old() && request.json["port"] == json!({}) => {
+                        let reply = one(self, 200, id);
+                        self.update(caller, kind, id, &request.json["port"]).and(reply)
+                    }
                     ("PUT", _, []) => {
                         self.update(caller, kind, id, &request.json[kind.singular()]).and_then(|()| one(self, 200, id))
                     }

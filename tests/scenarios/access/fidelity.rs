@@ -60,6 +60,7 @@ fn each_release_has_its_own_habits(tier: Tier) {
         let (api, site) = (env.api(), Site::build(&env));
         features_are_announced(api, release);
         old_bulk_calls_lose_fields(api, &site, release);
+        old_empty_updates_show_the_earlier_revision(api, &site, release);
         old_floating_ips_count_as_ports(api, release);
         tags_have_limits(api, &site, release);
         groups_have_gained_attributes(api, &site, release);
@@ -277,6 +278,16 @@ fn old_bulk_calls_lose_fields(api: &Api, site: &Site, release: Release) {
     assert_eq!(kept(&api.create(Network, "/v2.0/ports", json!({"port": asked}))), whole, "{release:?}");
     let in_bulk = kept(&api.create(Network, "/v2.0/ports", json!({"ports": [asked]}))[0]);
     assert_eq!(in_bulk, if release == Release::Train { json!(["kept", "normal", null]) } else { whole }, "{release:?}");
+}
+
+fn old_empty_updates_show_the_earlier_revision(api: &Api, site: &Site, release: Release) {
+    let path = format!("/v2.0/ports/{}", site.port);
+    let lag = |fields: Value| {
+        let shown = api.put(Network, &path, json!({"port": fields}))["port"]["revision_number"].number();
+        api.get(Network, &path)["port"]["revision_number"].number() - shown
+    };
+    let name = api.get(Network, &path)["port"]["name"].clone();
+    assert_eq!([lag(json!({})), lag(json!({"name": name}))], [(release == Release::Train).into(), 0], "{release:?}");
 }
 
 fn old_floating_ips_count_as_ports(api: &Api, release: Release) {

@@ -9,7 +9,9 @@ scenarios! {
     fake: [
         the_vips_come_first_and_are_updated_last, a_killed_run_leaves_the_update_to_the_next,
         no_node_takes_a_vip_from_the_users_pool, neutrons_own_ports_take_no_fixed_address,
-        a_vip_that_the_nodes_cannot_tell_is_asked_for, an_update_that_neutron_overtakes_is_repeated, ],
+        a_vip_that_the_nodes_cannot_tell_is_asked_for, an_update_that_neutron_overtakes_is_repeated,
+        trains_outdated_revision_costs_one_repeat,
+    ],
 }
 
 fn delay_first_port(env: &Env) {
@@ -158,6 +160,16 @@ fn an_update_that_neutron_overtakes_is_repeated(tier: Tier) {
     let outdated = json!({"port": {"revision_number": 0}});
     let rule = json!({"method": "PUT", "body": r#"^\{"port":\{\}\}$"#, "times": 1, "action": "replace-reply", "status": 200, "reply": outdated});
     env.faults(json!({"rules": [rule]}));
-    let run = env.upi(BUILD).ok();
-    assert_eq!(run.requests.iter().filter(|request| request.body == json!({"port": {}})).count(), 4);
+    assert_updated_twice(&env);
+}
+
+fn trains_outdated_revision_costs_one_repeat(tier: Tier) {
+    assert_updated_twice(&Env::with(tier, Setup::small_on(Options::train())));
+}
+
+fn assert_updated_twice(env: &Env) {
+    let run = env.upi(&format!("{BUILD} --timeout 1m")).ok();
+    let sent = |fields: Value| run.requests.iter().filter(|request| request.body == json!({"port": fields})).count();
+    let repeats = ["api-port", "ingress-port"].map(|vip| sent(json!({"name": env.name(vip)})));
+    assert_eq!((sent(json!({})), repeats), (2, [1, 1]));
 }
