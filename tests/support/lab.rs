@@ -5,6 +5,33 @@ use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Release {
+    Train,
+    V2024_2,
+    V2026_2,
+}
+
+impl Release {
+    pub fn of_the_lab() -> Self {
+        let mode = std::fs::read(state().join("mode.json")).expect("`scripts/lab up` has not run");
+        match serde_json::from_slice::<serde_json::Value>(&mode).unwrap()["release"].as_str().unwrap() {
+            "train" => Self::Train,
+            "2024.2" => Self::V2024_2,
+            "2026.2" => Self::V2026_2,
+            other => panic!("nothing is known of release {other}"),
+        }
+    }
+
+    pub fn microversion(self) -> &'static str {
+        match self {
+            Self::Train => "2.79",
+            Self::V2024_2 => "2.96",
+            Self::V2026_2 => "2.104",
+        }
+    }
+}
+
 pub fn state() -> PathBuf {
     std::env::var_os("UPI_LAB_DIR").map_or_else(|| std::env::temp_dir().join("upi-lab"), PathBuf::from)
 }

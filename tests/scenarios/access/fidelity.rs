@@ -4,37 +4,11 @@
 
 use crate::fake::http::{Reply, Service, merged};
 use crate::support::api::Api;
+use crate::support::lab::Release;
 use crate::support::prelude::*;
 use crate::support::snapshot::assert_same;
 
 scenarios! { both: [the_services_answer_and_refuse_alike, each_release_has_its_own_habits] }
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Release {
-    Train,
-    V2024_2,
-    V2026_2,
-}
-
-impl Release {
-    fn of_the_lab() -> Self {
-        let mode = std::fs::read(crate::support::lab::state().join("mode.json")).expect("`scripts/lab up` has not run");
-        match serde_json::from_slice::<Value>(&mode).unwrap()["release"].text() {
-            "train" => Self::Train,
-            "2024.2" => Self::V2024_2,
-            "2026.2" => Self::V2026_2,
-            other => panic!("nothing is known of release {other}"),
-        }
-    }
-
-    fn microversion(self) -> &'static str {
-        match self {
-            Self::Train => "2.79",
-            Self::V2024_2 => "2.96",
-            Self::V2026_2 => "2.104",
-        }
-    }
-}
 
 fn clouds(tier: Tier) -> Vec<(Release, Env)> {
     let play = |(release, cloud)| (release, Env::with(tier, Setup { cloud, ..Setup::default() }));

@@ -1,5 +1,6 @@
 //! `upi` builds what the playbooks build. `tests/golden/` holds what they left on the lab.
 
+use crate::support::lab::Release;
 use crate::support::prelude::*;
 use crate::support::snapshot::{assert_same, golden};
 
@@ -56,6 +57,10 @@ fn builds_and_removes(env: &Env, kind: &str) {
     let (mut actual, mut expected) = (env.snapshot(), golden(kind));
     for line in &mut expected {
         allow_differences(line, kind);
+        // Neutron chooses the IPv6 gateway, and Train's choice is one address higher.
+        if env.tier == Tier::Lab && Release::of_the_lab() == Release::Train {
+            *line = line.replace("c956:: pools=['fd2e:6f44:5dd8:c956::1-", "c956::1 pools=['fd2e:6f44:5dd8:c956::2-");
+        }
     }
     let further = |line: &str| {
         let within_subnet = line.starts_with("rule ") && line.contains(" ingress IPv6 ") && line.ends_with(IPV6_RANGE);
