@@ -56,6 +56,10 @@ pub struct Cluster {
     pub protected: Option<bool>,
     /// `nova`, with its Jinja resolved. The `nova` module reads it.
     pub nova: Option<Block>,
+    /// `os_api_address`: where to connect for the API's name.
+    pub api_address: Option<IpAddr>,
+    /// `os_jump_host`.
+    pub jump_host: Option<super::JumpHost>,
     /// `--kubeconfig`, which no inventory can set.
     pub kubeconfig: Option<PathBuf>,
 }

@@ -6,6 +6,7 @@ mod extras;
 mod generation;
 mod ini;
 mod jinja;
+mod jump_host;
 mod kuryr;
 mod network;
 mod overrides;
@@ -25,6 +26,7 @@ use std::path::Path;
 pub use cluster::*;
 pub use generation::{new_net_id, save_net_id};
 use jinja::Trace;
+pub use jump_host::JumpHost;
 use secrets::Secrets;
 use section::Section;
 use variables::Variables;
@@ -68,6 +70,8 @@ pub fn load(dir: &Path, file: &Path, overrides: &[String], vault: &Vault, infra_
         disposable: top.or("os_disposable", values::boolean, false),
         protected,
         nova: top.block("nova"),
+        api_address: top.get("os_api_address", values::address),
+        jump_host: top.get("os_jump_host", JumpHost::read),
         kubeconfig: None,
         network,
         bootstrap,

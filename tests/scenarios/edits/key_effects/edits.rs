@@ -209,6 +209,7 @@ fn the_rest() -> Vec<Edit> {
         (Nothing, "os_image_source", json!({"file": "rhcos.raw"})),
         (Nothing, "os_hooks", json!([{"before": "drain", "run": "true"}])),
         (Nothing, "os_checks", json!([{"name": "mine", "run": "true"}])),
+        (Nothing, "os_api_address", json!("127.0.0.1")),
         (Reported, "os_disposable", json!(true)),
     ];
     plain.extend(set);

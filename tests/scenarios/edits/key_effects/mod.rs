@@ -32,8 +32,8 @@ fn every_key_has_an_edit_and_the_docs_declare_its_effect(tier: Tier) {
         unedited.extend(keys_read(&env));
     }
     unedited.retain(|key| !edits.iter().any(|edit| name(edit) == *key));
-    // The first is a finding and no key. The second has scenarios of its own.
-    assert_eq!(Vec::from_iter(unedited), ["generation", "nova"]);
+    // The first is a finding and no key. The others have scenarios of their own.
+    assert_eq!(Vec::from_iter(unedited), ["generation", "nova", "os_jump_host"]);
 
     let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/inventory.md")).unwrap();
     let (_, section) = page.split_once("## Editing a running cluster").unwrap();
