@@ -2,6 +2,7 @@
 
 pub mod error;
 pub mod events;
+pub mod random;
 pub mod redact;
 pub mod step;
 pub mod stop;

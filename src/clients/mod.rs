@@ -3,5 +3,5 @@
 pub mod cloud;
 pub mod installer;
 pub mod kubernetes;
-pub mod proxy;
+pub mod route;
 pub mod script;

@@ -1,16 +1,18 @@
 //! What every command starts from: its flags, its reporter, the folder's files and the cloud.
 
-use crate::config::vault::{Secrets, Vault};
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use crate::base::error::{Error, Result};
 use crate::base::events::{Event, Events};
 use crate::base::stop::Stop;
-use crate::clients::cloud::{Cloud, Settings};
+use crate::clients::cloud::{Cloud, Network, Settings};
 use crate::clients::kubernetes::Access;
+use crate::clients::route::Route;
 use crate::commands::cli::Global;
 use crate::config::install::Metadata;
-use crate::config::inventory::{self, Generation, Inventory};
+use crate::config::inventory::{self, Cluster, Generation, Inventory};
+use crate::config::vault::{Secrets, Vault};
 use crate::flows::{self, ClusterHandle, Consent, FolderLock, Run, Session};
 use crate::report::{self, Reporter};
 
@@ -20,9 +22,10 @@ pub struct App {
     pub events: Events,
     pub stop: Stop,
     pub vault: Vault,
+    route: OnceLock<Route>,
 }
 
-/// The folder's files and the cloud's settings, read without the network.
+/// The folder's files and the cloud's settings.
 pub struct Inputs {
     pub inventory: Inventory,
     pub settings: Option<Settings>,
@@ -35,7 +38,20 @@ impl App {
             report::Options { format: global.output, verbosity, junit: global.junit.clone(), streams, command };
         let stop = Stop::default();
         let reporter = Reporter::new(options, stop.clone());
-        Self { vault: Vault::new(global.vault.clone()), global, events: reporter.events(), reporter, stop }
+        let (vault, route) = (Vault::new(global.vault.clone()), OnceLock::new());
+        Self { vault, route, global, events: reporter.events(), reporter, stop }
+    }
+
+    /// By the flags, and by the inventory if the command has read one first.
+    pub fn route(&self) -> &Route {
+        self.route_for(None)
+    }
+
+    fn route_for(&self, cluster: Option<&Cluster>) -> &Route {
+        self.route.get_or_init(|| {
+            let jump_host = self.global.jump_host.clone().or_else(|| cluster?.jump_host.clone());
+            Route::new(jump_host, self.global.api_address.or_else(|| cluster?.api_address), self.events.clone())
+        })
     }
 
     pub fn inventory_file(&self) -> PathBuf {
@@ -43,18 +59,16 @@ impl App {
     }
 
     /// Reports the faults of all the files together.
-    pub fn inputs(&self) -> Result<Inputs> {
+    pub async fn inputs(&self) -> Result<Inputs> {
         let Global { dir, extra_vars, .. } = &self.global;
         let metadata = Metadata::load(dir);
         let known = metadata.as_ref().ok().and_then(Option::as_ref);
         let inventory = self.inventory(extra_vars, known.map(|metadata| metadata.infra_id.as_str()));
-        let settings = self.settings(known.and_then(|metadata| metadata.cloud.as_deref()));
+        let settings = self.settings(known.and_then(|metadata| metadata.cloud.as_deref())).await;
         Error::all(
             [metadata.as_ref().err(), inventory.as_ref().err(), settings.as_ref().err()].into_iter().flatten().cloned(),
         )?;
-        let mut inventory = inventory?;
-        inventory.cluster.kubeconfig.clone_from(&self.global.kubeconfig);
-        Ok(Inputs { inventory, settings: settings? })
+        Ok(Inputs { inventory: inventory?, settings: settings? })
     }
 
     pub fn inventory(&self, overrides: &[String], infra_id: Option<&str>) -> Result<Inventory> {
@@ -73,11 +87,15 @@ impl App {
             .iter()
             .chain(inventory.iter().flat_map(|it| &it.secrets))
             .for_each(|secret| self.reporter.hide(secret));
-        inventory
+        let mut inventory = inventory?;
+        inventory.cluster.kubeconfig.clone_from(&self.global.kubeconfig);
+        self.route_for(Some(&inventory.cluster));
+        Ok(inventory)
     }
 
-    pub fn settings(&self, from_metadata: Option<&str>) -> Result<Option<Settings>> {
-        let settings = Settings::load(self.global.cloud.as_deref(), from_metadata)?;
+    pub async fn settings(&self, from_metadata: Option<&str>) -> Result<Option<Settings>> {
+        let network = Network { route: self.route(), events: &self.events, stop: &self.stop };
+        let settings = Settings::load(self.global.cloud.as_deref(), from_metadata, network).await?;
         if let Some(settings) = &settings {
             settings.secrets().iter().for_each(|secret| self.reporter.hide(secret));
             settings.warnings.iter().for_each(|warning| self.events.warn(warning.clone()));
@@ -90,8 +108,14 @@ impl App {
         let settings = settings.ok_or_else(|| {
             Error::refused("no cloud is configured").hint("Name an entry of clouds.yaml with --cloud or OS_CLOUD, or set OS_AUTH_URL and the other OS_* variables")
         })?;
-        let cloud =
-            Cloud::connect(settings, self.global.concurrency.into(), self.events.clone(), self.stop.clone()).await?;
+        let cloud = Cloud::connect(
+            settings,
+            self.route(),
+            self.global.concurrency.into(),
+            self.events.clone(),
+            self.stop.clone(),
+        )
+        .await?;
         self.events.emit(Event::Target {
             cloud: settings.name.clone(),
             region: cloud.region().map(str::to_owned),
@@ -100,7 +124,7 @@ impl App {
             infra_id: infra_id.map(str::to_owned),
         });
         if let Some((kubeconfig, infra_id)) = self.global.kubeconfig.as_deref().zip(infra_id) {
-            Box::pin(Access::vet(kubeconfig, infra_id, &self.events, &self.stop)).await?;
+            Box::pin(Access::named(kubeconfig, infra_id, self.route()).vet(&self.events, &self.stop)).await?;
         }
         Ok(cloud)
     }
@@ -108,7 +132,8 @@ impl App {
     /// The cloud alone, for commands that need no file of the installer's.
     pub async fn cloud(&self, infra_id: Option<&str>) -> Result<Cloud> {
         let metadata = Metadata::load(&self.global.dir).ok().flatten();
-        self.connect(self.settings(metadata.and_then(|metadata| metadata.cloud).as_deref())?.as_ref(), infra_id).await
+        let settings = self.settings(metadata.and_then(|metadata| metadata.cloud).as_deref()).await?;
+        self.connect(settings.as_ref(), infra_id).await
     }
 
     pub async fn handle(&self, infra_id: &str) -> Result<ClusterHandle> {
@@ -124,7 +149,7 @@ impl App {
 
     /// The cluster of the folder, connected to its cloud.
     pub async fn run(&self) -> Result<Run> {
-        self.run_with(self.inputs()?).await
+        self.run_with(self.inputs().await?).await
     }
 
     pub async fn run_with(&self, Inputs { inventory, settings }: Inputs) -> Result<Run> {

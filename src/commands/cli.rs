@@ -1,5 +1,6 @@
 //! The command line. Scripts depend on every name in it.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use crate::commands::{
     render, replace, status, test, up,
 };
 use crate::config::files::parse_duration;
+use crate::config::inventory::JumpHost;
 use crate::report::Format;
 
 /// Installs OpenShift on OpenStack with user-provisioned infrastructure, and removes it again
@@ -57,7 +59,7 @@ pub enum Command {
     Start(power::StartArgs),
     /// Take a backup of etcd, and bring it here
     Backup(backup::Args),
-    /// Print the resolved inventory and cloud settings, with secrets hidden. Uses no network
+    /// Print the resolved inventory and cloud settings, with secrets hidden, without logging in
     Config,
     /// Print the Kubernetes objects that `up` would apply, with secrets hidden
     Render,
@@ -91,6 +93,12 @@ pub struct Global {
     /// In place of DIR/auth/kubeconfig, as after the API has got a certificate of your own
     #[arg(long, global = true, value_name = "FILE", value_parser = |path: &str| std::path::absolute(path))]
     pub kubeconfig: Option<PathBuf>,
+    /// Where to connect for the API's name. The certificate is still checked by that name
+    #[arg(long, global = true, value_name = "ADDRESS")]
+    pub api_address: Option<IpAddr>,
+    /// Reach the cluster, and a cloud that needs it, through SSH
+    #[arg(long, global = true, value_name = "[USER@]HOST[:PORT]")]
+    pub jump_host: Option<JumpHost>,
     /// The format of the results
     #[arg(long, short, global = true, value_enum, default_value_t)]
     pub output: Format,
@@ -161,7 +169,7 @@ impl Command {
             Command::Stop(args) => Box::pin(power::stop(app, args)).await,
             Command::Start(args) => Box::pin(power::start(app, args)).await,
             Command::Backup(args) => Box::pin(backup::run(app, args)).await,
-            Command::Config => config::run(app),
+            Command::Config => Box::pin(config::run(app)).await,
             Command::Render => Box::pin(render::run(app)).await,
             Command::Gather(args) => Box::pin(gather::run(app, args)).await,
             Command::List => Box::pin(list::run(app)).await,

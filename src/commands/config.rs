@@ -6,8 +6,8 @@ use super::app::Inputs;
 use super::{App, Exit};
 use crate::base::error::Result;
 
-pub fn run(app: &App) -> Result<Exit> {
-    let Inputs { inventory, settings } = app.inputs()?;
+pub async fn run(app: &App) -> Result<Exit> {
+    let Inputs { inventory, settings } = app.inputs().await?;
     let document = json!({
         "generation": inventory.cluster.generation,
         "infra_id": inventory.cluster.infra_id,

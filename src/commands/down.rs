@@ -49,7 +49,7 @@ impl Options {
             return Ok((app.handle(infra_id).await?, None, removal));
         }
         let by_id = "Without its files, a cluster is removed with `upi down --infra-id ID`; `upi list` shows the IDs";
-        let inputs = app.inputs().map_err(|mut error| {
+        let inputs = app.inputs().await.map_err(|mut error| {
             if !app.inventory_file().exists() {
                 error.problems.iter_mut().for_each(|problem| problem.hint = None);
             }

@@ -7,7 +7,6 @@ use serde_json::Value;
 use super::App;
 use crate::base::error::{Class, Error, Result};
 use crate::base::stop::{Reason, Stop};
-use crate::clients::kubernetes::Access;
 use crate::config::inventory::Cluster;
 use crate::flows::gather::{self, Sources};
 use crate::flows::{Run, Session};
@@ -16,6 +15,7 @@ use crate::planning::teardown::Removal;
 
 /// `--timeout` may be the very failure, so what follows it has limits of its own.
 const GATHER_LIMIT: Duration = Duration::from_secs(3 * 60);
+const GATHER_LIMIT_WITH_SSH: Duration = Duration::from_secs(10 * 60);
 const REMOVAL_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 pub fn check(cluster: &Cluster) -> Result<()> {
@@ -58,11 +58,13 @@ async fn gather_and_remove(app: &App, failed: &Run, inventory: &Value) -> Result
         let session = Session { stop, consent: session.consent.given(), ..session };
         Run::new(session, failed.cluster.clone(), failed.dir.clone(), Vec::new())
     };
-    let (looking, infra_id) = (renewed(GATHER_LIMIT), failed.infra_id()?);
+    let ssh = failed.can_ssh();
+    let (looking, infra_id) = (renewed(if ssh { GATHER_LIMIT_WITH_SSH } else { GATHER_LIMIT }), failed.infra_id()?);
     let archive = gather::default_path(&failed.dir, infra_id);
     app.events.note("The run failed; gathering evidence");
-    let access = Some(Access::of(&failed.cluster, &failed.dir));
-    let sources = Sources { infra_id, handle: Ok(&looking.handle), folder: Some((&failed.dir, inventory)), access };
+    let access = Some(looking.access());
+    let sources =
+        Sources { infra_id, handle: Ok(&looking.handle), folder: Some((&failed.dir, inventory)), access, ssh };
     match gather::write(&archive, sources, &app.reporter, &looking.handle.stop).await {
         Ok(_) => app.events.output("archive", archive.display().to_string()),
         Err(error) => error.problems.into_iter().for_each(|problem| app.events.warn(problem)),

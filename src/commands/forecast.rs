@@ -24,7 +24,7 @@ pub async fn of_up(app: &App, options: &up::Options, named: &[Step]) -> Result<(
     };
     // A folder that has only lost its metadata.json is no new cluster's.
     if earlier_cluster(dir).is_some() || (named == [Step::Network] && network_comes_first()) {
-        return options.prepare(app, named, app.inputs()?).await;
+        return options.prepare(app, named, app.inputs().await?).await;
     }
     let source = [INSTALL_CONFIG, INSTALL_CONFIG_BACKUP].map(|name| dir.join(name)).into_iter().find(|it| it.exists());
     let config = source.as_deref().map(InstallConfig::load).transpose()?.unwrap_or_default();
@@ -33,7 +33,7 @@ pub async fn of_up(app: &App, options: &up::Options, named: &[Step]) -> Result<(
         overrides.push(format!("os_net_id=openshift-{UNKNOWN}"));
     }
     let infra_id = foreseen_infra_id(&config);
-    let (inventory, settings) = (app.inventory(&overrides, Some(&infra_id)), app.settings(config.cloud()));
+    let (inventory, settings) = (app.inventory(&overrides, Some(&infra_id)), app.settings(config.cloud()).await);
     let conflicts = inventory.as_ref().ok().filter(|_| source.is_some()).and_then(|it| config.check(it).err());
     Error::all([inventory.as_ref().err(), settings.as_ref().err()].into_iter().flatten().cloned().chain(conflicts))?;
 

@@ -135,7 +135,7 @@ async fn prepare_install_config(app: &App, args: &Args) -> Result<Inventory> {
 
     let network_first = cluster.generation != Generation::InfraId;
     let placement = if network_first || !cluster.network.existing_subnets.is_empty() {
-        let settings = app.settings(config.cloud())?;
+        let settings = app.settings(config.cloud()).await?;
         let cloud = app.connect(settings.as_ref(), cluster.infra_id.as_deref()).await?;
         let mut run = Run::new(app.session(cloud), cluster.clone(), dir.clone(), Vec::new());
         run.checks = args.checks.clone();

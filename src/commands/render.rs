@@ -4,17 +4,15 @@ use serde_json::json;
 
 use super::{App, Exit};
 use crate::base::error::{Error, Result};
+use crate::clients::kubernetes::Access;
 use crate::config::install::Metadata;
-
 use crate::nova::Nova;
 
 pub async fn run(app: &App) -> Result<Exit> {
     let dir = &app.global.dir;
     let infra_id = Metadata::load(dir)?.map(|metadata| metadata.infra_id);
-    let mut inventory = app.read_inventory(&app.global.extra_vars, infra_id.as_deref())?;
-    inventory.cluster.kubeconfig.clone_from(&app.global.kubeconfig);
-    inventory.warnings.into_iter().for_each(|warning| app.events.warn(warning));
-    let objects = Nova::render(&inventory.cluster, dir, &app.events, &app.stop).await?;
+    let cluster = app.inventory(&app.global.extra_vars, infra_id.as_deref())?.cluster;
+    let objects = Nova::render(&cluster, &Access::of(&cluster, dir, app.route()), &app.events, &app.stop).await?;
     if app.reporter.is_json() {
         app.reporter.document(&json!({"apiVersion": "v1", "kind": "List", "items": objects}));
     } else if objects.is_empty() {

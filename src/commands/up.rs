@@ -66,7 +66,7 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
         return Box::pin(args.watching.run(app, &args.options)).await;
     }
     let _lock = app.lock()?;
-    let inputs = app.inputs()?;
+    let inputs = app.inputs().await?;
     if args.down_on_failure {
         down_on_failure::check(&inputs.inventory.cluster)?;
     }

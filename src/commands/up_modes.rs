@@ -7,7 +7,6 @@ use crate::base::error::{Class, Error, Result};
 use crate::base::step::Step;
 use crate::base::stop::Reason;
 use crate::config::files::parse_duration;
-use crate::config::inventory::Cluster;
 use crate::flows::Run;
 use crate::flows::lifecycle::watch::{Backoff, Watch};
 use crate::flows::lifecycle::{is_operational, scale};
@@ -75,10 +74,7 @@ impl Watching {
             }
         };
         let (global, infra_id) = (&app.global, run.infra_id()?.to_owned());
-        let reload = || {
-            let inventory = app.read_inventory(&global.extra_vars, Some(&infra_id))?;
-            Ok(Cluster { kubeconfig: global.kubeconfig.clone(), ..inventory.cluster })
-        };
+        let reload = || Ok(app.read_inventory(&global.extra_vars, Some(&infra_id))?.cluster);
         let pruning = options.pruning.settings(&options.intent(&[], &run.cluster))?;
         let watch = Watch { interval: self.interval, pruning, reload: &reload };
         app.events.note(format!("Watching {infra_id}"));
@@ -93,7 +89,7 @@ impl Watching {
 /// Finishes the install if there is one to finish. The folder is then left free for other commands.
 async fn installed(app: &App, options: &up::Options) -> Result<(Run, World)> {
     let _lock = app.lock()?;
-    let (run, intent) = options.prepare(app, &[], app.inputs()?).await?;
+    let (run, intent) = options.prepare(app, &[], app.inputs().await?).await?;
     let mut world = run.observe(&intent.machines).await?;
     if !is_operational(&world) {
         run.up(&intent, None).await?;

@@ -69,7 +69,7 @@ impl<'a> Down<'a> {
             return Ok(None);
         }
         let extent = Extent { objects: !with_hosts, abandon_guests };
-        let nova = Nova::open(cluster, dir, &handle.events, &handle.stop).await;
+        let nova = Nova::open(cluster, &handle.access(cluster, dir), &handle.events, &handle.stop).await;
         let Some(nova) = extent.excuse(nova, &handle.events)?.flatten() else { return Ok(None) };
         let nova = nova.with_pools(world.record.nova_pools.iter().cloned());
         let planned = outline(&nova.plan_down(extent).await?, true);

@@ -6,9 +6,10 @@ use std::time::Duration;
 use super::Run;
 use super::expected_nodes::ExpectedServers;
 use super::planned::Planned;
-use crate::base::error::{Error, Result};
+use crate::base::error::{Class, Error, Problem, Result};
 use crate::base::events::{Progress, Task, Verb};
 use crate::base::step::Step;
+use crate::base::stop::Reason;
 use crate::clients::kubernetes::{Joining, Kube};
 use crate::config::install;
 use crate::config::inventory::Moment;
@@ -20,6 +21,7 @@ use crate::openstack::{World, floating_ip, ignition, token};
 use crate::planning::desired::plan::{Intent, has_masters};
 
 const INSTALL: &str = "install";
+const FOR_THE_LOGS: &str = "`upi gather --ssh` brings its logs";
 /// The installer's own limits, added up. `--timeout` shortens them.
 const BOOTSTRAP_LIMIT: Duration = Duration::from_secs(75 * 60);
 const INSTALL_LIMIT: Duration = Duration::from_secs(70 * 60);
@@ -70,7 +72,8 @@ impl Run {
             self.plan(intent, &world).unwrap_or_else(|error| Plan { problems: error.problems, ..Plan::default() });
         let survey = Planned { world, plan };
         let talks_to_cluster = !self.is_forecast && intent.steps.iter().any(|step| *step > Step::ComputeNodes);
-        let no_kube = if talks_to_cluster { self.kube().await.err() } else { None };
+        let way_in = async { self.kube().await?.route().check().await };
+        let no_kube = if talks_to_cluster { way_in.await.err() } else { None };
         let advice = preflight::check(self, intent, &survey.world, &survey.plan).await;
         Error::all([advice.clone().err(), no_kube, self.check_order(intent, &survey).err()].into_iter().flatten())?;
         Ok((survey, advice?))
@@ -103,11 +106,23 @@ impl Run {
         server_id: Option<String>,
         progress: &Progress,
     ) -> Result<()> {
-        tokio::select! {
-            done = kube.wait_for_bootstrap(progress, BOOTSTRAP_LIMIT) => done?,
+        let waited = tokio::select! {
+            waited = kube.wait_for_bootstrap(progress, BOOTSTRAP_LIMIT) => waited,
             error = self.bootstrap_failure(server_id.as_deref()) => return Err(error),
+        };
+        let Err(mut error) = waited else { return self.advance(Phase::Bootstrapped).await };
+        // A signal asks for a stop rather than for more work.
+        let is_interrupted = self.handle.stop.reason().is_some_and(|reason| reason != Reason::Timeout);
+        if self.can_ssh() && error.class != Class::Refused && !is_interrupted {
+            progress.say("asking the bootstrap machine why");
+            match Box::pin(self.diagnose_bootstrap()).await {
+                Ok(found) => error.problems.extend(found.map(|it| Problem::new(it).hint(FOR_THE_LOGS))),
+                Err(unread) => {
+                    self.handle.events.warn(Problem::new(format!("bootstrap cannot be asked why: {unread}")))
+                }
+            }
         }
-        self.advance(Phase::Bootstrapped).await
+        Err(error)
     }
 
     pub(super) async fn approve(

@@ -1,5 +1,6 @@
 //! Joins the pure planners to the cloud: observe, plan, carry out, and again until nothing is left to do.
 
+mod api_address;
 mod bootstrap;
 mod build;
 mod consent;
@@ -92,7 +93,11 @@ impl Run {
 
     /// Makes no request.
     async fn kube(&self) -> Result<Kube> {
-        Kube::open(&Access::of(&self.cluster, &self.dir), &self.handle.events, &self.handle.stop).await
+        Kube::open(&self.access(), &self.handle.events, &self.handle.stop).await
+    }
+
+    pub fn access(&self) -> Access {
+        self.handle.access(&self.cluster, &self.dir)
     }
 
     /// `master.ign` stays good for ten years, so the cluster is asked for the masters' only if that file is gone.

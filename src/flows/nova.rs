@@ -33,7 +33,7 @@ pub fn nova_pass<'a>(planned: Outline, work: impl Future<Output = Result<()>> + 
 
 impl Run {
     pub async fn nova(&self) -> Result<Option<Nova>> {
-        Nova::open(&self.cluster, &self.dir, &self.handle.events, &self.handle.stop).await
+        Nova::open(&self.cluster, &self.access(), &self.handle.events, &self.handle.stop).await
     }
 
     /// What the step would do.

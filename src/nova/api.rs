@@ -90,7 +90,8 @@ impl Nova {
         let values: Vec<_> =
             values.into_iter().chain(optional.into_iter().filter_map(|(key, value)| Some((key, value?)))).collect();
         let settings = cloud::Settings::explicit("nova.keystone", &values)?;
-        let cloud = Cloud::connect(&settings, CONCURRENCY, self.events.clone(), self.stop.clone()).await;
+        let cloud =
+            Cloud::connect(&settings, self.kube.route(), CONCURRENCY, self.events.clone(), self.stop.clone()).await;
         let cloud = cloud.map_err(|mut error| {
             for problem in &mut error.problems {
                 problem.hint = Some("check nova.keystone in the inventory".into());

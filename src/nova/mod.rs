@@ -23,7 +23,6 @@ mod survey;
 mod teardown;
 mod workload;
 
-use std::path::Path;
 use std::time::Duration;
 
 pub use check::check;
@@ -59,9 +58,9 @@ pub struct Nova {
 
 impl Nova {
     /// `None` for a cluster that does not ask for Nova. Makes no request.
-    pub async fn open(cluster: &Cluster, dir: &Path, events: &Events, stop: &Stop) -> Result<Option<Nova>> {
+    pub async fn open(cluster: &Cluster, access: &Access, events: &Events, stop: &Stop) -> Result<Option<Nova>> {
         let Some(settings) = Settings::of(cluster)? else { return Ok(None) };
-        let kube = Kube::open(&Access::of(cluster, dir), events, stop).await?;
+        let kube = Kube::open(access, events, stop).await?;
         Ok(Some(Nova {
             settings,
             kube,
@@ -74,10 +73,10 @@ impl Nova {
 
     /// The objects that `up` would apply, in its order and without their secrets. The cluster is asked
     /// only for the user's existing ConfigMap and Secret.
-    pub async fn render(cluster: &Cluster, dir: &Path, events: &Events, stop: &Stop) -> Result<Vec<Value>> {
+    pub async fn render(cluster: &Cluster, access: &Access, events: &Events, stop: &Stop) -> Result<Vec<Value>> {
         let Some(settings) = Settings::of(cluster)? else { return Ok(Vec::new()) };
         let inputs = match settings.existing {
-            Some(_) => survey::inputs(&Kube::open(&Access::of(cluster, dir), events, stop).await?, &settings).await?,
+            Some(_) => survey::inputs(&Kube::open(access, events, stop).await?, &settings).await?,
             None => Inputs::new(&settings, &Data::new(), Data::new())?,
         };
         let rendered = objects::render(&settings, &inputs, &Generated::complete(Data::new())?)?;

@@ -13,6 +13,7 @@ use super::server::{CREDENTIAL_KEY, POOL_KEY, Server};
 use super::{Context, Op, World, ignition};
 use crate::base::error::{Error, Problem, Result};
 use crate::base::events::Verb;
+use crate::base::random::random_hex;
 use crate::base::step::Step;
 use crate::clients::cloud::{ApiError, Cloud, Named, Request, Service, Token, Tolerant};
 use crate::config::files;
@@ -214,13 +215,6 @@ pub async fn plain(context: &Context) -> Result<Grant, Failure> {
         }
     }
     Ok(Grant { token, credential: None })
-}
-
-pub fn random_hex(bytes: usize) -> Result<String> {
-    let mut random = vec![0; bytes];
-    ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut random)
-        .map_err(|_| Error::failed("the system gives no random numbers"))?;
-    Ok(data_encoding::HEXLOWER.encode(&random))
 }
 
 /// Takes back a grant that will not be used.

@@ -20,14 +20,14 @@ use super::request::{Reply, Request};
 use super::reservations::Reservations;
 use super::retry::Retry;
 use super::service::{Service, is_version};
-use super::settings::Settings;
+use super::settings::{Habits, Settings};
 use super::throttle::Priority;
 use super::transport::{Call, Redirects, Transport, client};
 use super::trust::Trust;
 use crate::base::error::{Error, Result};
 use crate::base::events::Events;
 use crate::base::stop::Stop;
-use crate::clients::proxy::Proxies;
+use crate::clients::route::Route;
 
 const MOST_LOGINS: u32 = 3;
 /// Each attempt in doubt may yet become a duplicate.
@@ -52,6 +52,8 @@ pub(super) struct Inner {
     pub transport: Arc<Transport>,
     pub ca_certificates: Vec<String>,
     pub trust: Arc<Trust>,
+    route: Route,
+    habits: Habits,
     /// The tokens that were issued for guests, until they are revoked.
     pub issued: Mutex<Vec<SecretString>>,
     extensions: OnceCell<HashSet<String>>,
@@ -61,10 +63,15 @@ pub(super) struct Inner {
 }
 
 impl Cloud {
-    pub async fn connect(settings: &Settings, concurrency: usize, events: Events, stop: Stop) -> Result<Cloud> {
-        // A proxy that cannot be read must not be passed by.
-        Proxies::for_openstack().choose(&settings.auth_url)?;
-        let (client, trust) = settings.tls.client()?;
+    pub async fn connect(
+        settings: &Settings,
+        route: &Route,
+        concurrency: usize,
+        events: Events,
+        stop: Stop,
+    ) -> Result<Cloud> {
+        stop.or_abandon(route.check_way_to(&settings.auth_url)).await??;
+        let (client, trust) = settings.tls.client(route.proxies()?)?;
         let transport = Arc::new(Transport::new(events, concurrency, settings.api_timeout));
         let keystone = Arc::new(Keystone::log_in(settings, client.clone(), Arc::clone(&transport), &stop).await?);
         let session = Session::new_with_client(client, Shared(Arc::clone(&keystone))).await;
@@ -74,6 +81,8 @@ impl Cloud {
             transport,
             ca_certificates: settings.ca_certificates().to_vec(),
             trust,
+            route: route.clone(),
+            habits: settings.habits.clone(),
             issued: Mutex::default(),
             extensions: OnceCell::new(),
             compute_version: OnceCell::new(),
@@ -96,6 +105,14 @@ impl Cloud {
     /// The same session, for a service that the work can do without: it gives up on an outage within seconds.
     pub fn impatient(&self) -> Cloud {
         Cloud { impatient: true, ..self.clone() }
+    }
+
+    pub fn route(&self) -> &Route {
+        &self.inner.route
+    }
+
+    pub fn habits(&self) -> &Habits {
+        &self.inner.habits
     }
 
     pub fn has(&self, service: Service) -> bool {
@@ -150,7 +167,7 @@ impl Cloud {
 
     /// For files outside the cloud. It never carries a token, and also trusts the cloud's CA, as a local mirror may need.
     pub fn download_client(&self, https_only: bool) -> Result<reqwest::Client> {
-        client(&Trust::new(&self.inner.ca_certificates, true, true), None, Proxies::for_openstack(), |builder| {
+        client(&Trust::new(&self.inner.ca_certificates, true, true), None, self.route().proxies()?, |builder| {
             builder.redirect(reqwest::redirect::Policy::default()).https_only(https_only).read_timeout(DOWNLOAD_STALL)
         })
     }

@@ -14,7 +14,7 @@ use super::throttle::Priority;
 use super::transport::{Call, Redirects, client, is_trusted};
 use super::trust::Trust;
 use crate::base::error::Result;
-use crate::clients::proxy::Proxies;
+use crate::clients::route::Proxies;
 use crate::config::inventory;
 
 const PEER: &str = "the Ignition config's host";
@@ -113,9 +113,10 @@ impl Cloud {
             return Err(declined("tokens go only to the catalog's hosts"));
         }
         // Without a proxy of the guest's, this machine's own is the only way that it has.
-        let proxies = proxy.map_or_else(Proxies::for_openstack, Proxies::for_guest);
+        let proxies = proxy.map_or_else(|| self.route().proxies(), |proxy| Ok(Proxies::for_guest(proxy)));
         let trust = Trust::new(&self.inner.ca_certificates, true, true);
-        let client = client(&trust, None, proxies, |builder| builder).map_err(|error| declined(&error.to_string()))?;
+        let client = proxies.and_then(|proxies| client(&trust, None, proxies, |builder| builder));
+        let client = client.map_err(|error| declined(&error.to_string()))?;
         let request = Request::get(Service::Image, &[]).download();
         let call = Call {
             client: &client,

@@ -23,5 +23,5 @@ pub use error::{ApiError, Tolerant};
 pub use keystone::{Named, Token};
 pub use request::Request;
 pub use service::Service;
-pub use settings::Settings;
+pub use settings::{Network, Settings};
 pub use time::timestamp;

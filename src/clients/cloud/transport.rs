@@ -20,7 +20,7 @@ use super::trust::{Identity, Trust};
 use crate::base::error::{Error, Result};
 use crate::base::events::{Event, Events};
 use crate::base::stop::Stop;
-use crate::clients::proxy::Proxies;
+use crate::clients::route::Proxies;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 /// For a request that can be resent. It is doubled after a timeout.

@@ -15,10 +15,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Access, kubeconfig};
-use crate::base::error::{Error, Result, causes};
+use super::{Access, connector, kubeconfig};
+use crate::base::error::{Class, Error, Result, causes};
 use crate::base::events::Events;
 use crate::base::stop::Stop;
+use crate::clients::route::UNRESOLVED;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 pub(super) const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
@@ -35,6 +36,8 @@ pub(super) const TOO_LARGE: u16 = 413;
 pub(super) const MISDIRECTED: u16 = 421;
 /// Of one whose API does not say whose it is, as in the first moments of an install.
 pub(super) const UNIDENTIFIED: u16 = 424;
+/// Of one whose jump host is not trusted, or does not let the user in.
+const BARRED: u16 = 407;
 
 #[derive(Clone)]
 pub struct Kube {
@@ -83,7 +86,7 @@ impl Kube {
     /// Reads the kubeconfig. Makes no request.
     pub async fn open(access: &Access, events: &Events, stop: &Stop) -> Result<Kube> {
         let path = &access.kubeconfig;
-        let mut config = kubeconfig::load(path).await?;
+        let mut config = kubeconfig::load(path, &access.way).await?;
         config.connect_timeout = Some(CONNECT_DEADLINE);
         config.read_timeout = Some(REQUEST_DEADLINE);
         config.write_timeout = Some(REQUEST_DEADLINE);
@@ -93,7 +96,7 @@ impl Kube {
         config.headers.push((header::USER_AGENT, agent));
         let url = &config.cluster_url;
         let address = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443)).into();
-        let client = kube::Client::try_from(config)
+        let client = connector::client(config, Arc::clone(&access.way))
             .map_err(|_| kubeconfig::unusable(path, "its certificates, key or proxy are not valid"))?;
         let (access, events, stop) = (Arc::new(access.clone()), events.clone(), stop.clone());
         Ok(Kube { client, address, clock: Arc::default(), access, identified: Arc::default(), events, stop })
@@ -207,7 +210,7 @@ impl Kube {
             .body(body.map(Value::to_string).unwrap_or_default().into_bytes().into())
             .map_err(|error| self.no_answer(&format!("cannot be asked for {path}: {error}")))?;
         let exchange = async {
-            let reply = self.client.send(request).await.map_err(|error| self.no_answer(&diagnose(&error)))?;
+            let reply = self.client.send(request).await.map_err(|error| self.unreached(&error))?;
             let (head, body) = reply.into_parts();
             match Limited::new(body, MAX_REPLY_MIB << 20).collect().await {
                 Ok(body) => Ok((head, body.to_bytes())),
@@ -247,6 +250,17 @@ impl Kube {
         KubeError { status: Some(TOO_LARGE), ..self.no_answer(&format!("sent {what}, which is upi's limit")) }
     }
 
+    fn unreached(&self, error: &kube::Error) -> KubeError {
+        let of_route = causes(error).find_map(|cause| cause.downcast_ref::<Error>());
+        match of_route.filter(|it| it.class == Class::Refused).and_then(|it| it.problems.first()) {
+            Some(problem) => {
+                let message = format!("{}. {}", problem.message, problem.hint.as_deref().unwrap_or_default());
+                KubeError { status: Some(BARRED), message }
+            }
+            None => self.no_answer(&diagnose(error)),
+        }
+    }
+
     pub(super) fn no_answer(&self, why: &str) -> KubeError {
         KubeError { status: None, message: format!("the Kubernetes API at {} {why}", self.address) }
     }
@@ -263,10 +277,8 @@ pub(super) fn diagnose(error: &(dyn std::error::Error + 'static)) -> String {
     let kind = chain.iter().rev().find_map(|error| error.downcast_ref()).map(std::io::Error::kind);
     let cause = chain.last().map(ToString::to_string).unwrap_or_default();
     match kind {
-        // hyper keeps this error's type private.
-        _ if chain.iter().any(|error| error.to_string().contains("dns error")) => {
-            "has a name that does not resolve; it needs a DNS record".into()
-        }
+        _ if chain.iter().any(|it| it.is::<Error>()) => format!("could not be reached: {cause}"),
+        Some(UNRESOLVED) => "has a name that does not resolve; it needs a DNS record, or --api-address".into(),
         _ if is_untrusted => {
             format!(
                 "is not trusted by the kubeconfig ({cause}): the name leads to another cluster, or the API has a \
@@ -301,7 +313,7 @@ fn refusal(status: http::StatusCode, body: &[u8]) -> KubeError {
 impl KubeError {
     /// Whether waiting cannot help.
     pub(super) fn is_final(&self) -> bool {
-        matches!(self.status, Some(TOO_LARGE | MISDIRECTED))
+        matches!(self.status, Some(TOO_LARGE | MISDIRECTED | BARRED))
     }
 }
 
@@ -316,6 +328,7 @@ impl From<KubeError> for Error {
         match kube_error.status {
             Some(MISDIRECTED | UNIDENTIFIED) => Error::refused(kube_error.message)
                 .hint("name this cluster's with --kubeconfig, and see its current-context"),
+            Some(BARRED) => Error::refused(kube_error.message),
             _ => Error::failed(kube_error.message),
         }
     }

@@ -8,11 +8,11 @@ use kube::config::{AuthInfo, Cluster, Kubeconfig};
 use reqwest::Url;
 
 use crate::base::error::{Error, Result};
-use crate::clients::proxy::Proxies;
+use crate::clients::route::ApiWay;
 use crate::config::files::read_text;
 
 /// kube's own loader would choose the proxy, by other rules than `oc`'s, and fail on a `NO_PROXY` that `oc` takes.
-pub async fn load(path: &Path) -> Result<Config> {
+pub async fn load(path: &Path, way: &ApiWay) -> Result<Config> {
     let text = read_text(path).map_err(|error| error.hint(HINT))?;
     // Of the two readers, only ours notices a token that decoding has altered.
     crate::config::files::yaml::parse(&path.display().to_string(), &text).map_err(|error| error.hint(HINT))?;
@@ -23,16 +23,19 @@ pub async fn load(path: &Path) -> Result<Config> {
     let (cluster, user) = current(file).ok_or_else(|| unusable(path, "its current-context leads to no cluster"))?;
     let (server, no_url) =
         (cluster.server.as_deref().unwrap_or_default(), || unusable(path, "its server is not a URL"));
-    let mut config = Config::new(server.parse().map_err(|_| no_url())?);
-    let proxy = match cluster.proxy_url.clone().filter(|url| !url.is_empty()) {
-        Some(own) => Some(own),
-        None => Proxies::for_kubernetes().choose(&Url::parse(server).map_err(|_| no_url())?)?.map(String::from),
-    };
+    let mut server = Url::parse(server).map_err(|_| no_url())?;
+    let proxy = way.proxy(&server, cluster.proxy_url.clone().filter(|url| !url.is_empty()))?;
+    let mut name = cluster.tls_server_name.clone();
+    if let Some(address) = way.address() {
+        name = name.or(server.host_str().map(|host| host.trim_matches(['[', ']']).to_owned()));
+        server.set_ip_host(address).map_err(|()| no_url())?;
+    }
+    let mut config = Config::new(server.as_str().parse().map_err(|_| no_url())?);
     config.proxy_url =
         proxy.map(|url| url.parse()).transpose().map_err(|_| unusable(path, "its proxy is not a URL"))?;
     config.root_cert = authorities(path, &cluster)?;
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or(false);
-    config.tls_server_name = cluster.tls_server_name;
+    config.tls_server_name = name;
     config.auth_info = user;
     Ok(config)
 }

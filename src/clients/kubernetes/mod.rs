@@ -5,6 +5,7 @@ mod apply;
 mod approve;
 mod backup;
 mod client;
+mod connector;
 mod csr;
 mod drain;
 mod etcd;

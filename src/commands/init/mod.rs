@@ -75,7 +75,7 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
         app.events.note(format!("There is no {}, so the defaults apply", dir.join(INSTALL_CONFIG).display()));
     }
     let image = args.image.clone().or_else(|| config.platform("clusterOSImage").and_then(carried::text));
-    let offers = match app.settings(config.cloud().or(metadata.as_ref().and_then(|it| it.cloud.as_deref())))? {
+    let offers = match app.settings(config.cloud().or(metadata.as_ref().and_then(|it| it.cloud.as_deref()))).await? {
         Some(settings) => Some(Offers::fetch(&app.connect(Some(&settings), None).await?, image).await?),
         None => None,
     };

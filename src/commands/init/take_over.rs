@@ -27,7 +27,7 @@ pub struct Subject {
 
 async fn recover(app: &App, infra_id: &str, kubeconfig: Option<&Path>) -> Result<(ClusterHandle, Recovered)> {
     let handle = app.handle(infra_id).await?;
-    let found = Box::pin(handle.recover(kubeconfig.map(|file| Access::named(file, infra_id)))).await?;
+    let found = Box::pin(handle.recover(kubeconfig.map(|file| Access::named(file, infra_id, app.route())))).await?;
     Ok((handle, found))
 }
 

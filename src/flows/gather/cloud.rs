@@ -4,24 +4,20 @@ use futures::future::{join_all, try_join_all};
 use serde_json::{Value, json};
 
 use super::{Content, Piece, file_name};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::clients::cloud::{Cloud, Request, Service};
-use crate::flows::ClusterHandle;
+use crate::openstack::World;
 use crate::openstack::kind::Kind;
 use crate::openstack::neutron::{self, Resource};
 use crate::openstack::server::{self, Server};
-use crate::planning::teardown::Removal;
 use crate::planning::teardown::owned::Owned;
 
 const CONSOLE_LINES: usize = 10_000;
 const IDS_PER_QUERY: usize = 40;
 
-pub async fn evidence(handle: &ClusterHandle) -> Vec<Piece> {
-    let (world, unread) = match handle.survey(None, &Removal::of(&[], false)).await {
-        Ok(survey) => survey,
-        Err(error) => return vec![("openstack/".to_owned(), Err(error))],
-    };
-    let (cloud, owned) = (&handle.cloud, Owned::new(&world, None));
+/// `unread` says what the survey had to leave out of `world`.
+pub async fn evidence(cloud: &Cloud, world: &World, unread: Vec<Error>) -> Vec<Piece> {
+    let owned = Owned::new(world, None);
     // The ports that a survey finds are the cluster's, or are on its network, where a stranger may be the fault.
     let on_a_port = |id: &String| world.ports.iter().any(|port| port.common.id == *id);
     let addresses =

@@ -1,7 +1,10 @@
 //! One archive of evidence about a cluster. Whatever cannot be read is named in it, and stops nothing else.
 
+mod bundle;
 mod cloud;
 mod cluster;
+mod machines;
+mod services;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -16,6 +19,7 @@ use crate::base::stop::Stop;
 use crate::clients::kubernetes::Access;
 use crate::config::files;
 use crate::flows::ClusterHandle;
+use crate::planning::teardown::Removal;
 use crate::report::{self, Reporter};
 
 enum Content {
@@ -34,11 +38,13 @@ pub struct Sources<'a> {
     pub folder: Option<(&'a Path, &'a Value)>,
     /// The way to its API, on the same condition.
     pub access: Option<Access>,
+    pub ssh: bool,
 }
 
 pub struct Gathered {
     pub files: Vec<String>,
     pub missing: Vec<String>,
+    pub diagnosis: Option<String>,
 }
 
 pub fn default_path(dir: &Path, infra_id: &str) -> PathBuf {
@@ -46,18 +52,25 @@ pub fn default_path(dir: &Path, infra_id: &str) -> PathBuf {
 }
 
 pub async fn write(path: &Path, sources: Sources<'_>, reporter: &Reporter, stop: &Stop) -> Result<Gathered> {
-    let Sources { infra_id, handle, folder, access } = sources;
+    let Sources { infra_id, handle, folder, access, ssh } = sources;
+    let mut diagnosis = None;
     let from_cloud = async {
-        match handle {
-            Ok(handle) => Box::pin(cloud::evidence(handle)).await,
-            Err(error) => vec![("openstack/".to_owned(), Err(error))],
+        let handle = handle?;
+        let (world, unread) = Box::pin(handle.survey(None, &Removal::of(&[], false))).await?;
+        let mut pieces = Box::pin(cloud::evidence(&handle.cloud, &world, unread)).await;
+        if ssh {
+            let found = Box::pin(machines::evidence(handle, &world)).await;
+            pieces.extend(found.pieces);
+            diagnosis = found.diagnosis;
         }
+        Ok(pieces)
     };
     let from_cluster = async {
         let Some(access) = &access else { return Vec::new() };
         Box::pin(cluster::evidence(access, &reporter.events(), stop)).await
     };
-    let (mut pieces, more) = tokio::join!(from_cloud, from_cluster);
+    let (pieces, more) = tokio::join!(from_cloud, from_cluster);
+    let mut pieces = pieces.unwrap_or_else(|error| vec![("openstack/".to_owned(), Err(error))]);
     pieces.extend(more);
     if let Some((dir, inventory)) = folder {
         pieces.push(("upi/inventory.json".to_owned(), Ok(Content::Json(inventory.clone()))));
@@ -75,14 +88,18 @@ pub async fn write(path: &Path, sources: Sources<'_>, reporter: &Reporter, stop:
     for gap in &missing {
         reporter.events().warn(Problem::new(format!("not gathered: {gap}")));
     }
+    diagnosis.iter().for_each(|diagnosis| reporter.events().warn(Problem::new(diagnosis)));
     let version = env!("CARGO_PKG_VERSION");
-    let about = json!({"infra_id": infra_id, "upi_version": version, "time": Timestamp::now(), "missing": missing});
+    let about = json!({
+        "infra_id": infra_id, "upi_version": version, "time": Timestamp::now(), "missing": missing,
+        "diagnosis": diagnosis,
+    });
     files.insert(0, ("about.json".to_owned(), reporter.safe_json(about)));
     let archive = pack(&format!("upi-gather-{infra_id}"), &files)
         .and_then(|archive| fs::create_dir_all(files::folder_of(path)).map(|()| archive))
         .map_err(|error| Error::failed(format!("cannot write {}: {error}", path.display())))?;
     files::write_private(path, &archive)?;
-    Ok(Gathered { files: files.into_iter().map(|(name, _)| name).collect(), missing })
+    Ok(Gathered { files: files.into_iter().map(|(name, _)| name).collect(), missing, diagnosis })
 }
 
 fn pack(top: &str, files: &[(String, String)]) -> std::io::Result<Vec<u8>> {

@@ -11,6 +11,7 @@ mod policy;
 mod quota;
 mod reach;
 mod sizing;
+mod vendor;
 mod volume_quota;
 
 use std::collections::HashSet;
@@ -177,7 +178,10 @@ impl<'a> Case<'a> {
             }
             Check::Addresses => addresses::check(self, found).await?,
             Check::Extensions if self.plan.actions.is_empty() && self.plan.problems.is_empty() => {}
-            Check::Extensions => features::check(self.run, found).await?,
+            Check::Extensions => {
+                vendor::check(self, found);
+                features::check(self.run, found).await?;
+            }
             Check::Certificates => files::check_certificates(self, found),
             Check::Resolvers => network::check_resolvers(self, found),
             Check::Mtu => network::check_mtu(self, found),

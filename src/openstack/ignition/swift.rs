@@ -6,10 +6,10 @@ use ring::hmac;
 
 use super::container_name;
 use crate::base::error::Result;
+use crate::base::random::random_hex;
 use crate::clients::cloud::{ApiError, Cloud, Request, Service, Tolerant};
 use crate::openstack::container;
 use crate::openstack::image::{self, Image};
-use crate::openstack::token::random_hex;
 
 const OBJECT: &str = "bootstrap.ign";
 const URL_KEY_HEADER: &str = "X-Container-Meta-Temp-Url-Key";

@@ -28,7 +28,7 @@ const CLEAN_UP_LIMIT: Duration = Duration::from_secs(10);
 pub struct Upload {
     pub(super) name: String,
     pub(super) source: Source,
-    pub(super) disk_format: String,
+    pub disk_format: String,
     pub(super) properties: BTreeMap<String, String>,
     pub(super) virtual_size: Option<u64>,
     /// Spares the run's later observations from reading the source again.

@@ -1,6 +1,7 @@
 //! How to reach one cloud, read from the same places and by the same rules as openstacksdk.
 
 mod credentials;
+mod profiles;
 mod sources;
 mod tls;
 mod values;
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub(super) use credentials::Credentials;
+pub use profiles::{Habits, Network};
 use reqwest::Url;
 use serde_json::{Map, Value, json};
 use sources::Environment;
@@ -34,6 +36,7 @@ pub struct Settings {
     pub(super) services: BTreeMap<Service, ServiceSettings>,
     pub(super) tls: Tls,
     pub(super) api_timeout: Option<Duration>,
+    pub(super) habits: Habits,
     shown: Value,
 }
 
@@ -48,8 +51,12 @@ pub(super) struct ServiceSettings {
 
 impl Settings {
     /// The cloud that `--cloud` names, else `OS_CLOUD`, else `metadata.json`, else the `OS_*` variables.
-    pub fn load(flag: Option<&str>, from_metadata: Option<&str>) -> Result<Option<Settings>> {
-        Environment::of_process().find(flag, from_metadata)?.map(Settings::resolve).transpose()
+    pub async fn load(
+        flag: Option<&str>,
+        from_metadata: Option<&str>,
+        network: Network<'_>,
+    ) -> Result<Option<Settings>> {
+        Environment::of_process().find(flag, from_metadata, network).await?.map(Settings::resolve).transpose()
     }
 
     /// A cloud from these keys of `clouds.yaml` alone, which no file or variable can add to.
@@ -70,7 +77,7 @@ impl Settings {
         let interface = read_interface(&mut values, &["interface", "endpoint_type"]).unwrap_or("public");
         let services: BTreeMap<_, _> = Service::ALL.map(|service| (service, read_service(&mut values, service))).into();
         let tls = Tls::read(&mut values);
-        let api_timeout = api_timeout(&mut values);
+        let (api_timeout, habits) = (api_timeout(&mut values), Habits::read(&mut values));
 
         let (Some(auth_url), Some(credentials), true) = (auth_url, credentials, values.problems.is_empty()) else {
             return Err(Error { class: crate::base::error::Class::Refused, problems: values.problems });
@@ -98,7 +105,19 @@ impl Settings {
             }
         }
         let Values { cloud: name, warnings, .. } = values;
-        Ok(Settings { name, warnings, auth_url, credentials, region, interface, services, tls, api_timeout, shown })
+        Ok(Settings {
+            name,
+            warnings,
+            auth_url,
+            credentials,
+            region,
+            interface,
+            services,
+            tls,
+            api_timeout,
+            habits,
+            shown,
+        })
     }
 
     /// For `upi config`. Holds no secret.
@@ -151,13 +170,16 @@ fn read_service(values: &mut Values, service: Service) -> ServiceSettings {
         let prefixes = service.types().map(|kind| kind.replace('-', "_"));
         prefixes.flat_map(|prefix| suffixes.iter().map(move |suffix| format!("{prefix}_{suffix}"))).collect()
     };
+    let region = values.first(&keys(&["region_name"])).map(|(_, region)| region);
+    let place = region.clone().or_else(|| values.text("region_name"));
     let endpoint = values.first(&keys(&["endpoint_override", "endpoint"]));
+    let endpoint = endpoint.map(|(key, text)| (key, fill_in_region(&text, place.as_deref())));
     let switch = service.types().find_map(|kind| values.boolean(&format!("has_{}", kind.replace('-', "_"))));
     ServiceSettings {
         turned_off: switch == Some(false) && service != Service::Identity,
         endpoint: endpoint.filter(|(key, text)| checked_url(values, key, text).is_some()).map(|(_, text)| text),
         interface: read_interface(values, &keys(&["interface", "endpoint_type"])),
-        region: values.first(&keys(&["region_name"])).map(|(_, region)| region),
+        region,
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use super::profiles::{self, Network};
 use super::values::{Entry, Values};
 use crate::base::error::{Error, Problem, Result};
 use crate::config::files::yaml::{self, Node, Value};
@@ -48,7 +49,12 @@ impl Environment {
         Self { folders: folders.into_iter().flatten().collect(), variables }
     }
 
-    pub fn find(&self, flag: Option<&str>, from_metadata: Option<&str>) -> Result<Option<Values>> {
+    pub async fn find(
+        &self,
+        flag: Option<&str>,
+        from_metadata: Option<&str>,
+        network: Network<'_>,
+    ) -> Result<Option<Values>> {
         let chosen = flag.or(self.variable("OS_CLOUD"));
         let own_name = self.variable("OS_CLOUD_NAME").unwrap_or("envvars");
         let from_variables = || self.variable("OS_AUTH_URL").map(|_| self.variables_as_cloud(own_name));
@@ -75,7 +81,7 @@ impl Environment {
             (None, [only]) => only,
             (None, _) => return Ok(None),
         };
-        self.named_cloud(name, &files).map(Some)
+        self.named_cloud(name, &files, network).await.map(Some)
     }
 
     fn variable(&self, name: &str) -> Option<&str> {
@@ -110,7 +116,7 @@ impl Environment {
         Ok(Some(File { name: path.display().to_string(), root: yaml::load(&path)? }))
     }
 
-    fn named_cloud(&self, name: &str, files: &[File]) -> Result<Values> {
+    async fn named_cloud(&self, name: &str, files: &[File], network: Network<'_>) -> Result<Values> {
         let layers: Vec<(&str, &Node)> = files.iter().filter_map(|file| file.cloud("clouds", name)).collect();
         let mut values = Values::new(name);
         let profile =
@@ -120,8 +126,10 @@ impl Environment {
             let profile = node.text().unwrap_or_default();
             match self.file("clouds-public", None)?.as_ref().and_then(|public| public.cloud("public-clouds", profile)) {
                 Some((file, cloud)) => values.overlay(file, cloud),
+                None if Box::pin(profiles::apply(profile, self.own_keys(&layers), &mut values, network)).await? => {}
                 None => {
-                    let message = format!("{file}:{}: no clouds-public.yaml has the profile `{profile}`", node.line);
+                    let place = format!("{file}:{}", node.line);
+                    let message = format!("{place}: neither upi nor a clouds-public.yaml has the profile `{profile}`");
                     let hint = "add it there under `public-clouds`, or write the vendor's auth_url into this cloud";
                     lost_profile = Some(Problem::new(message).hint(hint));
                 }
@@ -134,11 +142,7 @@ impl Environment {
         }
         self.choose_region(&mut values, own_region);
         if values.has("auth_url") { &mut values.warnings } else { &mut values.problems }.extend(lost_profile);
-        for key in GAP_FILLERS {
-            if let Some(entry) = self.entry(&format!("OS_{}", key.to_uppercase())).filter(|_| !values.has(key)) {
-                values.set(key, entry);
-            }
-        }
+        self.fill_gaps(&mut values);
         let missing = |variable: &str| {
             let path = self.variable(variable).filter(|path| files.iter().all(|file| file.name != *path))?;
             Some(Problem::new(format!("{variable} names {path}, which does not exist")).hint("correct it, or unset it"))
@@ -147,6 +151,22 @@ impl Environment {
         values.problems.extend(missing("OS_CLIENT_CONFIG_FILE"));
         values.warnings.extend(missing("OS_CLIENT_SECURE_FILE"));
         Ok(values)
+    }
+
+    /// Without those of its profile.
+    fn own_keys(&self, layers: &[(&str, &Node)]) -> Values {
+        let mut values = Values::default();
+        layers.iter().for_each(|(file, cloud)| values.overlay(file, cloud));
+        self.fill_gaps(&mut values);
+        values
+    }
+
+    fn fill_gaps(&self, values: &mut Values) {
+        for key in GAP_FILLERS {
+            if let Some(entry) = self.entry(&format!("OS_{}", key.to_uppercase())).filter(|_| !values.has(key)) {
+                values.set(key, entry);
+            }
+        }
     }
 
     /// Leaves one region in `region_name`. A cloud's `own_region` need not be in its profile's list.

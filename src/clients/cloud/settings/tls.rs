@@ -12,7 +12,7 @@ use super::values::Values;
 use crate::base::error::{Problem, Result};
 use crate::clients::cloud::transport::client;
 use crate::clients::cloud::trust::{Identity, Trust};
-use crate::clients::proxy::Proxies;
+use crate::clients::route::Proxies;
 use crate::config::files::read_text;
 
 const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
@@ -37,9 +37,9 @@ impl Tls {
     }
 
     /// As for the `openstack` command, `cacert` takes the place of the system's roots.
-    pub fn client(&self) -> Result<(Client, Arc<Trust>)> {
+    pub fn client(&self, proxies: Proxies) -> Result<(Client, Arc<Trust>)> {
         let trust = Trust::new(&self.ca_certificates, self.verify && self.ca_certificates.is_empty(), self.verify);
-        Ok((client(&trust, self.identity.as_deref(), Proxies::for_openstack(), |builder| builder)?, trust))
+        Ok((client(&trust, self.identity.as_deref(), proxies, |builder| builder)?, trust))
     }
 }
 

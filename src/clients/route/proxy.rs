@@ -25,6 +25,8 @@ pub struct Proxies {
     http: Option<Setting>,
     https: Option<Setting>,
     exceptions: String,
+    /// For what none of the above applies to.
+    last_resort: Option<Url>,
 }
 
 #[derive(Clone)]
@@ -46,11 +48,11 @@ impl Setting {
 }
 
 impl Proxies {
-    pub fn for_openstack() -> Self {
+    pub(super) fn for_openstack() -> Self {
         Self::from_variables(Rules::Requests, &|name| std::env::var(name).ok())
     }
 
-    pub fn for_kubernetes() -> Self {
+    pub(super) fn for_kubernetes() -> Self {
         Self::from_variables(Rules::Go, &|name| std::env::var(name).ok())
     }
 
@@ -59,7 +61,17 @@ impl Proxies {
         let setting = |url: &String| Setting { origin: "os_ignition_proxy".to_owned(), url: url.clone() };
         let (http, https) = (proxy.http.as_ref(), proxy.https.as_ref());
         let exceptions = proxy.no_proxy.join(",");
-        Self { rules: Rules::Go, http: http.map(setting), https: https.or(http).map(setting), exceptions }
+        Self {
+            rules: Rules::Go,
+            http: http.map(setting),
+            https: https.or(http).map(setting),
+            exceptions,
+            last_resort: None,
+        }
+    }
+
+    pub(super) fn or_else(self, last_resort: Option<Url>) -> Self {
+        Self { last_resort, ..self }
     }
 
     fn from_variables(rules: Rules, variable: &dyn Fn(&str) -> Option<String>) -> Self {
@@ -76,17 +88,17 @@ impl Proxies {
             Rules::Go => spellings(name).find(filled),
         };
         let exceptions = spellings("no_proxy").find(filled).map(|setting| setting.url).unwrap_or_default();
-        Self { rules, http: proxy("http_proxy"), https: proxy("https_proxy"), exceptions }
+        Self { rules, http: proxy("http_proxy"), https: proxy("https_proxy"), exceptions, last_resort: None }
     }
 
     /// `None` means directly.
-    pub fn choose(&self, target: &Url) -> Result<Option<Url>> {
+    pub(super) fn choose(&self, target: &Url) -> Result<Option<Url>> {
         let setting = if target.scheme() == "https" { &self.https } else { &self.http };
         setting.as_ref().filter(|_| !self.exempts(target)).map(Setting::parse).transpose()
     }
 
     pub fn into_reqwest(self) -> reqwest::Proxy {
-        reqwest::Proxy::custom(move |target| self.choose(target).ok().flatten())
+        reqwest::Proxy::custom(move |target| self.choose(target).ok().flatten().or_else(|| self.last_resort.clone()))
     }
 
     fn exempts(&self, target: &Url) -> bool {
@@ -115,7 +127,7 @@ impl Proxies {
 }
 
 fn address_in(host: &str) -> Option<IpAddr> {
-    host.trim_matches(['[', ']']).parse().ok()
+    super::bare(host).parse().ok()
 }
 
 #[cfg(test)]

@@ -1,0 +1,45 @@
+//! Where the API is, for when its name does not resolve.
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use futures::FutureExt;
+
+use super::ClusterHandle;
+use crate::clients::cloud::Cloud;
+use crate::clients::kubernetes::Access;
+use crate::clients::route::KnownAddresses;
+use crate::config::inventory::{Cluster, Floating, Vip};
+use crate::openstack::floating_ip::{self, FloatingIp};
+use crate::openstack::neutron;
+use crate::openstack::owner::Owner;
+use crate::openstack::port::Port;
+
+impl ClusterHandle {
+    pub fn access(&self, cluster: &Cluster, dir: &Path) -> Access {
+        let (cloud, owner) = (self.cloud.impatient(), self.owner.clone());
+        let (vip, port) = (cluster.network.api, cluster.network.names.api_port.clone());
+        let locator = move || locate(cloud.clone(), owner.clone(), vip, port.clone()).boxed();
+        Access::of(cluster, dir, self.cloud.route()).located_by(Arc::new(locator))
+    }
+}
+
+/// The cloud is asked only for what the inventory leaves to it.
+async fn locate(cloud: Cloud, owner: Owner, vip: Vip, port_name: String) -> Option<KnownAddresses> {
+    let floating = match vip.floating {
+        None => None,
+        Some(Floating::Given(address)) => Some(address.into()),
+        Some(Floating::Auto) => {
+            let all = neutron::list_in_project::<FloatingIp>(&cloud).await.ok()?;
+            let ours = all.iter().filter(|ip| ip.purpose(&owner) == Some(floating_ip::API));
+            Some(ours.max_by_key(|ip| ip.port_id.is_some())?.address)
+        }
+    };
+    let mut fixed: Vec<IpAddr> = vip.ipv4.map(IpAddr::from).into_iter().chain(vip.ipv6.map(IpAddr::from)).collect();
+    if fixed.is_empty() {
+        let ports = neutron::list::<Port>(&cloud, &[("name", &port_name)]).await.ok()?;
+        fixed = ports.iter().filter(|port| owner.owns(&port.common, true)).flat_map(Port::addresses).collect();
+    }
+    (floating.is_some() || !fixed.is_empty()).then_some(KnownAddresses { floating, fixed })
+}
