@@ -25,6 +25,7 @@
 //! | Faults, kills at write N, the request log | `front.rs`, `faults.rs` |
 //! | Raw OpenStack calls; snapshots and golden files; leftovers | `api.rs`, `snapshot.rs`, `leftovers.rs` |
 //! | Guests, raw Kubernetes calls, API outages | `kubernetes.rs` |
+//! | Hosts without a route, and a real `sshd` | `hosts.rs` |
 //! | A real etcd on the masters, with its operator and a witness | `etcd/` |
 //! | The old cloud, policy refusals, token lifetime | `fake::Options` |
 //!
@@ -42,6 +43,7 @@ pub mod env;
 pub mod etcd;
 mod faults;
 pub mod front;
+pub mod hosts;
 mod installer;
 pub mod kubernetes;
 pub mod lab;

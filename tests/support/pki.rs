@@ -7,6 +7,9 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
 
+/// In the API's certificate, on the lab too. It resolves nowhere.
+pub const API_NAME: &str = "api-int.lab.test";
+
 pub struct Pki {
     pub cloud: Authority,
     pub cluster: Authority,
@@ -40,7 +43,7 @@ impl Authority {
 
     /// A certificate for loopback, and its key.
     pub fn issue(&self, name: &str) -> (rcgen::Certificate, KeyPair) {
-        let mut params = CertificateParams::new(["127.0.0.1".to_string(), "localhost".to_string()]).unwrap();
+        let mut params = CertificateParams::new(["127.0.0.1", "localhost", API_NAME].map(String::from)).unwrap();
         params.distinguished_name.push(DnType::CommonName, name);
         let key = new_key();
         (params.signed_by(&key, &self.issuer).unwrap(), key)

@@ -8,6 +8,7 @@ mod fidelity;
 pub mod kubernetes;
 mod proxies;
 mod replies;
+pub mod routes;
 pub mod secrets;
 mod shim_access;
 mod unused_services;

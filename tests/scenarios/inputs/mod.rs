@@ -8,4 +8,5 @@ mod hook_values;
 mod inventories;
 mod network_checks;
 mod prepare;
+mod profiles;
 mod security_keys;

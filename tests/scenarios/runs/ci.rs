@@ -38,7 +38,7 @@ fn compact() -> Setup {
 }
 
 /// The archive's files, by their names below its one folder.
-fn unpack(path: &Path) -> BTreeMap<String, String> {
+pub fn unpack(path: &Path) -> BTreeMap<String, String> {
     let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(File::open(path).unwrap()));
     let files = archive.entries().unwrap().map(Result::unwrap).map(|mut entry| {
         let mut text = String::new();

@@ -5,6 +5,7 @@ mod common_errors;
 mod crashes;
 mod driver;
 mod faults;
+mod gathering_by_ssh;
 mod output;
 mod promises;
 mod signals;
