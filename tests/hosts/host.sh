@@ -8,9 +8,11 @@ programs=${XDG_CACHE_HOME:-$HOME/.cache}/upi-lab/sshd
 # Unpacked, not installed: the package would start a server on this machine's own addresses.
 if [ "${2:-}" = install ]; then
   mkdir -p "$programs" && cd "$programs"
-  exec flock . sh -ec '[ -e unpacked ] || {
-    apt-get -qq -o APT::Sandbox::User=root download openssh-server libwrap0
-    for package in *.deb; do dpkg-deb -x "$package" .; done; touch unpacked; }'
+  exec 3<. && flock 3
+  [ -e unpacked ] && exit
+  apt-get -qq -o APT::Sandbox::User=root download openssh-server libwrap0
+  for package in *.deb; do dpkg-deb -x "$package" .; done
+  exec touch unpacked
 fi
 
 ip link set lo up
