@@ -17,9 +17,10 @@ from pathlib import Path
 
 import requests
 
+from compute.images import environment
 from kube.api import Json, Kube, timestamp
 from kube.services import start_time
-from places import HERE, STATE, VENV
+from places import HERE, STATE
 
 PRIVATE = re.compile(r"/etc/nova|/etc/ssh|/var/lib/nova|/dev/termination-log|/proc/cmdline")
 LOGS = STATE / "logs/pods"
@@ -59,6 +60,7 @@ class Container:
     def __init__(self, pod: Json, spec: Json, disk: Path, address: str) -> None:
         self.pod, self.spec, self.disk, self.address = pod, spec, disk, address
         self.label = f"{pod['metadata']['name']}.{spec['name']}"
+        self.venv = environment(spec["image"])
         self.root = disk / "pods" / self.label
         self.record = STATE / "pids" / f"pod-{self.label}"  # So that `lab down` ends it too.
         self.process: subprocess.Popen[bytes] | None = None
@@ -73,7 +75,7 @@ class Container:
 
     def _lay_out(self, kube: Kube) -> None:
         shutil.rmtree(self.root, ignore_errors=True)
-        shutil.copytree(VENV / "etc/nova", self.root / "etc/nova")
+        shutil.copytree(self.venv / "etc/nova", self.root / "etc/nova")
         (self.root / "dev").mkdir()
         (self.root / "dev/termination-log").touch()
         (self.root / "proc").mkdir()
@@ -104,8 +106,8 @@ class Container:
             self.waiting = {"reason": "ContainerCreating", "message": f"a volume lacks {missing}"}
             return
         env = {
-            "PATH": f"{HERE / 'compute/image'}:{VENV / 'bin'}:/usr/bin:/bin", "HOME": str(self.root), "LANG": "C.UTF-8",
-            "VIRTUAL_ENV": str(VENV), "PYTHONWARNINGS": "ignore", "EVENTLET_NO_GREENDNS": "yes",
+            "PATH": f"{HERE / 'compute/image'}:{self.venv / 'bin'}:/usr/bin:/bin", "HOME": str(self.root), "LANG": "C.UTF-8",
+            "VIRTUAL_ENV": str(self.venv), "PYTHONWARNINGS": "ignore", "EVENTLET_NO_GREENDNS": "yes",
         }
         for variable in self.spec.get("env", []):
             path = variable.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath")
