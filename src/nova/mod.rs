@@ -4,6 +4,7 @@
 mod api;
 mod authority;
 mod catalog;
+mod cells;
 mod check;
 mod conditions;
 mod conf;

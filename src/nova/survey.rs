@@ -159,7 +159,14 @@ impl Observed {
                     .hint("set the pool's count to 0 for one `upi up --prune`, which moves their guests")
             })
         });
-        Error::all(rollback.into_iter().chain(moved).chain(loosened).chain(misplaced))
+        Error::all(
+            rollback
+                .into_iter()
+                .chain(super::cells::inhabited(self, settings))
+                .chain(moved)
+                .chain(loosened)
+                .chain(misplaced),
+        )
     }
 }
 

@@ -28,6 +28,8 @@ struct Part<'a> {
     options: Ini,
     /// Further files for its Secret.
     keys: Data,
+    /// It reads the cells' URLs from the API's database once, and keeps them until it is restarted.
+    spans_cells: bool,
 }
 
 pub fn render(out: &mut Renderer, plane: &ControlPlane) -> Result<()> {
@@ -40,6 +42,7 @@ pub fn render(out: &mut Renderer, plane: &ControlPlane) -> Result<()> {
         bus: &plane.transport_url,
         options: Ini::default(),
         keys: Data::new(),
+        spans_cells: true,
     };
     worker(out, plane, top(Stage::Conductors, "nova-conductor", &plane.conductor))?;
     worker(out, plane, top(Stage::Services, "nova-scheduler", &plane.scheduler))?;
@@ -49,6 +52,7 @@ pub fn render(out: &mut Renderer, plane: &ControlPlane) -> Result<()> {
             name: format!("nova-{}-{suffix}", cell.name),
             database: &cell.database,
             bus: &cell.transport_url,
+            spans_cells: false,
             ..top(stage, program, service)
         };
         worker(out, plane, part(Stage::Conductors, "nova-conductor", "conductor", &cell.conductor))?;
@@ -156,7 +160,12 @@ fn deployment(out: &mut Renderer, plane: &ControlPlane, part: &Part, mut contain
     let mut files = out.nova_files(&ini.overlaid(&part.options).overlaid(&service.config))?;
     files.secret.extend(part.keys.clone());
     let labels = json!({NAME: program});
-    let config = out.add_files(*stage, name, &labels, &files);
+    let mut config = out.add_files(*stage, name, &labels, &files);
+    if part.spans_cells {
+        let urls = plane.cells.iter().flat_map(|cell| [&cell.database, &cell.transport_url]);
+        let urls = urls.map(|url| out.inputs.reveal(url)).collect::<Result<Vec<_>>>()?;
+        config.1 = out.generated.fingerprint(&json!([config.1, urls]).to_string());
+    }
     merge(&mut container, json!({"image": service.image, "resources": service.resources}));
     let mut template = out.unprivileged(program, name, &config, container);
     let selector = json!({"matchLabels": {INSTANCE: name}});

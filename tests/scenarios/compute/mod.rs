@@ -2,5 +2,6 @@
 
 mod nova;
 mod nova_lab;
+mod nova_plane;
 mod nova_programs;
 mod nova_safety;

@@ -9,12 +9,12 @@ scenarios! { lab: [nova_runs_on_the_cluster_and_loses_no_guest] }
 const OURS: &str = "labelSelector=app.kubernetes.io/part-of%3Dnova";
 const PASSWORD: &str = "s3cret";
 
-fn nova(arguments: &[&str]) -> String {
+pub fn nova(arguments: &[&str]) -> String {
     lab_run(&[&["nova"], arguments].concat())
 }
 
 /// Takes the second region out of the lab's catalog, however the test ends.
-struct Region<'a>(&'a Env);
+pub struct Region<'a>(pub &'a Env);
 
 impl Drop for Region<'_> {
     fn drop(&mut self) {
@@ -43,7 +43,7 @@ fn nova_runs_on_the_cluster_and_loses_no_guest(tier: Tier) {
 }
 
 /// The step's changes, each as `kind name`.
-fn changes(run: &Run) -> Vec<String> {
+pub fn changes(run: &Run) -> Vec<String> {
     let events = run.events();
     let tasks =
         events.iter().filter(|event| event["event"] == "planned").flat_map(|event| event["tasks"].as_array().unwrap());
@@ -66,7 +66,7 @@ fn objects(env: &Env) -> Vec<String> {
     all.map(|object| format!("{} {}", object["metadata"]["name"], object["metadata"]["resourceVersion"])).collect()
 }
 
-fn pods(env: &Env) -> Vec<String> {
+pub fn pods(env: &Env) -> Vec<String> {
     let all = env.kube().list(&format!("/api/v1/pods?{OURS}"));
     all.iter().map(|pod| pod["metadata"]["name"].as_str().unwrap().to_owned()).collect()
 }
@@ -76,7 +76,7 @@ fn set_hosts(env: &Env, count: usize) {
 }
 
 /// The hosts and guests that Nova knows, sorted, without the infra ID.
-fn known(env: &Env) -> Vec<String> {
+pub fn known(env: &Env) -> Vec<String> {
     let mut lines: Vec<String> = nova(&["show"]).replace(&env.name(""), "").lines().map(str::to_owned).collect();
     lines.sort();
     lines
