@@ -8,6 +8,9 @@ packages=(mariadb-server rabbitmq-server memcached openssl gcc liberasurecode-de
 # Tools, and the libraries of what ovn/programs.py unpacks. None brings an enabled service.
 ovn_packages=(openvswitch-common ovn-common iproute2 ethtool nftables libudev1 libseccomp2 libglib2.0-0 libnl-genl-3-200
   libpcre2-8-0 libsnmp40)
+# For `lab logins start`: Apache without its service, and the libraries of the identity provider, which is unpacked.
+# shellcheck disable=SC2034
+login_packages=(apache2-bin libapache2-mod-auth-openidc libcbor0.8 libconfig9 libhoel1.4 libiddawc1.1 liboath0 oathtool)
 if [ "$ovn" = True ]; then packages+=("${ovn_packages[@]}"); fi
 # The system-wide services that those packages bring. The lab runs its own copies, on its own ports.
 declare -A units=([mariadb-server]=mariadb [rabbitmq-server]="rabbitmq-server epmd.socket epmd" [memcached]=memcached)
