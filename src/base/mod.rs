@@ -2,6 +2,7 @@
 
 pub mod error;
 pub mod events;
+pub mod person;
 pub mod random;
 pub mod redact;
 pub mod step;

@@ -1,7 +1,7 @@
 //! What every command starts from: its flags, its reporter, the folder's files and the cloud.
 
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use crate::base::error::{Error, Result};
 use crate::base::events::{Event, Events};
@@ -95,8 +95,9 @@ impl App {
 
     pub async fn settings(&self, from_metadata: Option<&str>) -> Result<Option<Settings>> {
         let network = Network { route: self.route(), events: &self.events, stop: &self.stop };
-        let settings = Settings::load(self.global.cloud.as_deref(), from_metadata, network).await?;
-        if let Some(settings) = &settings {
+        let mut settings = Settings::load(self.global.cloud.as_deref(), from_metadata, network).await?;
+        if let Some(settings) = &mut settings {
+            settings.person = Some(Arc::new(self.reporter.clone()));
             settings.secrets().iter().for_each(|secret| self.reporter.hide(secret));
             settings.warnings.iter().for_each(|warning| self.events.warn(warning.clone()));
         }

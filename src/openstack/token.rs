@@ -74,7 +74,8 @@ impl Failure {
 
 impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {
-        if error.is_outage() || error.is_stopped() { Self::Final(error.into()) } else { Self::Denied(error.into()) }
+        let is_final = error.is_outage() || error.is_stopped() || error.needs_person();
+        if is_final { Self::Final(error.into()) } else { Self::Denied(error.into()) }
     }
 }
 

@@ -6,6 +6,7 @@ mod ledger;
 mod lines;
 mod live;
 mod log;
+mod person;
 mod plan;
 mod prompt;
 mod screen;
@@ -67,6 +68,7 @@ impl Reporter {
             drawing: animated,
             ledger: Ledger::new(Instant::now()),
             redactor: Redactor::default(),
+            question: None,
             log: None,
             printed: false,
             ended: false,
@@ -205,6 +207,8 @@ struct State {
     screen: Screen,
     /// The live view is shown.
     drawing: bool,
+    /// What is being asked while other work goes on.
+    question: Option<String>,
     log: Option<Log>,
     printed: bool,
     /// The closing event is out, and none may follow it.
@@ -259,7 +263,10 @@ impl State {
     }
 
     fn write_stderr(&self, text: &str) {
-        self.screen.write(Stream::Stderr, as_line(text));
+        let line = as_line(text);
+        // An open question stays the last thing on the screen.
+        let text = self.question.as_ref().map(|question| format!("\n{line}{question}"));
+        self.screen.write(Stream::Stderr, text.unwrap_or(line));
     }
 
     /// JUnit and the closing JSON. Returns the run's problems and exit status, with any that this adds.

@@ -10,11 +10,14 @@ use super::{Caller, Cloud, PASSWORD, REGION, Table, new_hex_id};
 
 /// Each implies those before it.
 const ROLES: [&str; 3] = ["reader", "member", "admin"];
+const RECEIPT: &str = "openstack-auth-receipt";
 
 #[derive(Default)]
 pub struct Keystone {
     accounts: BTreeMap<String, Account>,
     tokens: HashMap<String, Token>,
+    /// The accounts that an identity provider's access tokens stand for.
+    access_tokens: HashMap<String, String>,
     credentials: Table,
     access_rules: Table,
 }
@@ -23,6 +26,8 @@ struct Account {
     project: String,
     user: String,
     password: String,
+    /// With one, the user's multi-factor rule demands it beside the password.
+    passcode: Option<String>,
     /// The projects in which the user has the role `admin`.
     admin_in: BTreeSet<String>,
 }
@@ -45,6 +50,10 @@ fn error(code: u16, message: &str) -> Box<Reply> {
 
 fn unauthorized() -> Box<Reply> {
     error(401, "The request you have made requires authentication.")
+}
+
+fn receipt_for(account: &str) -> String {
+    format!("receipt-of-{account}")
 }
 
 fn forbidden(action: &str) -> Box<Reply> {
@@ -77,8 +86,18 @@ impl Cloud {
     pub fn add_project(&mut self, name: &str) {
         let project = new_hex_id();
         let admin_in = (name == "admin").then(|| project.clone()).into_iter().collect();
-        let account = Account { project, user: new_hex_id(), password: PASSWORD.into(), admin_in };
+        let account = Account { project, user: new_hex_id(), password: PASSWORD.into(), passcode: None, admin_in };
         self.keystone.accounts.insert(name.into(), account);
+    }
+
+    /// Sets the one-time code that the user has to give from now on.
+    pub fn demand_passcode(&mut self, name: &str, passcode: &str) {
+        self.keystone.accounts.get_mut(name).unwrap().passcode = Some(passcode.into());
+    }
+
+    /// From now on, single sign-on takes this access token and no other.
+    pub fn accept_access_token(&mut self, name: &str, token: &str) {
+        self.keystone.access_tokens = [(format!("Bearer {token}"), name.into())].into();
     }
 
     /// Makes every token issued so far invalid.
@@ -132,8 +151,14 @@ impl Cloud {
 
     pub(super) fn keystone(&mut self, request: &Request) -> Answer {
         let (method, parts) = (request.method.as_str(), request.parts());
-        if (method, parts.as_slice()) == ("POST", &["v3", "auth", "tokens"]) {
-            return self.log_in(&request.json["auth"]);
+        match (method, parts.as_slice()) {
+            ("POST", ["v3", "auth", "tokens"]) => return self.log_in(request),
+            ("POST", ["v3", "OS-FEDERATION", "identity_providers", _, "protocols", _, "auth"]) => {
+                let account = self.keystone.access_tokens.get(request.header("authorization"));
+                let account = account.ok_or_else(|| Reply::page(401, "Unauthorized"))?.clone();
+                return Ok(self.issue(Token { account, ..self.new_token("openid") }));
+            }
+            _ => {}
         }
         let caller = self.authenticate(request)?;
         match (method, parts.as_slice()) {
@@ -167,22 +192,32 @@ impl Cloud {
         }
     }
 
-    fn log_in(&mut self, auth: &Value) -> Answer {
-        let method = auth["identity"]["methods"][0].text();
-        let proof = &auth["identity"][method];
+    fn new_token(&self, method: &str) -> Token {
         let expires = Timestamp::now() + self.options.token_lifetime;
-        let mut token = Token {
+        Token {
             account: String::new(),
             scoped: false,
             elsewhere: None,
             method: method.into(),
             credential: None,
             expires,
-        };
+        }
+    }
+
+    fn log_in(&mut self, request: &Request) -> Answer {
+        let (auth, receipt) = (&request.json["auth"], request.header(RECEIPT));
+        let method = auth["identity"]["methods"][0].text();
+        let proof = &auth["identity"][method];
+        let mut token = self.new_token(method);
+        let expires = token.expires;
         let account = |user: &Value| self.keystone.accounts.iter().find(|(name, it)| refers_to(user, name, &it.user));
         match method {
             "password" => {
                 let found = account(&proof["user"]).filter(|(_, it)| proof["user"]["password"] == it.password);
+                token.account = found.ok_or_else(unauthorized)?.0.clone();
+            }
+            "totp" => {
+                let found = account(&proof["user"]).filter(|(name, _)| receipt == receipt_for(name));
                 token.account = found.ok_or_else(unauthorized)?.0.clone();
             }
             "token" => {
@@ -209,6 +244,15 @@ impl Cloud {
             }
             _ => return Err(error(400, "Invalid input for field identity/methods.")),
         }
+        if let Some(passcode) = self.keystone.accounts[&token.account].passcode.as_ref().filter(|_| method != "token") {
+            let Some(given) = auth["identity"].pointer("/totp/user/passcode") else {
+                let body = json!({"receipt": {"methods": [method]}, "required_auth_methods": [["password", "totp"]]});
+                return Err(Reply::json(401, body).header(RECEIPT, &receipt_for(&token.account)).into());
+            };
+            if given != passcode {
+                return Err(unauthorized());
+            }
+        }
         if let Some(project) = auth["scope"].get("project") {
             let account = &self.keystone.accounts[&token.account];
             token.elsewhere =
@@ -218,10 +262,14 @@ impl Cloud {
                 return Err(unauthorized());
             }
         }
+        Ok(self.issue(token))
+    }
+
+    fn issue(&mut self, token: Token) -> Reply {
         let id = format!("gAAAAAB{}{}", new_hex_id(), new_hex_id());
         let reply = Reply::wrap(201, "token", self.describe(&token)).header("x-subject-token", &id);
         self.keystone.tokens.insert(id, token);
-        Ok(reply)
+        reply
     }
 
     fn describe(&self, token: &Token) -> Value {

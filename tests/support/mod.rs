@@ -56,6 +56,7 @@ pub mod run;
 mod shown;
 pub mod snapshot;
 pub mod stored;
+pub mod terminal;
 pub mod workload;
 pub mod writes;
 

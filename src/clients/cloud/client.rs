@@ -15,7 +15,8 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, OnceCell};
 
 use super::error::{ApiError, Cause, Tolerant};
-use super::keystone::{Keystone, Named, Shared};
+use super::keystone::{Keystone, Shared};
+use super::login::Named;
 use super::request::{Reply, Request};
 use super::reservations::Reservations;
 use super::retry::Retry;
@@ -149,6 +150,11 @@ impl Cloud {
     /// Whether the login is an application credential that may neither make nor delete others.
     pub fn is_restricted(&self) -> bool {
         self.inner.keystone.restricted
+    }
+
+    /// Whether the login took a one-time code, which Keystone may demand of settings that name only a password.
+    pub fn took_passcode(&self) -> bool {
+        self.inner.keystone.took_passcode
     }
 
     pub fn region(&self) -> Option<&str> {
@@ -300,14 +306,14 @@ impl Cloud {
             let call = Call {
                 client: session.client().inner(),
                 peer: request.service.name(),
-                request,
+                request: &live.with_bearer(request),
                 url,
                 token: Some(&live.token),
                 redirects: Redirects::Within(&keystone.catalog.trusted),
                 priority: self.priority,
             };
             match transport.attempt(call, retry.stretch(), &self.stop).await {
-                Err(error) if error.status() == Some(401) && keystone.can_renew() && logins < MOST_LOGINS => {
+                Err(error) if error.status() == Some(401) && keystone.can_renew && logins < MOST_LOGINS => {
                     // Keystone revokes by the second, so a token issued right after may be void too.
                     if logins == 0 {
                         retry.announce(&error, Duration::ZERO);

@@ -30,6 +30,8 @@ pub(super) enum Cause {
     /// Keystone rejected the credentials. Kept apart from its status, which a caller would take
     /// for the answer to its own request.
     Login,
+    /// A login cannot go on without a code or an approval.
+    NeedsPerson,
     Stopped,
 }
 
@@ -42,12 +44,14 @@ pub struct ApiError {
     request_id: Option<Box<str>>,
     url: Option<Box<str>>,
     pub(super) retry_after: Option<Duration>,
+    /// In place of the cause's usual hint.
+    advice: Option<&'static str>,
 }
 
 impl ApiError {
     pub(super) fn new(service: &'static str, cause: Cause, message: impl AsRef<str>) -> Self {
         let message = message::tidy(message.as_ref()).into();
-        Self { service, cause, message, error_type: None, request_id: None, url: None, retry_after: None }
+        Self { service, cause, message, error_type: None, request_id: None, url: None, retry_after: None, advice: None }
     }
 
     pub(super) fn stopped() -> Self {
@@ -62,6 +66,16 @@ impl ApiError {
     /// Leaves out the query, which may hold a signature.
     pub(super) fn at(self, url: &reqwest::Url) -> Self {
         Self { url: Some(format!("{}{}", url.origin().ascii_serialization(), url.path()).into()), ..self }
+    }
+
+    /// What to do about a refusal. An outage keeps its own hint.
+    pub(super) fn advising(self, advice: &'static str) -> Self {
+        let is_refusal = matches!(self.cause, Cause::Status(..500) | Cause::NotSent | Cause::NeedsPerson);
+        Self { advice: is_refusal.then_some(advice), ..self }
+    }
+
+    pub(super) fn saying(self, message: &str) -> Self {
+        Self { message: message::tidy(message).into(), ..self }
     }
 
     pub(super) fn not_before(self, wait: Duration) -> Self {
@@ -129,6 +143,10 @@ impl ApiError {
         self.cause == Cause::Stopped
     }
 
+    pub fn needs_person(&self) -> bool {
+        self.cause == Cause::NeedsPerson
+    }
+
     /// The service may or may not have acted.
     pub fn is_uncertain(&self) -> bool {
         matches!(self.cause, Cause::Broken | Cause::TimedOut | Cause::Unreadable | Cause::Status(408 | 500 | 502..=504 | 520..=529))
@@ -152,7 +170,8 @@ impl ApiError {
     /// For a failed login, whose status must not pass for that of the request that needed it.
     pub(super) fn during_login(mut self) -> Self {
         if let Some(status) = self.status().filter(|_| !self.is_uncertain() && !self.is_turned_away()) {
-            self.message = format!("{}: {}", status_line(status), self.message).into();
+            let line = status_line(status);
+            self.message = if self.message.is_empty() { line } else { format!("{line}: {}", self.message) }.into();
             self.cause = Cause::Login;
         }
         self
@@ -222,6 +241,7 @@ impl fmt::Display for ApiError {
             Cause::NotSent => write!(f, "cannot ask {service}: {message}"),
             Cause::Cleartext(_) => write!(f, "the login uses HTTPS, but the catalog has {service}{at}, {message}"),
             Cause::Login => write!(f, "{service} refused the login with {message}"),
+            Cause::NeedsPerson => f.write_str(message),
             Cause::Stopped => f.write_str("stopped"),
         }?;
         self.request_id.as_ref().map_or(Ok(()), |id| write!(f, " (request {id})"))
@@ -244,7 +264,7 @@ impl From<ApiError> for Error {
         }
         let origin = if matches!(error.status(), Some(400..500)) { Origin::Rejection } else { Origin::Other };
         let failed = Error::failed(error.to_string()).of(origin);
-        match error.hint() {
+        match error.advice.or(error.hint()) {
             Some(hint) => failed.hint(hint),
             None => failed,
         }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::catalog::web_url;
 use super::client::{Cloud, path_segments};
 use super::error::{ApiError, Cause};
-use super::keystone::{Named, Token};
+use super::login::{Named, Token};
 use super::request::Request;
 use super::service::Service;
 use super::throttle::Priority;
@@ -47,7 +47,7 @@ impl Cloud {
     /// The roles that the holder of `token` gets by exchanging it for one of another project, a domain or the system.
     pub async fn roles_within_reach(&self, token: &SecretString) -> Result<Vec<Named>, ApiError> {
         let keystone = &self.inner.keystone;
-        if !keystone.can_rescope() {
+        if !keystone.can_rescope {
             return Ok(Vec::new());
         }
         let is_denied = |error: &ApiError| matches!(error.status(), Some(400..=405));
@@ -69,7 +69,7 @@ impl Cloud {
         Ok(roles)
     }
 
-    /// A second login, whose token can be revoked without ending ours.
+    /// A second token, which can be revoked without ending ours.
     pub async fn issue_token(&self) -> Result<Token, ApiError> {
         let token = self.inner.keystone.issue(&self.stop).await?;
         self.inner.issued.lock().await.push(token.value.clone());

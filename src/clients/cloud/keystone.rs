@@ -1,190 +1,176 @@
-//! Logs in, and keeps one live token for all requests. It is the session's `AuthType`.
+//! Keeps one live token for all requests. It is the session's `AuthType`.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use jiff::Timestamp;
 use openstack::auth::AuthType;
 use openstack::{EndpointFilters, ErrorKind};
 use reqwest::{Client, RequestBuilder, Url};
 use secrecy::{ExposeSecret, SecretString};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::catalog::{self, Catalog};
+use super::catalog::Catalog;
 use super::error::{ApiError, Cause};
-use super::request::{Reply, Request};
+use super::login::{Attempt, Issued, Login, Named, Token, Turn, Wire};
+use super::request::Request;
 use super::service::Service;
-use super::settings::{Credentials, Settings};
-use super::throttle::Priority;
-use super::time::timestamp;
-use super::transport::{Call, Redirects, Transport};
-use crate::base::error::{Error, Result};
+use super::settings::Settings;
+use super::transport::Transport;
+use crate::base::error::{Class, Error, Result};
 use crate::base::stop::Stop;
 
 /// A token is renewed this long before its end, or after three quarters of a short life.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(300);
 
-#[derive(Debug, Clone)]
-pub struct Token {
-    pub value: SecretString,
-    pub expires: Timestamp,
-    pub roles: Vec<Named>,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-pub struct Named {
-    pub id: String,
-    #[serde(default)]
-    pub name: String,
-}
-
-#[derive(Deserialize)]
-struct Grant {
-    expires_at: String,
-    project: Option<Named>,
-    #[serde(default)]
-    user: Named,
-    #[serde(default)]
-    roles: Vec<Named>,
-    #[serde(default)]
-    application_credential: Value,
-    #[serde(default)]
-    catalog: Vec<catalog::Entry>,
-}
-
 /// The token in use.
 pub struct LiveToken {
     pub token: SecretString,
+    bearer: Option<SecretString>,
+}
+
+impl LiveToken {
+    pub fn with_bearer<'a>(&self, request: &'a Request) -> Cow<'a, Request> {
+        self.bearer.as_ref().map_or(Cow::Borrowed(request), |bearer| {
+            Cow::Owned(request.clone().header("authorization", format!("Bearer {}", bearer.expose_secret())))
+        })
+    }
+}
+
+struct State {
+    login: Login,
+    /// A rejected login is kept too: repeating it for each waiting request could lock the account.
+    live: Result<Arc<LiveToken>, ApiError>,
     renew_at: Option<Instant>,
 }
 
-/// The way to Keystone's token API.
-struct TokenApi {
-    client: Client,
-    transport: Arc<Transport>,
-    url: Url,
-}
-
 pub struct Keystone {
-    api: TokenApi,
-    credentials: Credentials,
-    /// A rejected login is kept too: repeating it for each waiting request could lock the account.
-    live: Mutex<Result<Arc<LiveToken>, ApiError>>,
+    wire: Wire,
+    state: Arc<Mutex<State>>,
+    /// That of every login but the first.
+    scope: Option<Value>,
+    /// A token exchanged for another ends when the first does, so a bare one gains nothing by it.
+    pub can_renew: bool,
+    /// Whether a token of this login can be exchanged for one of another project.
+    pub can_rescope: bool,
     pub catalog: Catalog,
     pub project: Named,
     pub user: Named,
     pub roles: Vec<Named>,
     pub restricted: bool,
+    pub took_passcode: bool,
 }
 
 impl Keystone {
     pub async fn log_in(settings: &Settings, client: Client, transport: Arc<Transport>, stop: &Stop) -> Result<Self> {
-        let mut url = Service::Identity.root(&settings.auth_url, "");
-        url.set_path(&format!("{}/auth/tokens", url.path()));
-        let api = TokenApi { client, transport, url };
-        let credentials = settings.credentials.clone();
-
+        let root = Service::Identity.root(&settings.auth_url, "");
+        let wire = Wire { client, transport, root, person: settings.person.clone() };
+        let credentials = &settings.credentials;
+        let mut login = Login::new(credentials.clone());
+        let at = Attempt { wire: &wire, scope: credentials.scope.as_ref(), turn: Turn::First, stop };
         // Exchanging a token without naming a project would lose the project that it has.
-        let own_token = credentials.token().filter(|_| credentials.scope().is_none());
-        let request = match own_token {
-            Some(token) => Request::get(Service::Identity, &[]).header("x-subject-token", token.expose_secret()),
-            None => login_request(credentials.identity(), credentials.scope()),
+        let issued = match credentials.token().filter(|_| at.scope.is_none()) {
+            Some(token) => at.describe(token).await,
+            None => Box::pin(login.fresh(at)).await,
         };
-        let call = api.call(&request, &api.url, own_token);
-        let retry = api.transport.retry(&request, &api.url, stop).first_contact();
-        let reply = api.transport.persist(call, retry, stop).await.map_err(ApiError::during_login)?;
-        let (token, grant) = read_grant(&reply, own_token)?;
+        let Issued { token, facts } = issued.map_err(first_failure)?;
 
-        let project = grant.project.ok_or_else(|| {
+        let project = facts.project.ok_or_else(|| {
             Error::refused(format!("the credentials of the cloud `{}` name no project", settings.name))
                 .hint("set project_id or project_name under `auth` in clouds.yaml, or OS_PROJECT_NAME")
         })?;
-        let catalog = Catalog::new(&grant.catalog, settings, &project.id)?;
-        let live = Mutex::new(Ok(api.live_token(token)));
-        let restricted = grant.application_credential["restricted"] == true;
-        Ok(Self { api, credentials, live, catalog, project, user: grant.user, roles: grant.roles, restricted })
-    }
-
-    /// A token exchanged for another ends when the first does, so nothing is gained by it.
-    pub fn can_renew(&self) -> bool {
-        self.credentials.token().is_none()
+        let catalog = Catalog::new(&facts.catalog, settings, &project.id)?;
+        let (live, renew_at) = put_to_use(&login, &token, at).await.map_err(first_failure)?;
+        Ok(Self {
+            state: Arc::new(Mutex::new(State { login, live: Ok(live), renew_at })),
+            wire,
+            scope: credentials.scope_again(&project.id),
+            can_renew: credentials.token().is_none(),
+            can_rescope: !credentials.method.is_application_credential(),
+            catalog,
+            project,
+            user: facts.user,
+            roles: token.roles,
+            restricted: facts.application_credential["restricted"] == true,
+            took_passcode: facts.methods.iter().any(|method| method == "totp"),
+        })
     }
 
     /// The live token. Requests that saw the same one `rejected` share one new login.
-    pub async fn live_token(&self, rejected: Option<&Arc<LiveToken>>, stop: &Stop) -> Result<Arc<LiveToken>, ApiError> {
-        let mut slot = stop.or_abandon(self.live.lock()).await.map_err(|_| ApiError::stopped())?;
-        let current = slot.clone()?;
-        let due = current.renew_at.is_some_and(|when| Instant::now() >= when);
-        if !self.can_renew() || !due && !rejected.is_some_and(|rejected| Arc::ptr_eq(rejected, &current)) {
+    pub async fn live_token(
+        self: &Arc<Self>,
+        rejected: Option<&Arc<LiveToken>>,
+        stop: &Stop,
+    ) -> Result<Arc<LiveToken>, ApiError> {
+        let mut state = stop.or_abandon(Arc::clone(&self.state).lock_owned()).await.map_err(|_| ApiError::stopped())?;
+        let current = state.live.clone()?;
+        let has_ended = rejected.is_some_and(|rejected| Arc::ptr_eq(rejected, &current));
+        if !self.can_renew || !has_ended && state.renew_at.is_none_or(|when| Instant::now() < when) {
             return Ok(current);
         }
-        let renewed = self.issue(stop).await.map(|token| self.api.live_token(token)).map_err(ApiError::during_login);
-        if !renewed.as_ref().is_err_and(|error| error.cause != Cause::Login) {
-            slot.clone_from(&renewed);
-        }
-        renewed
+        // A request may be given up, and that must neither close a question nor lose a refresh token.
+        let (keystone, stop) = (Arc::clone(self), stop.clone());
+        let renewal = tokio::spawn(async move {
+            match keystone.renew(&mut state, has_ended, &stop).await.map_err(ApiError::during_login) {
+                // Nobody is asked while the token works, since the run may end first.
+                Err(error) if error.needs_person() && !has_ended => state.renew_at = None,
+                Err(error) if error.needs_person() || error.cause == Cause::Login => state.live = Err(error),
+                outcome => outcome?,
+            }
+            state.live.clone()
+        });
+        renewal.await.map_err(|_| ApiError::stopped())?
     }
 
-    /// Whether a token of this login can be exchanged for one of another project.
-    pub fn can_rescope(&self) -> bool {
-        self.credentials.takes_scope()
+    async fn renew(&self, state: &mut State, has_ended: bool, stop: &Stop) -> Result<(), ApiError> {
+        let at = self.attempt(self.scope.as_ref(), stop);
+        let issued = if has_ended { state.login.again(at, false).await } else { state.login.fresh(at).await };
+        let (live, renew_at) = put_to_use(&state.login, &self.ours(issued?)?, at).await?;
+        (state.live, state.renew_at) = (Ok(live), renew_at);
+        Ok(())
     }
 
-    /// Another token for the same user and project.
+    /// Another token for the same user and project, which can be revoked without ending ours.
     pub async fn issue(&self, stop: &Stop) -> Result<Token, ApiError> {
-        self.token_for(self.credentials.identity(), self.credentials.scope_again(&self.project.id), stop).await
+        let mut state = stop.or_abandon(self.state.lock()).await.map_err(|_| ApiError::stopped())?;
+        self.ours(Box::pin(state.login.again(self.attempt(self.scope.as_ref(), stop), true)).await?)
     }
 
     pub async fn token_for(&self, identity: Value, scope: Option<Value>, stop: &Stop) -> Result<Token, ApiError> {
-        let (api, request) = (&self.api, login_request(identity, scope));
-        let mut url = api.url.clone();
-        url.set_query(Some("nocatalog"));
-        let retry = api.transport.retry(&request, &url, stop);
-        let reply = api.transport.persist(api.call(&request, &url, None), retry, stop).await?;
-        Ok(read_grant(&reply, None)?.0)
+        Ok(self.attempt(scope.as_ref(), stop).token_for(identity).await?.token)
     }
-}
 
-impl TokenApi {
-    fn call<'a>(&'a self, request: &'a Request, url: &'a Url, token: Option<&'a SecretString>) -> Call<'a> {
-        let redirects = Redirects::Within(std::slice::from_ref(&self.url));
-        Call {
-            client: &self.client,
-            peer: Service::Identity.name(),
-            request,
-            url,
-            token,
-            redirects,
-            priority: Priority::Urgent,
+    fn attempt<'a>(&'a self, scope: Option<&'a Value>, stop: &'a Stop) -> Attempt<'a> {
+        Attempt { wire: &self.wire, scope, turn: Turn::Unattended, stop }
+    }
+
+    /// Whoever is at the browser decides whose a later login is.
+    fn ours(&self, Issued { token, facts }: Issued) -> Result<Token, ApiError> {
+        if facts.user.id == self.user.id && facts.project.is_some_and(|project| project.id == self.project.id) {
+            return Ok(token);
         }
-    }
-
-    fn live_token(&self, token: Token) -> Arc<LiveToken> {
-        // A token that seems to be over already shows a wrong clock; a 401 will tell its real end.
-        let life = Duration::try_from(token.expires.duration_since(self.transport.now())).ok();
-        let renew_at = life.and_then(|life| Instant::now().checked_add(life - RENEWAL_MARGIN.min(life / 4)));
-        Arc::new(LiveToken { token: token.value, renew_at })
+        let message = format!("the new login is not that of `{}` in `{}`", self.user.name, self.project.name);
+        Err(ApiError::new(Service::Identity.name(), Cause::NeedsPerson, message)
+            .advising("run the same command again; finished work is kept"))
     }
 }
 
-fn login_request(identity: Value, scope: Option<Value>) -> Request {
-    let auth = match scope {
-        Some(scope) => json!({"identity": identity, "scope": scope}),
-        None => json!({"identity": identity}),
-    };
-    Request::post(Service::Identity, &[]).json(json!({"auth": auth})).repeatable()
+/// With the time at which to renew it.
+async fn put_to_use(
+    login: &Login,
+    token: &Token,
+    at: Attempt<'_>,
+) -> Result<(Arc<LiveToken>, Option<Instant>), ApiError> {
+    let live = LiveToken { token: token.value.clone(), bearer: login.bearer(token, at).await? };
+    Ok((Arc::new(live), at.wire.before_end(token, RENEWAL_MARGIN, 4).into_iter().chain(login.refresh_by).min()))
 }
 
-fn read_grant(reply: &Reply, known: Option<&SecretString>) -> Result<(Token, Grant), ApiError> {
-    let grant: Grant = reply.field("token")?;
-    let value = known.cloned().or_else(|| reply.header("x-subject-token").map(SecretString::from));
-    let value = value.ok_or_else(|| reply.unreadable("it has no X-Subject-Token header"))?;
-    let expires = timestamp(&grant.expires_at).ok_or_else(|| reply.unreadable("`expires_at` is not a time"))?;
-    Ok((Token { value, expires, roles: grant.roles.clone() }, grant))
+fn first_failure(error: ApiError) -> Error {
+    let (is_refusal, error) = (error.needs_person(), Error::from(error.during_login()));
+    if is_refusal { Error { class: Class::Refused, ..error } } else { error }
 }
 
 /// The handle that rust-openstack's session holds.

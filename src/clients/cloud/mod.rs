@@ -5,6 +5,7 @@ mod client;
 mod error;
 mod guest;
 mod keystone;
+mod login;
 mod message;
 mod paging;
 mod request;
@@ -20,7 +21,7 @@ mod trust;
 
 pub use client::Cloud;
 pub use error::{ApiError, Tolerant};
-pub use keystone::{Named, Token};
+pub use login::{Named, Token};
 pub use request::Request;
 pub use service::Service;
 pub use settings::{Network, Settings};

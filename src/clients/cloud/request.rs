@@ -33,6 +33,7 @@ pub struct Request {
     pub(super) body: Body,
     pub(super) repeatable: bool,
     pub(super) is_download: bool,
+    pub(super) reads_refusals: bool,
 }
 
 impl Request {
@@ -47,6 +48,7 @@ impl Request {
             headers: Vec::new(),
             body: Body::Empty,
             is_download: false,
+            reads_refusals: false,
         }
     }
 
@@ -109,6 +111,11 @@ impl Request {
     pub fn download(mut self) -> Self {
         self.is_download = true;
         self.header("accept", "*/*")
+    }
+
+    /// A refusal comes back as a reply, since in a login it may say how to go on.
+    pub(super) fn reading_refusals(self) -> Self {
+        Self { reads_refusals: true, ..self }
     }
 
     /// Marks a POST that does no harm when it arrives twice.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
-use reqwest::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, ClientBuilder, Method, Url};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Notify;
@@ -164,6 +164,7 @@ impl Transport {
             let reply = self.exchange(Call { url: &url, token, ..call }, deadline).await?;
             let redirected = match reply.status {
                 200..=299 => return documented(call.request, reply),
+                400..=404 | 428 if call.request.reads_refusals => return Ok(reply),
                 301 | 302 | 307 | 308 => true,
                 303 => call.request.method.is_safe(),
                 _ => false,
@@ -284,7 +285,7 @@ fn headers(call: Call<'_>) -> Result<HeaderMap, ApiError> {
         else {
             return Err(ApiError::new(call.peer, Cause::NotSent, format!("the {name} header has a control character")));
         };
-        value.set_sensitive(header.as_str().ends_with("-token"));
+        value.set_sensitive(header.as_str().ends_with("-token") || header == AUTHORIZATION);
         headers.insert(header, value);
     }
     Ok(headers)

@@ -6,6 +6,8 @@ mod compatibility;
 mod endpoints;
 mod fidelity;
 pub mod kubernetes;
+mod login_faults;
+mod logins;
 mod proxies;
 mod replies;
 pub mod routes;

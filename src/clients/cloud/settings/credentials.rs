@@ -1,12 +1,15 @@
-//! Who logs in, and to which project, in the form that Keystone takes.
+//! How to log in, and to which project.
 
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::values::Values;
+use super::factors::{Factor, Factors};
+use super::oauth::{Endpoint, Federation, GrantType};
+use super::values::{Entry, Values};
+use crate::config::files::yaml::{self, Node};
 
 /// The keys that say who and where, none of which is secret.
-pub const NAMING_KEYS: [&str; 11] = [
+pub const NAMING_KEYS: [&str; 20] = [
     "username",
     "user_id",
     "user_domain_name",
@@ -18,119 +21,154 @@ pub const NAMING_KEYS: [&str; 11] = [
     "trust_id",
     "application_credential_id",
     "application_credential_name",
+    "identity_provider",
+    "protocol",
+    "client_id",
+    "openid_scope",
+    "discovery_endpoint",
+    "access_token_endpoint",
+    "device_authorization_endpoint",
+    "oauth2_endpoint",
+    "oauth2_client_id",
 ];
+const LASTING_SECRETS: [&str; 5] =
+    ["password", "application_credential_secret", "token", "client_secret", "oauth2_client_secret"];
+/// These soon end, so the variable's is newer than any file's.
+const FLEETING_SECRETS: [&str; 3] = ["passcode", "code", "access_token"];
 
 const TRUST: &str = "OS-TRUST:trust";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Method {
-    Password,
-    ApplicationCredential,
-    Token,
+#[derive(Clone)]
+pub enum Method {
+    Keystone(Factors),
+    Federated(Box<Federation>),
+    /// Keystone's OAuth 2 endpoint, which knows the client by its certificate.
+    Certificate(Endpoint),
 }
 
 #[derive(Clone)]
 pub struct Credentials {
-    method: Method,
-    /// The user or the application credential, without its secret.
-    subject: Value,
-    secret: SecretString,
-    scope: Option<Value>,
+    pub auth_type: String,
+    pub method: Method,
+    /// Gives a token that every request carries beside Keystone's.
+    pub bearer: Option<Endpoint>,
+    /// `None` leaves it to the credential, or to the user's default project.
+    pub scope: Option<Value>,
+    secrets: Vec<SecretString>,
 }
 
 impl Credentials {
     pub(super) fn read(values: &mut Values) -> Option<Self> {
-        let method = method(values)?;
-        let (subject, secret_key) = match method {
-            Method::Password => (user(values), "password"),
-            Method::ApplicationCredential => (application_credential(values), "application_credential_secret"),
-            Method::Token => (Some(json!({})), "token"),
+        let auth_type = auth_type(values);
+        let mut bearer = None;
+        let federated = |values: &mut Values, grant| Some(Method::Federated(Federation::read(values, grant)?.into()));
+        let method = match auth_type.as_str() {
+            "v3multifactor" => Factors::read_listed(values).map(Method::Keystone),
+            "v3oidcpassword" => federated(values, Some(GrantType::Password)),
+            "v3oidcclientcredentials" => federated(values, Some(GrantType::ClientCredentials)),
+            "v3oidcauthcode" => federated(values, Some(GrantType::AuthorizationCode)),
+            "v3oidcdeviceauthz" => federated(values, Some(GrantType::DeviceCode)),
+            "v3oidcaccesstoken" => federated(values, None),
+            "v3oauth2clientcredential" => {
+                bearer = Endpoint::with_secret(values);
+                bearer.as_ref().and_then(Factors::of_client).map(Method::Keystone)
+            }
+            "v3oauth2mtlsclientcredential" => Endpoint::with_certificate(values).map(Method::Certificate),
+            other => match Factor::named(other) {
+                Some(factor) => Factors::read(values, vec![factor]).map(Method::Keystone),
+                None => return refuse(values, other),
+            },
         };
-        let secret = values.required(secret_key);
-        // An application credential has its project, and Keystone refuses a scope beside it.
-        let scope = if method == Method::ApplicationCredential { None } else { project(values) };
-        Some(Self { method, subject: subject?, secret: secret?.into(), scope })
-    }
-
-    pub fn auth_type(&self) -> &'static str {
-        match self.method {
-            Method::Password => "password",
-            Method::ApplicationCredential => "v3applicationcredential",
-            Method::Token => "token",
-        }
-    }
-
-    pub fn identity(&self) -> Value {
-        let mut subject = self.subject.clone();
-        match self.method {
-            Method::Password => {
-                subject["password"] = self.secret().into();
-                json!({"methods": ["password"], "password": {"user": subject}})
-            }
-            Method::ApplicationCredential => {
-                subject["secret"] = self.secret().into();
-                json!({"methods": ["application_credential"], "application_credential": subject})
-            }
-            Method::Token => json!({"methods": ["token"], "token": {"id": self.secret()}}),
-        }
-    }
-
-    pub fn scope(&self) -> Option<Value> {
-        self.scope.clone()
+        let scope = if method.as_ref().is_none_or(Method::takes_scope) { project(values) } else { None };
+        let keys = LASTING_SECRETS.into_iter().chain(FLEETING_SECRETS);
+        let secrets = keys.filter_map(|key| Some(values.entry(key)?.node.text()?.into())).collect();
+        Some(Self { auth_type, method: method?, bearer, scope, secrets })
     }
 
     /// The scope that leads to `project_id` again, whatever has been renamed since the first login.
     pub fn scope_again(&self, project_id: &str) -> Option<Value> {
-        let trust = self.scope.clone().filter(|scope| scope.get(TRUST).is_some());
-        trust.or_else(|| self.takes_scope().then(|| json!({"project": {"id": project_id}})))
+        let by_id = || self.method.takes_scope().then(|| json!({"project": {"id": project_id}}));
+        self.scope.clone().filter(|_| self.is_trust()).or_else(by_id)
     }
 
-    pub fn takes_scope(&self) -> bool {
-        self.method != Method::ApplicationCredential
+    fn is_trust(&self) -> bool {
+        self.scope.as_ref().is_some_and(|scope| scope.get(TRUST).is_some())
+    }
+
+    /// Whether gophercloud reads these keys, and they last.
+    pub(super) fn suit_the_installer(&self) -> bool {
+        let Method::Keystone(factors) = &self.method else { return false };
+        let lasts = matches!(factors.methods[..], [Factor::Password | Factor::ApplicationCredential]);
+        let is_plain = self.auth_type != "v3multifactor" && self.bearer.is_none() && !self.is_trust();
+        lasts && is_plain && factors.passcode.is_none()
     }
 
     /// The user's token, when that is all there is to log in with.
     pub fn token(&self) -> Option<&SecretString> {
-        (self.method == Method::Token).then_some(&self.secret)
+        match &self.method {
+            Method::Keystone(factors) if factors.methods == [Factor::Token] => factors.token.as_ref(),
+            _ => None,
+        }
     }
 
-    pub(super) fn secret(&self) -> &str {
-        self.secret.expose_secret()
+    pub(super) fn secrets(&self) -> Vec<String> {
+        self.secrets.iter().map(|secret| secret.expose_secret().to_owned()).collect()
     }
 }
 
-fn method(values: &mut Values) -> Option<Method> {
-    let has_credential = values.has("application_credential_id") || values.has("application_credential_name");
-    match values.text("auth_type").map(|name| name.to_lowercase()).as_deref() {
-        None if has_credential => Some(Method::ApplicationCredential),
-        None | Some("password") if values.has("token") && !values.has("password") => Some(Method::Token),
-        None | Some("password" | "v3password") => Some(Method::Password),
-        Some("v3applicationcredential" | "applicationcredential") => Some(Method::ApplicationCredential),
-        Some("token" | "v3token") => Some(Method::Token),
-        Some(other) => {
-            let hint = "use password, v3applicationcredential or token; with single sign-on, \
-                        `openstack application credential create` makes a credential";
-            values.reject("auth_type", &format!("`{other}` is not supported"), hint);
-            None
+impl Method {
+    pub fn is_application_credential(&self) -> bool {
+        matches!(self, Self::Keystone(factors) if factors.methods.contains(&Factor::ApplicationCredential))
+    }
+
+    /// An application credential has its project, and Keystone refuses a scope beside it.
+    fn takes_scope(&self) -> bool {
+        !self.is_application_credential() && !matches!(self, Self::Certificate(_))
+    }
+}
+
+/// Adds the `OS_*` variables that hold a login's codes and its client's secret, also to a named cloud.
+pub(super) fn add_secrets_from_variables(values: &mut Values) {
+    let missing = ["client_secret", "oauth2_client_secret"].into_iter().filter(|key| !values.has(key));
+    for key in missing.chain(FLEETING_SECRETS).collect::<Vec<_>>() {
+        let origin = format!("OS_{}", key.to_uppercase());
+        if let Ok(text) = std::env::var(&origin) {
+            values.set(key, Entry { node: Node::new(0, yaml::Value::Scalar { text, quoted: true }), origin });
         }
     }
 }
 
-fn user(values: &mut Values) -> Option<Value> {
-    match values.text("user_id") {
-        Some(id) => Some(json!({"id": id})),
-        None => Some(json!({"name": values.required("username")?, "domain": domain(values, "user")})),
+/// In one spelling. Without the key, the others decide.
+fn auth_type(values: &mut Values) -> String {
+    let has_credential = values.has("application_credential_id") || values.has("application_credential_name");
+    match values.text("auth_type").map(|name| name.to_lowercase()).as_deref() {
+        None if has_credential => "v3applicationcredential",
+        None | Some("password") if values.has("token") && !values.has("password") => "token",
+        None | Some("v3password") => "password",
+        Some("applicationcredential") => "v3applicationcredential",
+        Some("v3token") => "token",
+        Some(other) => other,
     }
+    .to_owned()
 }
 
-fn application_credential(values: &mut Values) -> Option<Value> {
-    match values.text("application_credential_name").filter(|_| !values.has("application_credential_id")) {
-        Some(name) => Some(json!({"name": name, "user": user(values)?})),
-        None => Some(json!({"id": values.required("application_credential_id")?})),
-    }
+fn refuse<T>(values: &mut Values, auth_type: &str) -> Option<T> {
+    let (fault, hint) = match auth_type {
+        "v3tokenlessauth" => (
+            "gives no token, so it reaches no service but Keystone",
+            "with that certificate, use v3oauth2mtlsclientcredential if the cloud has it; or use an application credential",
+        ),
+        _ => (
+            "is not supported",
+            "use password, v3applicationcredential, token, v3totp, v3multifactor, v3oidcpassword, v3oidcdeviceauthz, \
+             v3oidcauthcode, v3oidcclientcredentials, v3oidcaccesstoken, v3oauth2clientcredential or \
+             v3oauth2mtlsclientcredential; with another login, `openstack application credential create` makes a credential",
+        ),
+    };
+    values.reject("auth_type", &format!("`{auth_type}` {fault}"), hint);
+    None
 }
 
-/// `None` leaves it to the user's default project.
 fn project(values: &mut Values) -> Option<Value> {
     if let Some(id) = values.text("trust_id") {
         return Some(json!({TRUST: {"id": id}}));
@@ -153,7 +191,7 @@ fn project(values: &mut Values) -> Option<Value> {
 }
 
 /// The domain of the `user` or the `project`: its own, else the shared one, else the user's, else Keystone's default.
-fn domain(values: &mut Values, of: &str) -> Value {
+pub(super) fn domain(values: &mut Values, of: &str) -> Value {
     let stems = [&format!("{of}_domain"), "domain", "default_domain", "user_domain"];
     let keys: Vec<String> =
         stems.iter().flat_map(|stem| ["_id", "_name", ""].map(|end| format!("{stem}{end}"))).collect();

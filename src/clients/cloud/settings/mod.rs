@@ -1,15 +1,20 @@
 //! How to reach one cloud, read from the same places and by the same rules as openstacksdk.
 
 mod credentials;
+mod factors;
+mod oauth;
 mod profiles;
 mod sources;
 mod tls;
 mod values;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) use credentials::Credentials;
+pub(super) use credentials::{Credentials, Method};
+pub(super) use factors::{Factor, Factors};
+pub(super) use oauth::{Client, Endpoint, Federation, GrantType, Provider};
 pub use profiles::{Habits, Network};
 use reqwest::Url;
 use serde_json::{Map, Value, json};
@@ -20,6 +25,7 @@ use values::{Entry, Values};
 use super::catalog::web_url;
 use super::service::Service;
 use crate::base::error::{Error, Problem, Result};
+use crate::base::person::Person;
 use crate::config::files::yaml::{self, Node};
 
 const LONGEST_API_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -29,6 +35,8 @@ pub struct Settings {
     /// The cloud's name in `clouds.yaml`, or `envvars`.
     pub name: String,
     pub warnings: Vec<Problem>,
+    /// Who is asked for a one-time code, and from whom the secrets that a login gets are hidden.
+    pub person: Option<Arc<dyn Person>>,
     pub(super) auth_url: Url,
     pub(super) credentials: Credentials,
     pub(super) region: Option<String>,
@@ -56,7 +64,9 @@ impl Settings {
         from_metadata: Option<&str>,
         network: Network<'_>,
     ) -> Result<Option<Settings>> {
-        Environment::of_process().find(flag, from_metadata, network).await?.map(Settings::resolve).transpose()
+        let mut values = Environment::of_process().find(flag, from_metadata, network).await?;
+        values.iter_mut().for_each(credentials::add_secrets_from_variables);
+        values.map(Settings::resolve).transpose()
     }
 
     /// A cloud from these keys of `clouds.yaml` alone, which no file or variable can add to.
@@ -91,7 +101,7 @@ impl Settings {
         let mut shown = json!({
             "name": values.cloud,
             "auth_url": values.text("auth_url").map(|url| fill_in_region(&url, region.as_deref())),
-            "auth_type": credentials.auth_type(),
+            "auth_type": credentials.auth_type,
             "region_name": region,
             "interface": interface,
             "verify": tls.verify,
@@ -108,6 +118,7 @@ impl Settings {
         Ok(Settings {
             name,
             warnings,
+            person: None,
             auth_url,
             credentials,
             region,
@@ -132,7 +143,12 @@ impl Settings {
 
     /// What must never be printed.
     pub fn secrets(&self) -> Vec<String> {
-        vec![self.credentials.secret().to_owned()]
+        self.credentials.secrets()
+    }
+
+    /// Whether `openshift-install` and the cluster can log in with these settings, now and later.
+    pub fn installer_can_log_in(&self) -> bool {
+        self.credentials.suit_the_installer()
     }
 }
 
