@@ -4,7 +4,8 @@ use std::io::{PipeWriter, Write};
 use std::process::Command;
 
 use super::env::Env;
-use super::run::{Running, binary};
+use super::eventually;
+use super::run::{Run, Running, binary};
 
 pub struct Terminal {
     pub upi: Running,
@@ -28,8 +29,24 @@ impl Terminal {
     /// Waits until `question` is asked anew, and then types the keys that `answer` gives.
     #[track_caller]
     pub fn answer(&mut self, question: &str, answer: impl FnOnce() -> String) {
-        self.upi.until(&format!("it asked {question:?}"), || self.upi.output()[self.answered..].contains(question));
+        self.upi.until(&format!("it asked {question:?}"), || self.asks(question));
         self.answered = self.upi.output().rfind(question).unwrap() + question.len();
         self.keys.write_all(answer().as_bytes()).unwrap();
+    }
+
+    /// The same each time, until the run ends.
+    #[track_caller]
+    pub fn answer_to_the_end(mut self, question: &str, mut answer: impl FnMut() -> String) -> Run {
+        loop {
+            eventually("a question or the end", || self.asks(question) || !self.upi.is_running());
+            if !self.asks(question) {
+                return self.upi.wait();
+            }
+            self.answer(question, &mut answer);
+        }
+    }
+
+    fn asks(&self, question: &str) -> bool {
+        self.upi.output().get(self.answered..).is_some_and(|new| new.contains(question))
     }
 }

@@ -53,7 +53,9 @@ impl Cloud {
         let is_denied = |error: &ApiError| matches!(error.status(), Some(400..=405));
         let identity = json!({"methods": ["token"], "token": {"id": token.expose_secret()}});
         let mut roles = Vec::new();
-        for (list, kind) in [("projects", "project"), ("domains", "domain"), ("system", "system")] {
+        // A federated token has its system roles already, and Keystone answers 500 when asked for them.
+        let system = (!keystone.is_federated).then_some(("system", "system"));
+        for (list, kind) in [("projects", "project"), ("domains", "domain")].into_iter().chain(system) {
             let places = match self.list::<Value>(Request::get(Service::Identity, &["auth", list]), list).await {
                 Err(error) if is_denied(&error) => continue,
                 places => places?,

@@ -59,6 +59,7 @@ pub struct Keystone {
     pub catalog: Catalog,
     pub project: Named,
     pub user: Named,
+    pub is_federated: bool,
     pub roles: Vec<Named>,
     pub restricted: bool,
     pub took_passcode: bool,
@@ -92,7 +93,8 @@ impl Keystone {
             can_rescope: !credentials.method.is_application_credential(),
             catalog,
             project,
-            user: facts.user,
+            user: facts.user.named,
+            is_federated: facts.user.federation.is_some(),
             roles: token.roles,
             restricted: facts.application_credential["restricted"] == true,
             took_passcode: facts.methods.iter().any(|method| method == "totp"),
@@ -149,7 +151,7 @@ impl Keystone {
 
     /// Whoever is at the browser decides whose a later login is.
     fn ours(&self, Issued { token, facts }: Issued) -> Result<Token, ApiError> {
-        if facts.user.id == self.user.id && facts.project.is_some_and(|project| project.id == self.project.id) {
+        if facts.user.named.id == self.user.id && facts.project.is_some_and(|project| project.id == self.project.id) {
             return Ok(token);
         }
         let message = format!("the new login is not that of `{}` in `{}`", self.user.name, self.project.name);

@@ -49,7 +49,7 @@ struct Login {
 impl Login {
     fn new(tier: Tier, kind: &'static str) -> Self {
         real::run(&["logins", "start"]);
-        Self { env: Env::with(tier, Setup { workers: 1, ..Setup::default() }), kind, brief: false }
+        Self { env: Env::with(tier, Setup { workers: 0, ..Setup::default() }), kind, brief: false }
     }
 
     /// Its token ends between the first two steps of `up`.
@@ -134,13 +134,11 @@ fn a_terminal_is_asked_for_each_code(tier: Tier) {
         let (mut terminal, mut typed) = (login.env.at_terminal("up --until network"), Vec::new());
         let question = format!("One-time code of {}: ", login.user());
         terminal.answer(&question, || "000000\n".into());
-        for question in [question.clone(), format!("The login has expired. {question}")] {
-            terminal.answer(&question, || {
-                typed.push(login.passcode());
-                typed.last().unwrap().clone()
-            });
-        }
-        let run = terminal.upi.wait().ok().says("Try the next code");
+        let run = terminal.answer_to_the_end(&question, || {
+            typed.push(login.passcode());
+            typed.last().unwrap().clone()
+        });
+        let run = run.ok().says("Try the next code").says(&format!("The login has expired. {question}"));
         typed.iter().fold(run, |run, code| run.never_says(code.trim()));
         assert!(login.has_network());
     });
@@ -197,7 +195,7 @@ fn installs(tier: Tier, kind: &'static str, access: &str) {
     up.until("the bootstrap machine had its config", || env.journal().iter().any(|line| line["detail"] == "bootstrap"));
     let token = env.user_data("bootstrap")["ignition"]["config"]["merge"][0]["httpHeaders"][0]["value"].take();
     up.wait().ok().says(&format!("The shim uses {access}")).never_says(token.text()).never_says(PASSWORD);
-    assert_eq!(env.kube().ready_nodes().len(), 4);
+    assert_eq!(env.kube().ready_nodes().len(), 3);
     assert!(!env.api().accepts_token(token.text()), "the shim's token outlived the bootstrap machine");
     env.assert_blameless();
     for file in fs::read_dir(env.dir.join(".upi")).unwrap() {

@@ -35,13 +35,21 @@ pub struct Named {
     pub name: String,
 }
 
+#[derive(Default, Deserialize)]
+pub struct User {
+    #[serde(flatten)]
+    pub named: Named,
+    #[serde(rename = "OS-FEDERATION")]
+    pub federation: Option<Value>,
+}
+
 /// What Keystone says of a token.
 #[derive(Deserialize)]
 pub struct Facts {
     expires_at: String,
     pub project: Option<Named>,
     #[serde(default)]
-    pub user: Named,
+    pub user: User,
     #[serde(default)]
     pub methods: Vec<String>,
     #[serde(default)]
