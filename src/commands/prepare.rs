@@ -12,7 +12,9 @@ use crate::base::step::Step;
 use crate::clients::installer::{self, INSTALLER};
 use crate::config::install::install_config::{Attachment, InstallConfig, Named, Placement};
 use crate::config::install::{INSTALL_CONFIG, Metadata, earlier_cluster, manifests};
-use crate::config::inventory::{self, API_OFFSET, Generation, INGRESS_OFFSET, Inventory, Network, Vip, nth_address};
+use crate::config::inventory::{
+    self, API_OFFSET, Balancer, Generation, INGRESS_OFFSET, Inventory, Network, Vip, nth_address,
+};
 use crate::flows::Run;
 use crate::openstack::kind::Kind;
 use crate::openstack::neutron::Common;
@@ -193,6 +195,7 @@ fn observed_placement(network: &Network, world: &World) -> Result<Placement> {
     let ranges: Vec<IpNet> = subnets.iter().map(|subnet| subnet.cidr).collect();
 
     let range4 = ranges.iter().find_map(|range| if let IpNet::V4(range) = range { Some(*range) } else { None });
+    let has_own_vips = network.balancer != Balancer::UserManaged;
     // A VIP's port knows best, since Neutron may have picked its addresses.
     let vips = |port_name: &str, vip: Vip, offset: u32| {
         let port = world.ports.iter().find(|port| port.common.name == port_name && port.network_id == network_id);
@@ -200,11 +203,11 @@ fn observed_placement(network: &Network, world: &World) -> Result<Placement> {
             port.map_or_else(|| given(vip), |port| port.fixed_ips.iter().map(|ip| ip.ip_address).collect());
         // Neutron also gives a port an address in each SLAAC subnet of its network.
         addresses.retain(|address| port.is_none() || ranges.iter().any(|range| range.contains(address)));
-        if !network.user_managed_balancer && !addresses.iter().any(IpAddr::is_ipv4) {
+        if has_own_vips && !addresses.iter().any(IpAddr::is_ipv4) {
             addresses.extend(range4.map(|range| IpAddr::from(nth_address(range, offset))));
         }
         addresses.sort();
-        if !network.user_managed_balancer && addresses.len() < ranges.len() {
+        if has_own_vips && addresses.len() < ranges.len() {
             let message = format!("the installer needs an IPv6 VIP, and {port_name} is not there yet to get one");
             return Err(Error::refused(message).hint("set os_generation: '4.21', which makes the ports first"));
         }

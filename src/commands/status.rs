@@ -190,12 +190,16 @@ fn machines<'a>(intent: &Intent, world: &'a World, nodes: &'a [NodeState]) -> Ve
         pool: pool.cloned(),
         id: server.map(|server| server.id.as_str()),
         status: server.map_or("absent", |server| &server.status),
-        phase: phase::of_node(server, nodes.iter().find(|node| node.name == name), server.is_none() && had_run(name)),
+        phase: phase::of_node(
+            server,
+            nodes.iter().find(|node| node.machine() == name),
+            server.is_none() && had_run(name),
+        ),
         flavor: server
             .and_then(|it| it.flavor_id.as_deref())
             .map(|id| world.flavors.iter().find(|it| it.id == id).map_or(id, |it| &it.name)),
         addresses: server.into_iter().flat_map(Server::addresses).map(|address| address.to_string()).collect(),
-        node: nodes.iter().find(|node| node.name == name),
+        node: nodes.iter().find(|node| node.machine() == name),
     };
     let shown = intent
         .machines

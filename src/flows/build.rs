@@ -12,8 +12,10 @@ use super::goal::{Goal, Next, Pass, Report};
 use super::handle::unfinished;
 use super::planned::Planned;
 use crate::base::error::{Error, Result};
+use crate::base::events::Verb;
 use crate::base::step::Step;
 use crate::config::install::ignition::Pointer;
+use crate::config::inventory::Platform;
 use crate::flows::preflight;
 use crate::openstack::kind::{Key, Kind, Knowledge};
 use crate::openstack::lease::jitter;
@@ -38,7 +40,7 @@ pub struct Build<'a> {
     /// How often another run founded the cluster at the same moment.
     contests: usize,
     doubted: usize,
-    /// A floating IP has come or gone, so DNS has to follow.
+    /// A floating IP has come or gone, or a machine that needs a record has come, so DNS has to follow.
     readdressed: bool,
     /// What it left undone, and why, where an install can go on without that.
     pub(super) unfinished: BTreeSet<Key>,
@@ -76,7 +78,8 @@ impl<'a> Build<'a> {
             return;
         };
         let domain = crate::config::install::domain(&run.dir).unwrap_or_else(|| format!("{name}.<base domain>"));
-        for line in dns::specs(&run.cluster, world, &domain).iter().filter_map(|spec| spec.line(&self.knowledge)) {
+        let specs = dns::specs(&run.cluster, &self.intent.machines, world, &domain);
+        for line in specs.iter().filter_map(|spec| spec.line(&self.knowledge)) {
             run.handle.events.output("dns-record", line);
         }
     }
@@ -115,6 +118,8 @@ impl Goal for Build<'_> {
         }
         self.run.seen.remember_made(&self.knowledge);
         self.readdressed |= plan.actions.iter().any(|it| it.kind == Kind::FloatingIp && it.step == Step::Network);
+        let adds_machines = plan.actions.iter().any(|it| it.kind == Kind::Port && it.verb == Verb::Create);
+        self.readdressed |= adds_machines && self.run.cluster.platform == Platform::None;
         let is_vital = unfinished(plan, &report).any(|action| !matches!(action.step, Step::ComputeNodes | Step::Dns));
         self.unfinished = unfinished(plan, &report).map(|action| action.kind.key(&action.name)).collect();
         let founded = world.master_group().is_none() && handle.lease.is_held();

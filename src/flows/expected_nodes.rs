@@ -9,7 +9,8 @@ use super::seen::Seen;
 use crate::base::error::Result;
 use crate::clients::cloud::Cloud;
 use crate::clients::kubernetes::{ExpectedNodes, Member};
-use crate::config::inventory::Machine;
+use crate::config::install;
+use crate::config::inventory::{Machine, Platform};
 use crate::openstack::owner::Owner;
 use crate::openstack::{World, server};
 
@@ -18,6 +19,7 @@ pub struct ExpectedServers {
     owner: Owner,
     seen: Seen,
     domains: Vec<String>,
+    platform: Platform,
     expected: Mutex<Vec<Machine>>,
     /// When `upi start` began, for that command alone.
     pub(super) started: Option<Timestamp>,
@@ -30,12 +32,21 @@ impl Run {
             .iter()
             .filter(|network| !network.external)
             .map(|network| network.dns_domain.trim_end_matches('.'));
-        let domains = own.filter(|domain| !domain.is_empty()).map(str::to_owned).collect();
+        let mut domains: Vec<String> = own.filter(|domain| !domain.is_empty()).map(str::to_owned).collect();
+        let platform = self.cluster.platform;
+        if platform == Platform::None
+            && let Some(domain) =
+                install::domain(&self.dir).or_else(|| install::domain_in(self.cluster.kubeconfig.as_ref()?))
+        {
+            domains.extend(domain.split_once('.').map(|(_, base)| base.to_owned()));
+            domains.push(domain);
+        }
         ExpectedServers {
             cloud: self.handle.cloud.urgent(),
             owner: self.handle.owner.clone(),
             seen: self.seen.clone(),
             domains,
+            platform,
             expected: Mutex::new(expected),
             started: None,
         }
@@ -75,6 +86,10 @@ impl ExpectedNodes for ExpectedServers {
 
     fn domains(&self) -> Vec<String> {
         self.domains.clone()
+    }
+
+    fn node_domains(&self) -> Option<Vec<String>> {
+        (self.platform == Platform::None).then(|| self.domains())
     }
 
     fn now(&self) -> Timestamp {

@@ -4,10 +4,10 @@ use crate::openstack::reference;
 use std::collections::HashSet;
 
 use super::Run;
-use crate::base::error::{Class, Result};
+use crate::base::error::{Class, Error, Result};
 use crate::clients::cloud::{ApiError, Cloud};
 use crate::config::install;
-use crate::config::inventory::{Floating, Generation, IgnitionHost, Machine, Role};
+use crate::config::inventory::{Balancer, Floating, Generation, IgnitionHost, Machine, Role};
 use crate::openstack::floating_ip::{self, FloatingIp};
 use crate::openstack::kind::Kind;
 use crate::openstack::naming::{extra_port_prefix, step_of};
@@ -18,8 +18,8 @@ use crate::openstack::record::Phase;
 use crate::openstack::server::Server;
 use crate::openstack::subnet::Subnet;
 use crate::openstack::{
-    World, container, dns, flavor, identity, ignition, image, rhcos, root_volume, security_group, server, server_group,
-    token,
+    World, container, dns, flavor, identity, ignition, image, load_balancer, rhcos, root_volume, security_group,
+    server, server_group, token,
 };
 use crate::planning::desired::plan::bootstrap_is_retired;
 
@@ -146,7 +146,7 @@ impl Run {
         };
         let place = dns::locate(cloud, zone, install::domain(&self.dir), &name).await;
         let record_sets = match &place {
-            Ok(place) => dns::observe(cloud, owner, place).await?,
+            Ok(place) => dns::observe(cloud, owner, self.cluster.platform, place).await?,
             Err(error) if error.class == Class::Refused => Vec::new(),
             Err(error) => return Err(error.clone()),
         };
@@ -216,8 +216,10 @@ impl Run {
         // One that the inventory has dropped is drift.
         let dropped = Vec::from_iter((own && !settings.router).then(|| names.router.clone()));
         world.routers.extend(list_by(cloud, "name", &dropped).await?);
+        world.balancers = Box::pin(self.observe_balancers(&world)).await?;
         let security = &self.cluster.security;
-        let restricts = !security.api_sources.is_empty()
+        let restricts = settings.balancer.is_octavia()
+            || !security.api_sources.is_empty()
             || !security.ssh_sources.is_empty()
             || security.extra_rules.iter().any(|rule| rule.source.is_some());
         let added = when(restricts, security_group::list_added(cloud, &world)).await?;
@@ -238,6 +240,18 @@ impl Run {
             self.seen.neutron(cloud, floating_ips, |_| true),
         )?;
         Ok(world)
+    }
+
+    /// Also those that the inventory has dropped, which are drift.
+    async fn observe_balancers(&self, world: &World) -> Result<Vec<load_balancer::LoadBalancer>> {
+        let used = self.cluster.network.balancer.is_octavia() || world.record.has_balancers;
+        let listing = load_balancer::list_with_parts(&self.handle.cloud, &world.owner);
+        match when(used && world.owner.infra_id.is_some(), listing).await {
+            Err(error) if error.is_closed_to_user() => {
+                Err(Error::refused(super::preflight::NO_BALANCER_ROLE.0).hint(super::preflight::NO_BALANCER_ROLE.1))
+            }
+            listed => Ok(listed?),
+        }
     }
 
     /// `listing`; and unless something of ours has each of `given`, the project's others too, with their IDs.
@@ -300,7 +314,7 @@ impl Run {
             let is_vip = vips.contains(&name);
             !found.contains(name)
                 && if is_vip {
-                    !settings.user_managed_balancer
+                    settings.balancer == Balancer::BuiltIn
                 } else {
                     is_adopted && !name.ends_with("-bootstrap-port")
                 }
@@ -343,6 +357,8 @@ async fn bound_to_others(
     let routed = settings.external.is_some() && (settings.router || !settings.existing_subnets.is_empty());
     let may_have_one = |port: &&Port| routed && names.contains(&&port.common.name);
     let ids = world.ports.iter().filter(may_have_one).map(|port| port.common.id.clone());
+    let balancers = world.balancers.iter().filter(|balancer| routed && balancer.purpose(&world.owner).is_some());
+    let ids = ids.chain(balancers.map(|balancer| balancer.vip_port_id.clone()));
     let bare: Vec<String> = ids.filter(|id| !known.iter().any(|ip| ip.port_id.as_ref() == Some(id))).collect();
     neutron::list_by(cloud, "port_id", &bare).await
 }

@@ -1,4 +1,4 @@
-//! The cluster's two DNS names: kept in Designate when the inventory names a zone, and otherwise told to the user.
+//! The cluster's DNS names: kept in Designate when the inventory names a zone, and otherwise told to the user.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -7,15 +7,16 @@ use futures::future::try_join_all;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::naming::{Names, step_of};
 use super::neutron::looks_like_id;
 use super::owner::{Owner, read_mark};
-use super::{Context, Op, World, floating_ip};
+use super::{Context, Op, World, floating_ip, load_balancer};
 use crate::base::error::{Error, Problem, Result};
 use crate::base::events::Verb;
 use crate::base::redact::shell_word;
 use crate::base::step::Step;
 use crate::clients::cloud::{ApiError, Cloud, Request, Service};
-use crate::config::inventory::{Cluster, Floating};
+use crate::config::inventory::{Balancer, Cluster, Floating, Machine, Platform, Vip};
 use crate::openstack::kind::{Key, Kind, Knowledge, Known};
 use crate::openstack::plan::{Draft, Finding, Planner};
 
@@ -24,12 +25,17 @@ const STEP: Step = Step::Dns;
 const TTL_SECONDS: u32 = 300;
 const REMOVAL_LIMIT: Duration = Duration::from_secs(5 * 60);
 
+/// A record's holder, and its foreseen address.
+type Source = (Option<Key>, Option<IpAddr>);
+
 /// One record set of one address.
 #[derive(Debug, Clone)]
 pub struct Spec {
     name: String,
+    /// A machine's record comes and goes with that machine.
+    step: Step,
     ipv6: bool,
-    /// The floating IP or the VIP's port, whose address counts once it exists.
+    /// The floating IP or the port, whose address counts once it exists.
     holder: Option<Key>,
     /// The inventory's word on that address.
     foreseen: Option<IpAddr>,
@@ -94,6 +100,12 @@ impl RecordSet {
         matches!(self.records.as_slice(), [only] if address.is_some() && only.parse().ok() == address)
     }
 
+    /// The machine whose name it is, with that machine's step.
+    pub fn machine(&self, names: &Names) -> Option<(&str, Step)> {
+        let (label, _) = self.name.split_once('.')?;
+        Some((label, names.step(label)?))
+    }
+
     pub fn removal(&self) -> (Key, Op) {
         (key(&self.name, &self.kind), Op::with(self, delete))
     }
@@ -108,28 +120,47 @@ fn absolute(name: &str) -> String {
 }
 
 /// `api` and `*.apps` under `domain`, in each address family. A floating IP stands for its VIP.
-pub fn specs(cluster: &Cluster, world: &World, domain: &str) -> Vec<Spec> {
+///
+/// With the platform `none` the nodes run no name server, and also need `api-int` and the names of `machines`.
+pub fn specs(cluster: &Cluster, machines: &[Machine], world: &World, domain: &str) -> Vec<Spec> {
     let (network, mut specs) = (&cluster.network, Vec::new());
     let brought =
         |ipv6: bool| world.subnets_named(&network.existing_subnets).any(|subnet| subnet.cidr.addr().is_ipv6() == ipv6);
     let (has_ipv4, has_ipv6) = (network.ipv4.is_some() || brought(false), network.ipv6.is_some() || brought(true));
-    for (label, purpose, port, vip) in [
+    let mut add = |label: &str, step: Step, ipv4: Source, ipv6: Source| {
+        let both = [(has_ipv4, false, ipv4), (has_ipv6, true, ipv6)].into_iter();
+        let known = both.filter(|(wanted, _, (holder, foreseen))| *wanted && (holder.is_some() || foreseen.is_some()));
+        let name = absolute(&format!("{label}.{domain}"));
+        specs.extend(known.map(|(_, ipv6, (holder, foreseen))| Spec {
+            name: name.clone(),
+            step,
+            ipv6,
+            holder,
+            foreseen,
+        }));
+    };
+    let has_no_platform = cluster.platform == Platform::None;
+    let internal = ("api-int", floating_ip::API, &network.names.api_port, Vip { floating: None, ..network.api });
+    let public = [
         ("api", floating_ip::API, &network.names.api_port, network.api),
         ("*.apps", floating_ip::INGRESS, &network.names.ingress_port, network.ingress),
-    ] {
-        let port = (!network.user_managed_balancer).then(|| Kind::Port.key(port));
-        let ipv4 = match vip.floating {
-            Some(Floating::Given(address)) => (None, Some(address)),
-            Some(Floating::Auto) => (Some(Kind::FloatingIp.key(purpose)), None),
-            None => (port.clone(), vip.ipv4),
+    ];
+    for (label, purpose, port, vip) in public.into_iter().chain(has_no_platform.then_some(internal)) {
+        let port = match network.balancer {
+            Balancer::BuiltIn => Some(Kind::Port.key(port)),
+            Balancer::Octavia(_) => Some(load_balancer::port_key(&world.owner, purpose)),
+            Balancer::UserManaged => None,
         };
-        let name = absolute(&format!("{label}.{domain}"));
-        let both =
-            [(has_ipv4, false, ipv4.0, ipv4.1.map(IpAddr::from)), (has_ipv6, true, port, vip.ipv6.map(IpAddr::from))];
-        let known = both
-            .into_iter()
-            .filter(|(wanted, _, holder, foreseen)| *wanted && (holder.is_some() || foreseen.is_some()));
-        specs.extend(known.map(|(_, ipv6, holder, foreseen)| Spec { name: name.clone(), ipv6, holder, foreseen }));
+        let ipv4 = match vip.floating {
+            Some(Floating::Given(address)) => (None, Some(address.into())),
+            Some(Floating::Auto) => (Some(Kind::FloatingIp.key(purpose)), None),
+            None => (port.clone(), vip.ipv4.map(IpAddr::from)),
+        };
+        add(label, STEP, ipv4, (port, vip.ipv6.map(IpAddr::from)));
+    }
+    for machine in machines.iter().filter(|_| has_no_platform) {
+        let port = (Some(Kind::Port.key(&machine.port_name)), None);
+        add(&machine.name, step_of(machine.pool.role), port.clone(), port);
     }
     specs
 }
@@ -145,8 +176,8 @@ pub async fn list_marked(cloud: &Cloud, owner: &Owner) -> Result<Vec<RecordSet>,
 async fn list_named(cloud: &Cloud, zone_id: &str, name: &str) -> Result<Vec<RecordSet>, ApiError> {
     let request = Request::get(Service::Dns, &["zones", zone_id, "recordsets"]).query("name", name);
     let mut sets: Vec<RecordSet> = cloud.list(request, "recordsets").await?;
-    // To the filter, the star of `*.apps` is a pattern.
-    sets.retain(|set| set.name.eq_ignore_ascii_case(name));
+    // To the filter, the star of `*.apps` is a pattern too.
+    sets.retain(|set| !name.starts_with('*') || set.name.eq_ignore_ascii_case(name));
     Ok(sets)
 }
 
@@ -196,9 +227,17 @@ pub async fn locate(cloud: &Cloud, zone: &str, domain: Option<String>, cluster_n
     Ok(Place { zone, domain })
 }
 
-/// Ours, and whatever else has one of the two names.
-pub async fn observe(cloud: &Cloud, owner: &Owner, place: &Place) -> Result<Vec<RecordSet>, ApiError> {
-    let names = ["api", "*.apps"].map(|label| format!("{label}.{}", place.domain));
+/// Ours, and whatever else has one of our names.
+pub async fn observe(
+    cloud: &Cloud,
+    owner: &Owner,
+    platform: Platform,
+    place: &Place,
+) -> Result<Vec<RecordSet>, ApiError> {
+    let machines = owner.named("*").unwrap_or_default();
+    let labels =
+        ["api", "*.apps"].into_iter().chain(["api-int", &machines].into_iter().filter(|_| platform == Platform::None));
+    let names = Vec::from_iter(labels.map(|label| absolute(&format!("{label}.{}", place.domain))));
     let named = try_join_all(names.iter().map(|name| list_named(cloud, &place.zone.id, name)));
     let (named, marked) = tokio::try_join!(named, list_marked(cloud, owner))?;
     let mut sets = [named.concat(), marked].concat();
@@ -207,18 +246,26 @@ pub async fn observe(cloud: &Cloud, owner: &Owner, place: &Place) -> Result<Vec<
     Ok(sets)
 }
 
-pub fn plan(cluster: &Cluster, world: &World, planner: &mut Planner) {
+pub fn plan(cluster: &Cluster, machines: &[Machine], world: &World, planner: &mut Planner) {
     let place = match &world.dns {
         None => return,
         Some(Ok(place)) => place,
         Some(Err(error)) => return error.problems.iter().for_each(|problem| planner.refuse(STEP, problem.clone())),
     };
-    let specs = specs(cluster, world, &place.domain);
+    let specs = specs(cluster, machines, world, &place.domain);
     let at = |spec: &Spec, set: &RecordSet| {
         set.zone_id == place.zone.id && set.name.eq_ignore_ascii_case(&spec.name) && set.is_live()
     };
+    let names = Names::new(world, Some(cluster));
+    // A machine that this run is not about keeps its record for as long as anything of it is left.
+    let stays = |set: &RecordSet| {
+        let has_port = |name: &str| world.ports.iter().any(|port| port.common.name == names.part(name, "port"));
+        let is_left =
+            |name: &str| machines.iter().all(|it| it.name != name) && (world.server(name).is_some() || has_port(name));
+        set.machine(&names).is_some_and(|(name, _)| is_left(name))
+    };
     for set in world.record_sets.iter().filter(|set| set.is_ours(&world.owner)) {
-        if !specs.iter().any(|spec| at(spec, set) && set.kind == spec.kind()) {
+        if !specs.iter().any(|spec| at(spec, set) && set.kind == spec.kind()) && !stays(set) {
             let (key, op) = set.removal();
             planner.add(Draft::new(STEP, Verb::Delete, &key, op).detail("not needed"));
         }
@@ -237,11 +284,11 @@ fn plan_one(spec: &Spec, found: Option<&RecordSet>, zone: &Zone, world: &World, 
         address.map_or_else(|| format!("in {}", zone.name), |address| format!("{address} in {}", zone.name));
     let op = Op::with(&(spec.clone(), zone.id.clone(), found.map(|set| set.id.clone())), write);
     let draft = match found {
-        None => Draft::create(STEP, &key, op),
+        None => Draft::create(spec.step, &key, op),
         Some(set) if set.has_only(address) => {
             if set.status == "ERROR" {
                 planner.note(
-                    STEP,
+                    spec.step,
                     Finding::Drift,
                     &key.name,
                     "is in ERROR: Designate could not bring it to its name servers",
@@ -251,7 +298,7 @@ fn plan_one(spec: &Spec, found: Option<&RecordSet>, zone: &Zone, world: &World, 
         }
         Some(set) if set.is_ours(&world.owner) => {
             detail += &format!(", in place of {}", set.records.join(", "));
-            Draft::new(STEP, Verb::Update, &key, op)
+            Draft::new(spec.step, Verb::Update, &key, op)
         }
         Some(set) => {
             let problem = Problem::new(format!(
@@ -261,7 +308,7 @@ fn plan_one(spec: &Spec, found: Option<&RecordSet>, zone: &Zone, world: &World, 
                 set.records.join(", ")
             ));
             return planner.refuse(
-                STEP,
+                spec.step,
                 problem.hint(match read_mark(&set.description) {
                     Some((other, _)) => {
                         let other = shell_word(other);

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::neutron::{self, Common, Match, Resource};
 use super::owner::{Owner, read_mark};
-use super::{Context, Op, World, reference};
+use super::{Context, Op, World, load_balancer, reference};
 use crate::base::error::{Error, Problem, Result};
 use crate::base::events::Verb;
 use crate::base::step::Step;
@@ -74,7 +74,8 @@ pub fn plan(specs: &[Spec], world: &World, planner: &mut Planner) {
     specs.iter().zip(freed).for_each(|(spec, freed)| plan_binding(spec, freed, world, planner));
 }
 
-fn unbound(ip: &FloatingIp) -> Key {
+/// Stands for whatever takes `ip` off its port.
+pub(super) fn unbound(ip: &FloatingIp) -> Key {
     Kind::FloatingIp.key(format!("{} unbound", ip.address))
 }
 
@@ -180,7 +181,8 @@ fn plan_release(planner: &mut Planner, step: Step, ip: &FloatingIp, setting: Opt
 pub fn plan_none(purpose: &str, port: &str, step: Step, world: &World, planner: &mut Planner) {
     let (owner, setting) = (&world.owner, format!("os_{purpose}_fip"));
     let own = world.ports.iter().filter(|it| it.common.name == port && owner.owns(&it.common, true));
-    let own: Vec<&String> = own.map(|port| &port.common.id).collect();
+    let balancers = load_balancer::find(world, purpose).map(|balancer| &balancer.vip_port_id);
+    let own: Vec<&String> = own.map(|port| &port.common.id).chain(balancers).collect();
     for ip in &world.floating_ips {
         if ip.purpose(owner) == Some(purpose) {
             plan_release(planner, step, ip, Some(&setting));

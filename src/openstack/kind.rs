@@ -32,6 +32,10 @@ pub enum Kind {
     Share,
     ShareSnapshot,
     LoadBalancer,
+    Listener,
+    MemberPool,
+    HealthMonitor,
+    Members,
     Container,
 }
 

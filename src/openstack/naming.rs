@@ -27,6 +27,7 @@ pub fn place(suffix: &str) -> Option<(&str, usize)> {
 }
 
 /// The names that the cluster gives, also to machines that the inventory no longer has.
+#[derive(Clone)]
 pub struct Names {
     owner: Owner,
     pub pools: BTreeSet<String>,

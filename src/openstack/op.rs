@@ -14,6 +14,7 @@ pub enum Op {
     CreatePorts(Vec<port::Spec>),
     AllocateFloatingIp(floating_ip::Spec),
     BindFloatingIp(floating_ip::Spec),
+    CreateBalancer(load_balancer::Spec),
     UploadImage(rhcos::Upload),
     /// Brings a server to ACTIVE, starting from the one that a killed run left, if any.
     Boot(Box<server::Spec>, Option<server::Start>),
@@ -54,6 +55,7 @@ impl Op {
             Op::CreatePorts(specs) => port::create(context, specs).await,
             Op::AllocateFloatingIp(spec) => floating_ip::allocate(context, spec).await,
             Op::BindFloatingIp(spec) => floating_ip::bind(context, spec).await,
+            Op::CreateBalancer(spec) => load_balancer::create(context, spec).await,
             Op::UploadImage(upload) => Box::pin(rhcos::upload(context, upload, progress)).await,
             Op::Boot(spec, from) => Box::pin(server::boot(context, spec, from.clone(), progress)).await,
             Op::Tag(keys, tags) => {

@@ -21,6 +21,8 @@ const POOL_PREFIX: &str = "upi-pool=";
 const NOVA_PREFIX: &str = "upi-nova=";
 const NOVA_EMPTY: &str = "upi-nova-empty";
 const SWIFT: &str = "upi-ignition=swift";
+const OCTAVIA: &str = "upi-balancer=octavia";
+const NO_PLATFORM: &str = "upi-platform=none";
 const RETIRED: &str = "upi-bootstrap=retired";
 const PROTECTED: &str = "upi-protected";
 const STOPPED_PREFIX: &str = "upi-stopped=";
@@ -67,6 +69,10 @@ pub struct Record {
     /// `down` has seen those hosts without guests, and `up` has not offered them to Nova since.
     pub nova_empty: bool,
     pub ignition_in_swift: bool,
+    /// `upi` has made balancers for it in Octavia.
+    pub has_balancers: bool,
+    /// It is installed with the platform `none`.
+    pub has_no_platform: bool,
     /// `upi stop` was run: the day by which the cluster must run again, or `unknown`.
     pub stopped: Option<String>,
     /// When the `upi start` began that has not yet seen the cluster healthy, by the cloud's clock.
@@ -102,6 +108,8 @@ impl Record {
             nova_pools: values(NOVA_PREFIX),
             nova_empty: has(NOVA_EMPTY),
             ignition_in_swift: has(SWIFT),
+            has_balancers: has(OCTAVIA),
+            has_no_platform: has(NO_PLATFORM),
             stopped: value(STOPPED_PREFIX).map(str::to_owned),
             started: value(STARTED_PREFIX).and_then(|second| Timestamp::from_second(second.parse().ok()?).ok()),
         })
@@ -128,6 +136,8 @@ impl Record {
             (self.protected, PROTECTED),
             (self.nova_empty, NOVA_EMPTY),
             (self.ignition_in_swift, SWIFT),
+            (self.has_balancers, OCTAVIA),
+            (self.has_no_platform, NO_PLATFORM),
         ];
         [self.phase.tag(), format!("{VERSION_PREFIX}{VERSION}")]
             .into_iter()
@@ -144,7 +154,7 @@ impl Record {
         let wanted = self.tags();
         let is_records = |tag: &&String| {
             [PHASE_PREFIX, STOPPED_PREFIX, STARTED_PREFIX].iter().any(|prefix| tag.starts_with(prefix))
-                || [RETIRED, PROTECTED, NOVA_EMPTY].contains(&tag.as_str())
+                || [RETIRED, PROTECTED, NOVA_EMPTY, NO_PLATFORM].contains(&tag.as_str())
         };
         Change {
             remove: present.iter().filter(is_records).filter(|tag| !wanted.contains(tag)).cloned().collect(),

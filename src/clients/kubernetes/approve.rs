@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::client::{Attempt, Kube, Listing};
 use super::csr::{CSRS, Claim, Csr, Evidence, Kind, Ledger, Member, Window};
-use super::nodes::{Hold, NODES, Node};
+use super::nodes::{Hold, NODES, Node, machine_of};
 use super::objects::some_of;
 use crate::base::error::{Class, Error, Result};
 use crate::base::events::Progress;
@@ -35,6 +35,8 @@ pub trait ExpectedNodes {
     fn expected(&self) -> Vec<Machine>;
     /// The networks' DNS domains, which may follow a node's name.
     fn domains(&self) -> Vec<String>;
+    /// Those that a Node's own name may carry. `None` where the platform names a Node exactly as its server.
+    fn node_domains(&self) -> Option<Vec<String>>;
     /// Nova's clock.
     fn now(&self) -> Timestamp;
 }
@@ -136,7 +138,7 @@ impl Approver {
             Err(kube_error) => return Ok(Some(kube_error.message)),
         };
         let claims = self.claims(&csrs);
-        let ledger = ledger(&expected, &nodes, &claims);
+        let ledger = ledger(&expected, expected_nodes.node_domains(), &nodes, &claims);
         let rulings = self.rule(&csrs, &claims, &ledger, expected_nodes).await?;
         self.remember(&rulings);
 
@@ -150,7 +152,7 @@ impl Approver {
                 failures.push(format!("{} is not marked yet: {kube_error}", machine.name));
             }
         }
-        let signing: BTreeSet<&str> = rulings.approve.iter().map(|(_, claim)| claim.node.as_str()).collect();
+        let signing: BTreeSet<&str> = rulings.approve.iter().map(|(_, claim)| ledger.machine(claim)).collect();
         let awaited = self.awaited(&expected, &ledger, &signing);
         if failures.is_empty() {
             self.failed_rounds = 0;
@@ -175,7 +177,7 @@ impl Approver {
             }
         });
         if let Some(patch) = patch {
-            self.kube.patch_node(&machine.name, &patch).await?;
+            self.kube.patch_node(node.name(), &patch).await?;
         }
         names.remove(&machine.name);
         Ok(())
@@ -186,7 +188,8 @@ impl Approver {
         let expected = expected_nodes.expected();
         let (csrs, nodes) = self.look().await?;
         let claims = self.claims(&csrs);
-        let rulings = self.rule(&csrs, &claims, &ledger(&expected, &nodes, &claims), expected_nodes).await?;
+        let ledger = ledger(&expected, expected_nodes.node_domains(), &nodes, &claims);
+        let rulings = self.rule(&csrs, &claims, &ledger, expected_nodes).await?;
         let names = rulings
             .approve
             .iter()
@@ -258,7 +261,7 @@ impl Approver {
         if !for_nova.iter().any(|(csr, _)| due(csr)) {
             return Ok(rulings);
         }
-        let names: Vec<&str> = for_nova.iter().map(|(_, claim)| claim.node.as_str()).collect();
+        let names: Vec<&str> = for_nova.iter().map(|(_, claim)| ledger.machine(claim)).collect();
         let members = match self.kube.stop.or_abandon(expected_nodes.members(&names)).await? {
             Ok(members) => members,
             Err(error) if error.class == Class::Stopped => return Err(error),
@@ -299,7 +302,7 @@ impl Approver {
     }
 
     async fn approve(&self, csr: &Csr, claim: &Claim) -> Attempt<()> {
-        let message = format!("upi checked this request against the Nova server {}", claim.node);
+        let message = format!("upi checked this request against the Nova server {}", machine_of(&claim.node));
         let approval = json!({"type": "Approved", "status": "True", "reason": "UpiApprove", "message": message});
         // The version makes sure that what is approved is what was inspected.
         let patch = json!({
@@ -345,9 +348,14 @@ impl Approver {
     }
 }
 
-fn ledger<'a>(expected: &'a [Machine], nodes: &'a [Node], claims: &'a [(&'a Csr, Claim)]) -> Ledger<'a> {
+fn ledger<'a>(
+    expected: &'a [Machine],
+    node_domains: Option<Vec<String>>,
+    nodes: &'a [Node],
+    claims: &'a [(&'a Csr, Claim)],
+) -> Ledger<'a> {
     let names = expected.iter().map(|machine| machine.name.as_str());
-    Ledger::new(names, nodes, claims.iter().map(|(csr, claim)| (*csr, claim)))
+    Ledger::new(names, node_domains, nodes, claims.iter().map(|(csr, claim)| (*csr, claim)))
 }
 
 /// A name can be used again; a UID cannot.

@@ -27,6 +27,6 @@ pub use backup::BackupFile;
 pub use client::{Kube, KubeError};
 pub use csr::{Member, Window};
 pub use etcd::EtcdMember;
-pub use nodes::{Hold, NODES, Node, NodeState};
+pub use nodes::{Hold, NODES, Node, NodeState, machine_of};
 pub use objects::{Conditions, some_of, text};
 pub use operators::Operator;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -45,6 +46,15 @@ pub struct NodeStatus {
     pub conditions: Conditions,
     pub volumes_attached: Vec<AttachedVolume>,
     addresses: Vec<Value>,
+    node_info: NodeInfo,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+struct NodeInfo {
+    /// On a virtual machine, Nova's ID of it.
+    #[serde(rename = "systemUUID")]
+    system_uuid: String,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -71,9 +81,24 @@ pub struct NodeState {
     pub reason: Option<String>,
 }
 
+/// The server's name in a Node's. Without the OpenStack platform that is the host name, which may carry a domain.
+pub fn machine_of(node: &str) -> &str {
+    node.split_once('.').map_or(node, |(machine, _)| machine)
+}
+
+impl NodeState {
+    pub fn machine(&self) -> &str {
+        machine_of(&self.name)
+    }
+}
+
 impl Node {
     pub fn name(&self) -> &str {
         &self.metadata.name
+    }
+
+    pub fn machine(&self) -> &str {
+        machine_of(self.name())
     }
 
     pub fn ready(&self) -> bool {
@@ -134,6 +159,22 @@ impl Node {
     /// Also true before the cloud provider has said whose it is.
     pub fn may_belong_to(&self, server_id: &str) -> bool {
         self.spec.provider_id.is_empty() || self.spec.provider_id.rsplit('/').next() == Some(server_id)
+    }
+
+    /// Without a cloud controller there is no provider ID, and the firmware's has to do.
+    pub fn is_known_to_be(&self, server_id: &str) -> bool {
+        match self.spec.provider_id.is_empty() {
+            true => self.status.node_info.system_uuid.eq_ignore_ascii_case(server_id),
+            false => self.may_belong_to(server_id),
+        }
+    }
+
+    /// Whether an earlier server of the same name registered it. On bare metal the firmware's ID is not Nova's, so that
+    /// alone does not tell.
+    pub fn is_left_from_before(&self, server_id: &str, server_created: Option<Timestamp>) -> bool {
+        let is_older =
+            self.metadata.creation_timestamp.zip(server_created).is_some_and(|(node, server)| node <= server);
+        !self.may_belong_to(server_id) || (is_older && !self.is_known_to_be(server_id))
     }
 
     pub fn state(&self) -> NodeState {

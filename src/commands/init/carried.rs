@@ -47,7 +47,8 @@ pub fn machines(config: &InstallConfig) -> [Machines; 2] {
     })
 }
 
-pub fn network(config: &InstallConfig, draft: &mut Draft) {
+/// `wants_octavia` is the user's word, since to the installer those balancers are the user's own.
+pub fn network(config: &InstallConfig, wants_octavia: bool, draft: &mut Draft) {
     let (ranges, api_vips) = (config.ranges(RangeList::Machines), config.vips("apiVIP"));
     // Of several machine networks, the nodes' is the one with the VIP, or else the first.
     let [ipv4, ipv6] = [true, false].map(|ipv4| {
@@ -68,7 +69,9 @@ pub fn network(config: &InstallConfig, draft: &mut Draft) {
     if ipv6.is_some() && existing.is_empty() {
         draft.set("os_generation", "4.21");
     }
-    let user_managed = config.platform("loadBalancer").and_then(|it| it.get("type")?.text()) == Some("UserManaged");
+    let balancer = config.platform("loadBalancer").and_then(|it| it.get("type")?.text());
+    let user_managed = (balancer == Some("UserManaged") || config.has_no_platform()) && !wants_octavia;
+    draft.set("os_platform", config.has_no_platform().then_some("none"));
     draft.set("os_load_balancer", user_managed.then_some("UserManaged"));
     for (stem, offset) in [("apiVIP", API_OFFSET), ("ingressVIP", INGRESS_OFFSET)] {
         let default = match ipv4 {

@@ -81,7 +81,12 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
     };
 
     let mut draft = Draft::default();
-    carried::network(&config, &mut draft);
+    let balancer = extra.iter().find(|(key, _)| key == "os_load_balancer").and_then(|(_, node)| carried::text(node));
+    let wants_octavia = balancer.is_some_and(|name| name.eq_ignore_ascii_case("Octavia"));
+    carried::network(&config, wants_octavia, &mut draft);
+    if config.has_no_platform() && !wants_octavia {
+        app.events.note("With the platform none a balancer is yours to run; os_load_balancer: Octavia has upi make it");
+    }
     if !args.dns.is_empty() {
         draft.set("os_external_dns", &args.dns);
     }

@@ -13,7 +13,7 @@ use crate::commands::prepare::dir_flag;
 use crate::commands::{App, Exit};
 use crate::config::files;
 use crate::config::install::Metadata;
-use crate::config::inventory::{self, Cluster};
+use crate::config::inventory::{self, Cluster, Platform};
 use crate::flows::{ClusterHandle, Run};
 use crate::planning::recover::Recovered;
 
@@ -38,12 +38,19 @@ fn inventory_text(app: &App, found: &Recovered) -> Result<String> {
     Ok(draft.text())
 }
 
+fn metadata_of(infra_id: &str, found: &Recovered, cloud: Option<String>) -> Metadata {
+    let platform = found.variables.get("os_platform").filter(|name| *name == "none").map(|_| Platform::None);
+    Metadata { infra_id: infra_id.to_owned(), cluster_name: found.cluster_name.clone(), cloud, platform }
+}
+
 /// With what `openshift-install destroy cluster` needs too.
 fn write_metadata(dir: &Path, metadata: &Metadata) -> Result<()> {
-    let Metadata { infra_id, cluster_name, cloud } = metadata;
-    let openstack =
-        json!({"cloud": cloud.as_deref().unwrap_or_default(), "identifier": {"openshiftClusterID": infra_id}});
-    let document = json!({"clusterName": cluster_name, "infraID": infra_id, "openstack": openstack});
+    let Metadata { infra_id, cluster_name, cloud, platform } = metadata;
+    let mut document = json!({"clusterName": cluster_name, "infraID": infra_id});
+    if *platform != Some(Platform::None) {
+        document["openstack"] =
+            json!({"cloud": cloud.as_deref().unwrap_or_default(), "identifier": {"openshiftClusterID": infra_id}});
+    }
     files::write_private(&dir.join("metadata.json"), format!("{document}\n").as_bytes())
 }
 
@@ -58,7 +65,7 @@ pub async fn run(app: &App, infra_id: &str) -> Result<Exit> {
     let kubeconfig = app.global.kubeconfig.clone().or(Some(dir.join("auth/kubeconfig")).filter(|file| file.exists()));
     let (_, found) = recover(app, infra_id, kubeconfig.as_deref()).await?;
     let cloud = app.global.cloud.clone().or(std::env::var("OS_CLOUD").ok());
-    let metadata = Metadata { infra_id: infra_id.to_owned(), cluster_name: found.cluster_name.clone(), cloud };
+    let metadata = metadata_of(infra_id, &found, cloud);
     if present.is_none() {
         // First, since an inventory without it would be taken for a new cluster's.
         std::fs::create_dir_all(dir)
@@ -85,10 +92,7 @@ pub async fn subject(app: &App, infra_id: Option<&str>) -> Result<Subject> {
     let (handle, found) = recover(app, infra_id, app.global.kubeconfig.as_deref()).await?;
     let folder = tempfile::tempdir().map_err(cannot)?;
     let (dir, file) = (folder.path(), folder.path().join("inventory.yaml"));
-    write_metadata(
-        dir,
-        &Metadata { infra_id: infra_id.into(), cluster_name: found.cluster_name.clone(), cloud: None },
-    )?;
+    write_metadata(dir, &metadata_of(infra_id, &found, None))?;
     files::write_private(&file, inventory_text(app, &found)?.as_bytes())?;
     let cluster = inventory::load(dir, &file, &[], &app.vault, Some(infra_id))?.cluster;
     let cluster = Cluster { kubeconfig: app.global.kubeconfig.clone(), ..cluster };

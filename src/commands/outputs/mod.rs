@@ -13,9 +13,9 @@ use super::{App, Exit};
 use crate::base::error::{Error, Result};
 use crate::commands::init::take_over::{self, Subject};
 use crate::config::install;
-use crate::config::inventory::{Machine, Vip};
-use crate::openstack::World;
+use crate::config::inventory::{Balancer, Machine, Vip};
 use crate::openstack::port::Port;
+use crate::openstack::{World, floating_ip, load_balancer};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -98,15 +98,17 @@ impl Facts {
         let ports = || world.ports.iter().filter(|port| subnet.is_some_and(|it| it.network_id == port.network_id));
         let address =
             |port: &Port| port.addresses().into_iter().find(|ip| subnet.is_some_and(|it| it.cidr.contains(ip)));
-        let floating = |port: &Port| {
-            world.floating_ips.iter().find(|ip| ip.port_id.as_ref() == Some(&port.common.id)).map(|ip| ip.address)
-        };
-        let vip = |name: &str, given: Vip| match ports().find(|port| port.common.name == name) {
+        let bound =
+            |id: &String| world.floating_ips.iter().find(|ip| ip.port_id.as_ref() == Some(id)).map(|ip| ip.address);
+        let floating = |port: &Port| bound(&port.common.id);
+        let vip = |purpose: &str, name: &str, given: Vip| match ports().find(|port| port.common.name == name) {
             Some(port) => (address(port), floating(port)),
-            None if network.user_managed_balancer => {
+            None if network.balancer == Balancer::UserManaged => {
                 (given.ipv4.map(IpAddr::from).or(given.ipv6.map(IpAddr::from)), None)
             }
-            None => (None, None),
+            None => {
+                load_balancer::find(world, purpose).map_or((None, None), |it| (it.vip_address, bound(&it.vip_port_id)))
+            }
         };
         let host = |machine: Machine| {
             let id = world.server(&machine.name).filter(|server| !server.is_being_deleted())?.id.clone();
@@ -115,8 +117,8 @@ impl Facts {
             let (address, floating_ip) = (port.and_then(address), port.and_then(floating));
             Some(Host { name: machine.name, role, pool: machine.pool.name.clone(), id, address, floating_ip })
         };
-        let (api_vip, api_fip) = vip(&network.names.api_port, network.api);
-        let (ingress_vip, ingress_fip) = vip(&network.names.ingress_port, network.ingress);
+        let (api_vip, api_fip) = vip(floating_ip::API, &network.names.api_port, network.api);
+        let (ingress_vip, ingress_fip) = vip(floating_ip::INGRESS, &network.names.ingress_port, network.ingress);
         let kubeconfig = std::path::absolute(run.cluster.kubeconfig_in(&run.dir)).ok();
         Self {
             infra_id: run.cluster.infra_id.clone(),

@@ -2,6 +2,7 @@ use std::path::Path;
 
 use crate::base::error::{Error, Result};
 use crate::config::files::json;
+use crate::config::inventory::Platform;
 
 /// What `upi` needs of `metadata.json`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -10,6 +11,8 @@ pub struct Metadata {
     pub cluster_name: String,
     /// The entry of `clouds.yaml` that the installer used.
     pub cloud: Option<String>,
+    /// `None` if the file does not tell.
+    pub platform: Option<Platform>,
 }
 
 impl Metadata {
@@ -30,7 +33,14 @@ impl Metadata {
             return Err(Error::refused(message).hint(restore));
         };
         let stem = infra_id.rsplit_once('-').map_or(infra_id, |(stem, _)| stem);
+        // For the platform `none` the installer writes no section. A file made by hand has none either, nor a clusterID.
+        let mut sections = document.as_object().into_iter().flatten().filter(|(key, _)| *key != "customFeatureSet");
+        let platform = match document.get("openstack") {
+            Some(_) => Some(Platform::OpenStack),
+            None => text("/clusterID").filter(|_| !sections.any(|(_, it)| it.is_object())).map(|_| Platform::None),
+        };
         Ok(Some(Self {
+            platform,
             infra_id: infra_id.to_owned(),
             cluster_name: text("/clusterName").unwrap_or(stem).to_owned(),
             cloud: text("/openstack/cloud").map(str::to_owned),

@@ -12,6 +12,7 @@ pub use folder::earlier_cluster;
 pub use metadata::Metadata;
 
 use crate::config::files::yaml;
+use crate::config::inventory::Platform;
 
 pub const INSTALL_CONFIG: &str = "install-config.yaml";
 /// The installer deletes its input, so `upi prepare` keeps what it hands over under this name.
@@ -32,6 +33,13 @@ pub fn domain(dir: &Path) -> Option<String> {
         .or_else(|| from_install_config(INSTALL_CONFIG))
         .or_else(|| from_install_config(INSTALL_CONFIG_BACKUP))
         .or_else(|| ignition::cluster_domain(dir))
+}
+
+/// The platform that the installer was told of, with the file that says so.
+pub fn platform(dir: &Path) -> Option<(&'static str, Platform)> {
+    let from_metadata = || Some(("metadata.json", Metadata::load(dir).ok()??.platform?));
+    let from_install_config = |name| Some((name, install_config::platform_in(&yaml::load(&dir.join(name)).ok()?)?));
+    from_metadata().or_else(|| [INSTALL_CONFIG, INSTALL_CONFIG_BACKUP].into_iter().find_map(from_install_config))
 }
 
 pub fn domain_in(kubeconfig: &Path) -> Option<String> {

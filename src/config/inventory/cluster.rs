@@ -28,6 +28,8 @@ pub fn nth_address(range: Ipv4Net, offset: u32) -> Ipv4Addr {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Cluster {
     pub generation: Generation,
+    /// `os_platform`, or what the installer's files say.
+    pub platform: Platform,
     /// From `metadata.json`. Only the newer generations can be without it.
     pub infra_id: Option<String>,
     /// `os_net_id`, from `netid.json`.
@@ -77,6 +79,38 @@ pub enum Generation {
     NetId,
 }
 
+/// What the installer is told that the machines run on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Platform {
+    OpenStack,
+    /// The cluster runs no VIPs, name server or cloud controller, and holds no cloud credential.
+    None,
+}
+
+/// Who serves the API's and the ingress address.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Balancer {
+    /// The nodes themselves, which takes VIP ports and address pairs.
+    BuiltIn,
+    UserManaged,
+    /// Without a provider, the cloud's default.
+    Octavia(Option<Provider>),
+}
+
+impl Balancer {
+    pub fn is_octavia(self) -> bool {
+        matches!(self, Balancer::Octavia(_))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Provider {
+    Amphora,
+    Ovn,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Network {
     pub names: NetworkNames,
@@ -101,8 +135,8 @@ pub struct Network {
     pub ingress: Vip,
     /// `os_bootstrap_fip`.
     pub bootstrap_floating: Option<Floating>,
-    /// `os_load_balancer: UserManaged`: no VIP ports and no address pairs.
-    pub user_managed_balancer: bool,
+    /// `os_load_balancer` and `os_octavia`.
+    pub balancer: Balancer,
     pub kuryr: Option<Kuryr>,
 }
 
@@ -251,6 +285,8 @@ pub struct Pool {
     pub taints: Vec<Taint>,
     /// `ignition`: snippets to merge, resolved against the inventory's folder.
     pub snippets: Vec<PathBuf>,
+    /// With `platform: none` nothing on a worker asks Nova for its name.
+    pub needs_hostname: bool,
 }
 
 /// `{size, type or types, zone or zones}`. Machine n takes entry n modulo each list's length.

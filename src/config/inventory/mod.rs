@@ -1,5 +1,6 @@
 //! YAML and Jinja in, one validated [`Cluster`] out.
 
+mod balancer;
 mod cluster;
 mod command;
 mod extras;
@@ -10,6 +11,7 @@ mod jump_host;
 mod kuryr;
 mod network;
 mod overrides;
+mod platform;
 mod pools;
 mod secrets;
 mod section;
@@ -52,13 +54,15 @@ pub fn load(dir: &Path, file: &Path, overrides: &[String], vault: &Vault, infra_
     let (mut top, trace, mut secrets) = open(dir, file, overrides, vault, infra_id)?;
     let (generation, net_id) = generation::recognise(&mut top, dir);
     let names = generation::names(&mut top, generation, net_id.as_deref().or(infra_id));
-    let network = network::read(&mut top, generation, names);
-    let pools::Pools { bootstrap, masters, workers } = pools::read(&mut top, &network);
+    let platform = platform::read(&mut top, dir);
+    let network = network::read(&mut top, generation, platform, names);
+    let pools::Pools { bootstrap, masters, workers } = pools::read(&mut top, &network, platform);
     top.refuse_empty("os_protected", "write true or false");
     let protected = top.get("os_protected", values::boolean);
     top.show("os_protected", protected.unwrap_or(false));
     let cluster = Cluster {
         generation,
+        platform,
         infra_id: infra_id.map(str::to_owned),
         net_id,
         security: security::read(&mut top, &masters, &workers),
@@ -78,6 +82,7 @@ pub fn load(dir: &Path, file: &Path, overrides: &[String], vault: &Vault, infra_
         masters,
         workers,
     };
+    platform::check(&mut top, &cluster);
     let overlay6 = network::overlay6(&mut top, &cluster.network);
     let mut outcome = top.finish();
     let shown = outcome.shown.into();

@@ -7,29 +7,28 @@ use ipnet::{Ipv4Net, Ipv6Net};
 use super::section::Section;
 use super::values::{self, Parsed};
 use super::{
-    API_OFFSET, Floating, Generation, INGRESS_OFFSET, Ipv6Subnet, Network, NetworkNames, Overlay6, POOL_OFFSET, Vip,
-    kuryr, nth_address,
+    API_OFFSET, Balancer, Floating, Generation, INGRESS_OFFSET, Ipv6Subnet, Network, NetworkNames, Overlay6,
+    POOL_OFFSET, Platform, Vip, balancer, kuryr, nth_address,
 };
 use crate::config::files::yaml::Node;
 
 const IPV6_MODES: [&str; 3] = ["slaac", "dhcpv6-stateful", "dhcpv6-stateless"];
 const FLOATING_KEYS: [&str; 3] = ["os_api_fip", "os_ingress_fip", "os_bootstrap_fip"];
 
-pub fn read(top: &mut Section, generation: Generation, names: NetworkNames) -> Network {
+pub fn read(top: &mut Section, generation: Generation, platform: Platform, names: NetworkNames) -> Network {
     let existing_subnets: Vec<String> =
         ["os_machines_subnet", "os_machines_subnet6"].iter().filter_map(|key| top.get(key, values::name)).collect();
     let ipv4 = top.get("os_subnet_range", values::range4);
     let ipv6 = ipv6_subnet(top, generation);
     let external = top.get("os_external_network", values::name);
-    let balancer = values::choice(&["OpenShiftManagedDefault", "UserManaged"]);
-    let user_managed_balancer = top.or("os_load_balancer", balancer, "OpenShiftManagedDefault".into()) == "UserManaged";
+    let has_ipv6 = ipv6.is_some() || top.has("os_machines_subnet6");
+    let balancer = balancer::read(top, platform, has_ipv6);
     let [api_floating, ingress_floating, bootstrap_floating] = FLOATING_KEYS.map(|key| top.get(key, floating));
     let mut vip = |key: &str, offset: u32, floating| {
-        let default = ipv4.filter(|_| !user_managed_balancer).map(|range| nth_address(range, offset));
+        let default = ipv4.filter(|_| balancer != Balancer::UserManaged).map(|range| nth_address(range, offset));
         let vip4 = top.or(key, |node| values::ipv4(node).map(Some), default);
         let key6 = format!("{key}6");
         top.allow(&key6);
-        let has_ipv6 = ipv6.is_some() || top.has("os_machines_subnet6");
         Vip { ipv4: vip4, ipv6: has_ipv6.then(|| top.get(&key6, values::ipv6)).flatten(), floating }
     };
     let (api, ingress) =
@@ -47,7 +46,7 @@ pub fn read(top: &mut Section, generation: Generation, names: NetworkNames) -> N
         api,
         ingress,
         bootstrap_floating,
-        user_managed_balancer,
+        balancer,
     };
     check_subnets(top, &network);
     check_vips(top, &network);
@@ -218,7 +217,7 @@ pub fn unusable(network: &Network, address: IpAddr) -> Option<String> {
 
 fn check_vips(top: &mut Section, network: &Network) {
     // The user's balancer may serve both from one address, on any network.
-    if network.user_managed_balancer || network.ipv4.is_some_and(|range| pool_size(range) == 0) {
+    if network.balancer == Balancer::UserManaged || network.ipv4.is_some_and(|range| pool_size(range) == 0) {
         return;
     }
     for (key, vip, offset) in
@@ -259,7 +258,7 @@ fn check_floating(top: &mut Section, network: &Network) {
             top.refuse(key, "a floating IP needs a router", "remove os_create_router, or this key");
         } else if !has_ipv4(top) && (network.ipv6.is_some() || !network.existing_subnets.is_empty()) {
             top.refuse(key, "a floating IP needs an IPv4 subnet", "remove this key");
-        } else if network.user_managed_balancer && key != "os_bootstrap_fip" {
+        } else if network.balancer == Balancer::UserManaged && key != "os_bootstrap_fip" {
             top.refuse(key, "with a user-managed balancer there is no VIP port to bind it to", "remove this key");
         } else if let Some((other, _)) =
             seen.iter().find(|(_, earlier)| *earlier == floating && floating != Floating::Auto)

@@ -57,12 +57,12 @@ impl RunningCluster<'_> {
             return Ok(());
         }
         for node in self.kube.insist(|| self.kube.all_nodes()).await?.iter().filter(|node| node.usable()) {
-            if arrivals.contains(node.name()) {
-                self.hook(Moment::After, "install", Some(node.name())).await?;
-                self.hook(Moment::Before, "rollout", Some(node.name())).await?;
-                self.hook(Moment::After, "rollout", Some(node.name())).await?;
-                self.record_arrivals(Map::from_iter([(node.name().to_owned(), Value::Null)])).await?;
-                arrivals.remove(node.name());
+            if arrivals.contains(node.machine()) {
+                self.hook(Moment::After, "install", Some(node.machine())).await?;
+                self.hook(Moment::Before, "rollout", Some(node.machine())).await?;
+                self.hook(Moment::After, "rollout", Some(node.machine())).await?;
+                self.record_arrivals(Map::from_iter([(node.machine().to_owned(), Value::Null)])).await?;
+                arrivals.remove(node.machine());
             }
         }
         Ok(())

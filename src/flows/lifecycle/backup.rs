@@ -60,7 +60,7 @@ impl RunningCluster<'_> {
         let progress = events.begin_task(backup.task());
         let fetching = async {
             let mut arrived = Vec::new();
-            for file in self.kube.begin_backup(&backup.master, backup.force, &progress).await? {
+            for file in self.kube.begin_backup(&self.node_name(&backup.master).await?, backup.force, &progress).await? {
                 arrived.push((self.fetch(&file, &backup.to, &prefix, &progress).await?, backup.to.join(&file.name)));
             }
             for (draft, path) in arrived {

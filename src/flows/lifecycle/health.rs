@@ -160,10 +160,14 @@ impl RunningCluster<'_> {
         self.run.handle.stop.or_abandon(Box::pin(looking)).await
     }
 
-    async fn of_user(&self, node: Option<&str>) -> Result<Vec<Check>> {
+    async fn of_user(&self, machine: Option<&str>) -> Result<Vec<Check>> {
         let mut checks = Vec::new();
+        let node = match machine.filter(|_| !self.run.cluster.checks.is_empty()) {
+            Some(machine) => Some(self.node_name(machine).await?),
+            None => None,
+        };
         for check in &self.run.cluster.checks {
-            let outcome = self.run.hooks.check(check, node).await;
+            let outcome = self.run.hooks.check(check, node.as_deref()).await;
             self.run.handle.stop.check()?;
             checks.push(Check::new(&check.name, outcome.map(|()| Vec::new())));
         }
@@ -178,9 +182,10 @@ pub(super) fn operator_faults(operators: &[Operator]) -> Vec<String> {
 
 /// Other people's nodes count too: the pods that we evict may need them.
 pub(super) fn node_faults(expected: &[Machine], nodes: &[Node]) -> Vec<String> {
-    let joined: BTreeSet<&str> = nodes.iter().map(Node::name).collect();
+    let joined: BTreeSet<&str> = nodes.iter().map(Node::machine).collect();
     let absent = expected.iter().filter(|machine| !joined.contains(machine.name.as_str()));
-    let leaving = |node: &Node| node.hold() == Some(Hold::Drain) && !expected.iter().any(|it| it.name == node.name());
+    let leaving =
+        |node: &Node| node.hold() == Some(Hold::Drain) && !expected.iter().any(|it| it.name == node.machine());
     let unready = nodes.iter().filter(|node| !node.usable() && !leaving(node)).map(|node| {
         if !node.initialized() {
             return format!("{} is not initialized by the cloud controller", node.name());

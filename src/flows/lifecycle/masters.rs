@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use tokio::time::Instant;
 
 use super::running::RunningCluster;
@@ -10,7 +11,7 @@ use crate::base::error::{Error, Problem, Result};
 use crate::base::events::{Task, Verb};
 use crate::base::step::Step;
 use crate::base::wait::Obstacle;
-use crate::clients::kubernetes::{EtcdMember, KubeError, Node};
+use crate::clients::kubernetes::{EtcdMember, KubeError, Node, machine_of};
 use crate::config::inventory::Role;
 use crate::openstack::World;
 use crate::openstack::server::Server;
@@ -37,13 +38,18 @@ pub struct Masters {
 
 impl Quorum {
     fn is_well(&self, name: &str) -> bool {
-        self.ready.iter().any(|it| it == name) && self.members.iter().any(|it| it.name == name && it.healthy)
+        self.ready.iter().any(|it| it == name)
+            && self.members.iter().any(|it| machine_of(&it.name) == name && it.healthy)
     }
 
     /// One that never started has no name, and is a master's unless it is at another's address.
     fn is_of(&self, member: &EtcdMember, name: &str) -> bool {
-        let is_anothers = || self.nodes.iter().any(|node| node.name() != name && member.is_on(node));
-        if member.name.is_empty() { !is_anothers() } else { member.name == name }
+        let is_anothers = || self.nodes.iter().any(|node| node.machine() != name && member.is_on(node));
+        if member.name.is_empty() { !is_anothers() } else { machine_of(&member.name) == name }
+    }
+
+    fn node_name(&self, name: &str) -> String {
+        self.nodes.iter().find(|node| node.machine() == name).map_or(name, Node::name).to_owned()
     }
 
     /// The voters that stay when `name` goes.
@@ -61,9 +67,10 @@ impl Quorum {
         }
     }
 
-    /// The other masters through which etcd can be asked.
+    /// The Nodes of the other masters, through which etcd can be asked.
     fn beside(&self, name: &str) -> Vec<&str> {
-        self.ready.iter().map(String::as_str).filter(|other| *other != name).collect()
+        let is_beside = |node: &&Node| node.machine() != name && self.ready.iter().any(|it| it == node.machine());
+        self.nodes.iter().filter(is_beside).map(Node::name).collect()
     }
 }
 
@@ -75,9 +82,10 @@ impl RunningCluster<'_> {
     /// Without etcd's members.
     async fn master_nodes(&self, now: &World) -> Result<Quorum, KubeError> {
         let mut nodes = self.kube.all_nodes().await?;
-        nodes.retain(|node| now.server(node.name()).is_some_and(|server| server.is_master(&now.owner)));
-        let ready = nodes.iter().filter(|node| node.ready() && now.server(node.name()).is_some_and(Server::is_active));
-        let ready = ready.map(|node| node.name().to_owned()).collect();
+        nodes.retain(|node| now.server(node.machine()).is_some_and(|server| server.is_master(&now.owner)));
+        let ready =
+            nodes.iter().filter(|node| node.ready() && now.server(node.machine()).is_some_and(Server::is_active));
+        let ready = ready.map(|node| node.machine().to_owned()).collect();
         Ok(Quorum { nodes, ready, members: Vec::new() })
     }
 
@@ -138,13 +146,16 @@ impl RunningCluster<'_> {
         refuse_others(&|name| ready.iter().any(|it| it == name), "not Ready")?;
         let quorum = self.kube.insist(|| self.quorum(world, "")).await?;
         let lost = refuse_others(&|name| quorum.is_well(name), "without a healthy member of etcd")?;
-        let is_known = |it: &&EtcdMember| names.contains(&it.name) || lost.iter().any(|name| quorum.is_of(it, name));
+        let is_known = |it: &&EtcdMember| {
+            names.iter().any(|name| name == machine_of(&it.name)) || lost.iter().any(|name| quorum.is_of(it, name))
+        };
+        let node_names = Vec::from_iter(names.iter().map(|name| quorum.node_name(name)));
         if let Some(stranger) = quorum.members.iter().find(|member| !is_known(member)) {
             let message = format!("etcd has the member {}, which is no master of the inventory", stranger.label());
             return Err(Error::refused(message).hint("finish or undo the change that added it"));
         }
         if lost.is_none()
-            && let Some(why) = self.kube.insist(|| self.kube.control_plane_obstacle(&names)).await?
+            && let Some(why) = self.kube.insist(|| self.kube.control_plane_obstacle(&node_names)).await?
         {
             return Err(Error::refused(format!("the control plane has not settled: {why}")).hint("wait until it has"));
         }
@@ -188,9 +199,12 @@ impl RunningCluster<'_> {
 
     /// After its server has gone, so that a new master can take the name.
     pub(super) async fn forget_master(&self, name: &str, limit: Duration) -> Result<()> {
-        let kube = &self.kube;
+        let (kube, node_names) = (&self.kube, self.possible_node_names(&[name.to_owned()]).await?);
         let progress = self.run.handle.events.begin(Step::ControlPlane, Verb::Wait, "cluster", "the operators");
-        let look = async || Ok(kube.remembers_master(name).await?.then(|| format!("they still list {name}")));
+        let look = async || {
+            let listed = try_join_all(node_names.iter().map(|node| kube.remembers_master(node))).await?;
+            Ok(listed.contains(&true).then(|| format!("they still list {name}")))
+        };
         progress.end(kube.wait("the operators did not drop the old master", &progress, limit, look).await)?;
         // A new disk under a membership that has come back meanwhile would never start.
         let now = self.servers().await?;
@@ -198,7 +212,7 @@ impl RunningCluster<'_> {
         if quorum.members.iter().any(|member| quorum.is_of(member, name)) {
             self.remove_member(name, limit).await?;
         }
-        kube.delete_etcd_certificates(name).await
+        try_join_all(node_names.iter().map(|node| kube.delete_etcd_certificates(node))).await.map(drop)
     }
 
     /// Waits until each master that has a server runs the control plane, and then restores the guard.
@@ -206,10 +220,11 @@ impl RunningCluster<'_> {
         let (kube, now, began) = (&self.kube, self.servers().await?, Instant::now());
         let masters = now.servers.iter().filter(|server| server.is_master(&now.owner) && !server.is_being_deleted());
         let names: Vec<String> = masters.map(|server| server.name.clone()).collect();
+        let node_names = try_join_all(names.iter().map(|name| self.node_name(name))).await?;
         let look = async || {
-            if let Some(obstacle) = kube.control_plane_obstacle(&names).await? {
+            if let Some(obstacle) = kube.control_plane_obstacle(&node_names).await? {
                 if began.elapsed() > limit / 4 {
-                    kube.redeploy_missing_etcd(&names, &format!("upi-{token}")).await?;
+                    kube.redeploy_missing_etcd(&node_names, &format!("upi-{token}")).await?;
                 }
                 return Ok(Some(obstacle));
             }

@@ -8,6 +8,7 @@ pub mod hooks;
 mod journal;
 mod masters;
 mod moves;
+mod node_names;
 mod node_plan;
 pub mod phase;
 pub mod power;

@@ -96,7 +96,8 @@ impl NodePlan {
     /// Returns whether the worker is to join.
     fn clear_for(&mut self, worker: &Machine, node: Option<&Node>, world: &World, past: &Past) -> bool {
         if let Some(server) = world.server(&worker.name).filter(|server| !server.is_being_deleted()) {
-            let stale = node.is_some_and(|node| !node.may_belong_to(&server.id) && !node.ready());
+            let created = server.created.parse().ok();
+            let stale = node.is_some_and(|node| node.is_left_from_before(&server.id, created) && !node.ready());
             if stale {
                 self.add(Work::DeleteNode, worker, "an earlier server's, which keeps this one out", false);
             }
@@ -143,7 +144,7 @@ impl RunningCluster<'_> {
             Ok::<_, Error>((self.kube.all_nodes().await?, unwelcomed))
         };
         let ((nodes, unwelcomed), machines) = (self.run.handle.stop.or_abandon(looking).await??, self.machines());
-        let nodes: HashMap<&str, &Node> = nodes.iter().map(|node| (node.name(), node)).collect();
+        let nodes: HashMap<&str, &Node> = nodes.iter().map(|node| (node.machine(), node)).collect();
         let is_cleared = |machine: &Machine| clears && is_operational(world) && machine.pool.role == Role::Worker;
         let absent = machines.iter().filter(|it| is_cleared(it) && world.server(&it.name).is_none());
         let absent: Vec<String> = absent.map(|it| it.name.clone()).filter(|name| !greeted.contains(name)).collect();
@@ -180,7 +181,10 @@ impl RunningCluster<'_> {
             self.workload.vacate(&vanished, NODE_TIMEOUT).await?;
         }
         for Mend { work, machine: Machine { name, .. }, .. } in &plan.mends {
-            let delete = async || self.begin(Verb::Delete, "node", name).end(self.kube.delete_node(name).await);
+            let delete = async || {
+                let node_name = self.node_name(name).await?;
+                self.begin(Verb::Delete, "node", name).end(self.kube.delete_node(&node_name).await)
+            };
             match work {
                 Work::Forget { has_node } => {
                     self.hook(Moment::Before, "drain", Some(name)).await?;
@@ -203,8 +207,9 @@ impl RunningCluster<'_> {
     pub async fn mark(&self, plan: &NodePlan) -> Result<()> {
         for Mend { machine, .. } in plan.of(Work::Mark) {
             self.run.handle.stop.check()?;
+            let node_name = self.node_name(&machine.name).await?;
             let progress = self.run.handle.events.begin(Step::ApproveCsrs, Verb::Update, "node", &machine.name);
-            progress.end(self.kube.edit_node(&machine.name, |node| _ = node.mark(&machine.pool)).await)?;
+            progress.end(self.kube.edit_node(&node_name, |node| _ = node.mark(&machine.pool)).await)?;
         }
         Ok(())
     }

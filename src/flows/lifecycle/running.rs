@@ -67,8 +67,12 @@ impl<'a> RunningCluster<'a> {
         Ok(World { servers: self.run.servers().await?, ..World::empty(self.run.handle.owner.clone()) })
     }
 
-    pub(super) async fn hook(&self, moment: Moment, phase: &str, node: Option<&str>) -> Result<()> {
-        self.run.hooks.run(moment, phase, node).await
+    pub(super) async fn hook(&self, moment: Moment, phase: &str, machine: Option<&str>) -> Result<()> {
+        let node = match machine.filter(|_| !self.run.hooks.lines(moment, phase).is_empty()) {
+            Some(machine) => Some(self.node_name(machine).await?),
+            None => None,
+        };
+        self.run.hooks.run(moment, phase, node.as_deref()).await
     }
 
     pub(super) async fn hook_each(&self, moment: Moment, phase: &str, nodes: &[String]) -> Result<()> {
@@ -86,8 +90,11 @@ impl<'a> RunningCluster<'a> {
     pub async fn guard_local_data(&self, names: &[String], world: &World) -> Result<Vec<String>> {
         let present = |name: &&String| world.server(name).is_some_and(|server| !server.is_being_deleted());
         let names: Vec<String> = names.iter().filter(present).cloned().collect();
-        let losses =
-            if names.is_empty() { Vec::new() } else { self.kube.insist(|| self.kube.local_data(&names)).await? };
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
+        let nodes = self.possible_node_names(&names).await?;
+        let losses = self.kube.insist(|| self.kube.local_data(&nodes)).await?;
         if self.discard_local_data || losses.is_empty() {
             return Ok(losses);
         }
@@ -122,7 +129,8 @@ impl<'a> RunningCluster<'a> {
 
     async fn drain(&self, name: &str, role: Role, world: &World, limit: Duration) -> Result<()> {
         let has_server = world.server(name).is_some_and(|server| !server.is_being_deleted());
-        let node = self.kube.insist(|| self.kube.node(name)).await?;
+        let node_name = self.node_name(name).await?;
+        let node = self.kube.insist(|| self.kube.node(&node_name)).await?;
         // Only then has it never joined: the cloud controller deletes the Node of a server that has vanished.
         if has_server && node.is_none() {
             return Ok(());
@@ -131,11 +139,11 @@ impl<'a> RunningCluster<'a> {
         let is_alive = node.is_some_and(|node| node.ready()) && world.server(name).is_some_and(Server::is_active);
         // A lost master's pods are static, or guards whose budget would never let them go.
         if has_server && (role == Role::Worker || is_alive) {
-            self.kube.set_hold(name, Some(Hold::Drain)).await?;
+            self.kube.set_hold(&node_name, Some(Hold::Drain)).await?;
             // Pods could come until now.
             self.guard_local_data(&[name.to_owned()], world).await?;
             let progress = self.begin(Verb::Run, "drain-of", name);
-            progress.end(self.kube.drain(name, &progress, limit).await)?;
+            progress.end(self.kube.drain(&node_name, &progress, limit).await)?;
         }
         self.hook(Moment::After, "drain", Some(name)).await
     }
@@ -144,7 +152,7 @@ impl<'a> RunningCluster<'a> {
     pub(super) async fn spare(&self, name: &str, limit: Duration) -> Result<()> {
         let outcome = self.roll_out(name, limit).await;
         if outcome.is_err() {
-            self.kube.set_hold(name, None).await?;
+            self.kube.set_hold(&self.node_name(name).await?, None).await?;
         }
         outcome
     }
@@ -170,8 +178,9 @@ impl<'a> RunningCluster<'a> {
     }
 
     pub(super) async fn delete_node(&self, name: &str) -> Result<()> {
-        match self.kube.insist(|| self.kube.node(name)).await? {
-            Some(_) => self.begin(Verb::Delete, "node", name).end(self.kube.delete_node(name).await),
+        let node_name = self.node_name(name).await?;
+        match self.kube.insist(|| self.kube.node(&node_name)).await? {
+            Some(_) => self.begin(Verb::Delete, "node", name).end(self.kube.delete_node(&node_name).await),
             None => Ok(()),
         }
     }
@@ -208,7 +217,7 @@ impl<'a> RunningCluster<'a> {
     /// Gives a node traffic.
     pub(super) async fn roll_out(&self, name: &str, limit: Duration) -> Result<()> {
         self.hook(Moment::Before, "rollout", Some(name)).await?;
-        self.kube.set_hold(name, None).await?;
+        self.kube.set_hold(&self.node_name(name).await?, None).await?;
         self.workload.admit(name, limit).await?;
         self.hook(Moment::After, "rollout", Some(name)).await
     }

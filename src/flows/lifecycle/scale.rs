@@ -71,7 +71,7 @@ fn surplus(cluster: &Cluster, world: &World, nodes: &[Node]) -> Vec<String> {
     let servers = world.servers.iter().filter(|server| server.is_ours(owner, true)).map(|server| server.name.clone());
     let ports = world.ports.iter().filter(|port| owner.marked(&port.common.description) && port.device_id.is_empty());
     let ports = ports.filter_map(|port| given.machine(&port.common.name));
-    let dead = nodes.iter().filter(|node| !node.ready() || node.hold().is_some()).map(|node| node.name().to_owned());
+    let dead = nodes.iter().filter(|node| !node.ready() || node.hold().is_some()).map(|node| node.machine().to_owned());
     let anothers = |name: &String| world.servers.iter().any(|it| it.name == *name && !it.is_ours(owner, true));
     let names: BTreeSet<String> = servers.chain(ports).chain(dead.filter(|name| !anothers(name))).collect();
     names.into_iter().filter(|name| is_worker(name) && !wanted.contains(name)).collect()

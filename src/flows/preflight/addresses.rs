@@ -4,26 +4,58 @@ use std::net::IpAddr;
 
 use super::{Case, Findings};
 use crate::base::error::Result;
+use crate::config::inventory::Balancer;
 use crate::openstack::kind::Kind;
 use crate::openstack::port::{Port, Spec};
 use crate::openstack::subnet::Subnet;
-use crate::openstack::{Op, neutron};
+use crate::openstack::{Op, load_balancer, neutron};
+
+/// An address that the plan asks for.
+struct Claim<'a> {
+    /// In the inventory's words.
+    what: String,
+    subnet: &'a Subnet,
+    address: IpAddr,
+    is_vip: bool,
+    /// The installer wants it outside the allocation pools.
+    shuns_pools: bool,
+}
+
+fn claims<'a>(case: &Case<'a>) -> Vec<Claim<'a>> {
+    let mut claims = Vec::new();
+    for spec in case.new_ports() {
+        for (subnet, address) in &spec.addresses {
+            let Some((subnet, address)) = case.find(&case.world.subnets, &subnet.key.name).zip(*address) else {
+                continue;
+            };
+            let shuns_pools = spec.is_vip() && spec.mac().is_none_or(|_| address.is_ipv4());
+            claims.push(Claim {
+                what: purpose(case, spec, address),
+                subnet,
+                address,
+                is_vip: spec.is_vip(),
+                shuns_pools,
+            });
+        }
+    }
+    // One that is made anew still holds its own address.
+    for spec in case.new_balancers().filter(|spec| load_balancer::find(case.world, spec.purpose).is_none()) {
+        let Some(subnet) = case.find(&case.world.subnets, &spec.subnet.name) else { continue };
+        let what = format!("os_{}VIP {}", spec.purpose, spec.address);
+        claims.push(Claim { what, subnet, address: spec.address, is_vip: true, shuns_pools: false });
+    }
+    claims
+}
 
 pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
     check_external(case, findings);
-    let mut claims: Vec<(&Spec, &Subnet, IpAddr)> = Vec::new();
-    for spec in case.new_ports() {
-        for (subnet, address) in &spec.addresses {
-            let subnet = case.find(&case.world.subnets, &subnet.key.name);
-            claims.extend(subnet.zip(*address).map(|(subnet, address)| (spec, subnet, address)));
-        }
-    }
-    let filters: Vec<String> = claims.iter().map(|(.., address)| format!("ip_address={address}")).collect();
+    let claims = claims(case);
+    let filters: Vec<String> = claims.iter().map(|claim| format!("ip_address={}", claim.address)).collect();
     let holders = neutron::list_by::<Port>(&case.run.handle.cloud, "fixed_ips", &filters).await;
     let holders = findings.readable("the VIPs and fixed addresses", holders)?.unwrap_or_default();
 
-    for (spec, subnet, address) in claims {
-        let (what, label, range) = (purpose(case, spec, address), subnet.common.label(), subnet.cidr);
+    for Claim { what, subnet, address, is_vip, shuns_pools } in claims {
+        let (label, range) = (subnet.common.label(), subnet.cidr);
         let holds =
             |port: &&Port| port.fixed_ips.iter().any(|ip| ip.ip_address == address && ip.subnet_id == subnet.common.id);
         if !range.contains(&address)
@@ -50,15 +82,14 @@ pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
             );
             let hint = if port.device_owner.starts_with("network:") {
                 "That port is Neutron's own, so choose another address"
-            } else if spec.is_vip() {
+            } else if is_vip {
                 "Delete that port; another VIP would need new Ignition files"
             } else {
                 "Delete that port, or choose another address"
             };
             findings.fault(message, hint);
         } else if let Some(pool) = subnet.pool_with(address)
-            && spec.is_vip()
-            && spec.mac().is_none_or(|_| address.is_ipv4())
+            && shuns_pools
             && !case.world.owner.owns(&subnet.common, true)
         {
             let message =
@@ -72,7 +103,7 @@ pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
 /// With the user's own balancer `upi` makes no VIP port, so nothing keeps Neutron from giving a VIP to a node.
 async fn check_balancers_addresses(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
     let settings = &case.run.cluster.network;
-    if !settings.user_managed_balancer || !case.creates(Kind::Port) {
+    if settings.balancer != Balancer::UserManaged || !case.creates(Kind::Port) {
         return Ok(());
     }
     for (key, vip) in [("os_apiVIP", settings.api), ("os_ingressVIP", settings.ingress)] {

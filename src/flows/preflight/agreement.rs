@@ -8,7 +8,7 @@ use super::{Case, Findings};
 use crate::config::files::yaml::Node;
 use crate::config::install::install_config::InstallConfig;
 use crate::config::install::{self, INSTALL_CONFIG, INSTALL_CONFIG_BACKUP, Metadata, ignition};
-use crate::config::inventory::{Role, Vip};
+use crate::config::inventory::{Balancer, Role, Vip};
 use crate::openstack::kind::Kind;
 use crate::openstack::port::Spec;
 
@@ -26,7 +26,11 @@ pub fn install_config(case: &Case) -> Option<(String, InstallConfig)> {
 /// The installer's files stop mattering once the control plane is made.
 pub fn check(case: &Case, findings: &mut Findings) {
     let (dir, network) = (&case.run.dir, &case.run.cluster.network);
-    let makes_vips = case.new_ports().any(Spec::is_vip);
+    if let Some((file, theirs)) = install::platform(dir).filter(|(_, theirs)| *theirs != case.run.cluster.platform) {
+        let (file, ours) = (dir.join(file), case.run.cluster.platform);
+        findings.fault(format!("{} is for the platform {theirs}, but os_platform is {ours}", file.display()), MEND);
+    }
+    let makes_vips = case.new_ports().any(Spec::is_vip) || case.creates(Kind::LoadBalancer);
     let founds = case.boots(Role::Bootstrap) || (case.boots(Role::Master) && case.intent.lost_masters.is_empty());
     // Until the installer has run, `prepare` is still to make the two agree.
     if case.run.cluster.infra_id.is_none() || case.run.is_forecast || !(makes_vips || founds) {
@@ -121,9 +125,16 @@ fn check_cluster_shape(case: &Case, config: &InstallConfig, at: &dyn Fn(&Node) -
         );
     }
     let balancer = config.root().find(&["platform", "openstack", "loadBalancer", "type"]);
-    if (balancer.and_then(Node::text) == Some("UserManaged")) != network.user_managed_balancer {
+    let is_users = balancer.and_then(Node::text) == Some("UserManaged") || config.has_no_platform();
+    if is_users == (network.balancer == Balancer::BuiltIn) {
         let place = at(balancer.unwrap_or(config.root()));
-        findings.fault(format!("{place}: only one of loadBalancer.type and os_load_balancer is UserManaged"), MEND);
+        let message = match network.balancer {
+            Balancer::Octavia(_) => {
+                format!("{place}: os_load_balancer: Octavia needs the loadBalancer.type UserManaged")
+            }
+            _ => format!("{place}: only one of loadBalancer.type and os_load_balancer is UserManaged"),
+        };
+        findings.fault(message, MEND);
     }
 }
 

@@ -3,7 +3,7 @@
 use super::Findings;
 use crate::base::error::Result;
 use crate::clients::cloud::Service;
-use crate::config::inventory::IgnitionHost;
+use crate::config::inventory::{Balancer, IgnitionHost};
 use crate::flows::Run;
 
 const ASK: &str = "Ask the cloud's operator to enable it";
@@ -29,6 +29,7 @@ pub async fn check(run: &Run, findings: &mut Findings) -> Result<()> {
             "Use glance, or os_ignition_url",
         ),
         (Service::LoadBalancer, kuryr, "Kuryr", without_kuryr),
+        (Service::LoadBalancer, network.balancer.is_octavia(), "os_load_balancer: Octavia", "Choose another balancer"),
     ];
     for (service, _, purpose, hint) in
         services.into_iter().filter(|(service, needed, ..)| *needed && !cloud.has(*service))
@@ -48,7 +49,7 @@ pub async fn check(run: &Run, findings: &mut Findings) -> Result<()> {
         ("standard-attr-description", true, "the marks that teardown goes by", ASK),
         (
             "allowed-address-pairs",
-            !network.user_managed_balancer,
+            network.balancer == Balancer::BuiltIn,
             "the VIPs",
             "Set `os_load_balancer: UserManaged`, with a balancer of your own",
         ),

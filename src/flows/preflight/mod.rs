@@ -7,6 +7,7 @@ mod features;
 mod files;
 mod names;
 mod network;
+mod octavia;
 mod policy;
 mod quota;
 mod reach;
@@ -17,6 +18,7 @@ mod volume_quota;
 use std::collections::HashSet;
 
 use clap::ValueEnum;
+pub(super) use octavia::NO_BALANCER_ROLE;
 
 use crate::base::error::{Error, Origin, Problem, Result};
 use crate::base::events::Verb;
@@ -29,7 +31,7 @@ use crate::openstack::naming::step_of;
 use crate::openstack::neutron::Resource;
 use crate::openstack::plan::Plan;
 use crate::openstack::server::Start;
-use crate::openstack::{Op, World, port};
+use crate::openstack::{Op, World, load_balancer, port};
 use crate::planning::desired::plan::Intent;
 
 #[derive(ValueEnum, Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,7 +46,7 @@ pub enum Check {
     Addresses,
     /// The nodes will get addresses and a way out, and Neutron allows their ports
     Networks,
-    /// The cloud has the services and Neutron extensions that the inventory needs
+    /// The cloud has the services, providers, roles and Neutron extensions that the inventory needs
     Extensions,
     /// The certificates in bootstrap.ign have not expired
     Certificates,
@@ -144,6 +146,10 @@ impl<'a> Case<'a> {
         self.ops().filter_map(|op| if let Op::CreatePorts(specs) = op { Some(specs) } else { None }).flatten()
     }
 
+    fn new_balancers(&self) -> impl Iterator<Item = &'a load_balancer::Spec> {
+        self.ops().filter_map(|op| if let Op::CreateBalancer(spec) = op { Some(spec) } else { None })
+    }
+
     /// The one of `items` that the plan means by `name`.
     fn find<T: Resource>(&self, items: &'a [T], name: &str) -> Option<&'a T> {
         items.iter().find(|item| Some(item.common().id.as_str()) == self.id(T::KIND, name))
@@ -171,7 +177,10 @@ impl<'a> Case<'a> {
             _ if self.run.checks.skip_check.contains(&check) => {}
             Check::Flavors => sizing::check(self, found),
             Check::Placement => names::check_placement(self, found).await?,
-            Check::Quota => quota::check(self, found).await?,
+            Check::Quota => {
+                quota::check(self, found).await?;
+                octavia::check_quota(self, found).await?;
+            }
             Check::Networks => {
                 reach::check(self, found).await?;
                 policy::check(self, found).await?;
@@ -181,6 +190,7 @@ impl<'a> Case<'a> {
             Check::Extensions => {
                 vendor::check(self, found);
                 features::check(self.run, found).await?;
+                octavia::check_access(self, found).await?;
             }
             Check::Certificates => files::check_certificates(self, found),
             Check::Resolvers => network::check_resolvers(self, found),

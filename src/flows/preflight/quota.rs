@@ -93,7 +93,7 @@ impl Demand {
                 (Op::Boot(spec, None | Some(Start::Replace(_))), _) => demand.add_boot(case, spec),
                 _ if action.verb != Verb::Create => {}
                 (_, Kind::ServerGroup) => demand.add(Item::ServerGroups, 1),
-                (_, Kind::RouterInterface) => demand.add(Item::Neutron(Kind::Port), 1),
+                (_, Kind::RouterInterface | Kind::LoadBalancer) => demand.add(Item::Neutron(Kind::Port), 1),
                 (_, Kind::SecurityGroup) => {
                     demand.add(Item::Neutron(Kind::SecurityGroup), 1);
                     demand.add(Item::Neutron(Kind::Rules), DEFAULT_RULES);

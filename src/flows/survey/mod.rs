@@ -34,8 +34,8 @@ impl ClusterHandle {
     /// An optional service that cannot be read is no error here, so that the rest can still be removed.
     pub(super) async fn observe_for_down(&self, cluster: Option<&Cluster>, removal: &Removal) -> Result<(World, Gaps)> {
         let required = Box::pin(self.survey_required(cluster, removal));
-        let (mut world, listings) = if removal.part_of.is_some() {
-            // A part of `up` asks only the services that the cluster is seen to use.
+        let (mut world, listings) = if removal.part_of.is_some() || (cluster.is_none() && !removal.is_whole()) {
+            // A part of `up` asks only the services that the cluster is seen to use. Without an inventory, the record tells.
             let world = required.await?;
             let listings = Box::pin(self.list_side_services(cluster, removal, &world)).await;
             (world, listings)

@@ -9,6 +9,7 @@ use crate::flows::observe::when;
 use crate::openstack::container::{self, Container};
 use crate::openstack::kind::Kind;
 use crate::openstack::load_balancer::{self, LoadBalancer};
+use crate::openstack::owner::Owner;
 use crate::openstack::plan::{Finding, Note};
 use crate::openstack::storage::{self, MANILA_CLUSTER_KEY, Stored};
 use crate::openstack::{World, dns, root_volume};
@@ -43,13 +44,21 @@ impl ClusterHandle {
                 },
             );
         let (balancers, containers, volumes, shares, record_sets) = tokio::join!(
-            when(octavia.0, load_balancer::list(&octavia.1)),
+            when(octavia.0, balancers(&octavia.1, &self.owner, removal)),
             when(swift.0, container::list(&swift.1, infra_id)),
             when(cinder.0, volumes(&cinder.1, infra_id, removal)),
             when(manila.0, shares(&manila.1, infra_id)),
             when(designate.0, dns::list_marked(&designate.1, &self.owner)),
         );
         Listings { balancers, containers, volumes, shares, record_sets }
+    }
+}
+
+/// Members matter only in a balancer that stays.
+async fn balancers(cloud: &Cloud, owner: &Owner, removal: &Removal) -> Listing<LoadBalancer> {
+    match removal.steps.contains(&Step::Network) {
+        true => load_balancer::list(cloud).await,
+        false => load_balancer::list_with_parts(cloud, owner).await,
     }
 }
 

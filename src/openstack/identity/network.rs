@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use super::{give, is_built};
 use crate::base::error::Result;
 use crate::base::step::Step;
-use crate::config::inventory::{API_OFFSET, Cluster, Generation, INGRESS_OFFSET, nth_address};
+use crate::config::inventory::{API_OFFSET, Balancer, Cluster, Generation, INGRESS_OFFSET, nth_address};
 use crate::openstack::World;
 use crate::openstack::kind::Kind;
 use crate::openstack::lease::is_lease;
@@ -22,7 +22,7 @@ pub fn holds_record(group: &Common) -> bool {
 
 /// Also reads the record. Without an inventory, only the groups' names matter.
 pub fn restore_network(mut world: World, cluster: Option<&Cluster>) -> Result<World> {
-    let with_vips = cluster.filter(|cluster| !cluster.network.user_managed_balancer);
+    let with_vips = cluster.filter(|cluster| cluster.network.balancer == Balancer::BuiltIn);
     // A VIP's port can show which group is which, and without an IPv4 address it is the other way round.
     with_vips.into_iter().for_each(|cluster| restore_vips(&mut world, cluster));
     restore_groups(&mut world, cluster);

@@ -12,7 +12,8 @@ use crate::openstack::neutron::{self, Match};
 use crate::openstack::plan::{Draft, Finding, Planner};
 use crate::openstack::{Op, World, network, reference};
 
-pub fn plan(specs: &[Spec], world: &World, planner: &mut Planner) {
+/// `balancers` hold addresses on the same subnet, and so are made first.
+pub fn plan(specs: &[Spec], balancers: &[Key], world: &World, planner: &mut Planner) {
     let (present, missing) = find(specs, world, planner);
     check_networks(specs, world, planner);
     let (present_vips, nodes): (Vec<_>, Vec<_>) = present.into_iter().partition(|(spec, _)| spec.is_vip());
@@ -25,8 +26,8 @@ pub fn plan(specs: &[Spec], world: &World, planner: &mut Planner) {
         compare::plan_repair(spec, found, &mut parents, world, planner);
     }
     new_vips.iter_mut().for_each(|spec| parents.restore_addresses(spec, planner));
-    plan_batches(new_vips, &mut parents, world, planner);
-    plan_batches(new_nodes, &mut parents, world, planner);
+    plan_batches(new_vips, balancers, &mut parents, world, planner);
+    plan_batches(new_nodes, balancers, &mut parents, world, planner);
     for (spec, found) in &nodes {
         compare::check_addresses(spec, found, planner);
         compare::plan_repair(spec, found, &mut parents, world, planner);
@@ -73,7 +74,7 @@ fn check_networks(specs: &[Spec], world: &World, planner: &mut Planner) {
     }
 }
 
-fn plan_batches(specs: Vec<Spec>, parents: &mut Parents, world: &World, planner: &mut Planner) {
+fn plan_batches(specs: Vec<Spec>, balancers: &[Key], parents: &mut Parents, world: &World, planner: &mut Planner) {
     // A call is all or nothing, so a node's port with an address of its own, which may be taken, goes alone.
     // Those go first, before Neutron hands their addresses to others.
     let mut batches: BTreeMap<_, Vec<Spec>> = BTreeMap::new();
@@ -92,7 +93,7 @@ fn plan_batches(specs: Vec<Spec>, parents: &mut Parents, world: &World, planner:
         let alone = spec.fixed().any(|address| !spec.is_vip() || address.is_ipv6()).then(|| spec.key.clone());
         batches.entry((alone.is_none(), spec.step, spec.network.clone(), alone)).or_default().push(spec);
     }
-    let mut reserving = parents.vips.clone();
+    let mut reserving = [&parents.vips, balancers].concat();
     for ((_, step, _, alone), specs) in &batches {
         for batch in specs.chunks(PORTS_PER_CALL) {
             let after = if alone.is_some() { parents.vips.clone() } else { reserving.clone() };

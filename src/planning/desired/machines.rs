@@ -35,7 +35,7 @@ pub fn add(
             hosted: None,
         };
         if pool.role == Role::Bootstrap {
-            frame.add_floating(graph, floating_ip::BOOTSTRAP, cluster.network.bootstrap_floating, &primary);
+            frame.add_floating(graph, floating_ip::BOOTSTRAP, cluster.network.bootstrap_floating, &primary.key, step);
             let hosted = hosted();
             spec.needs.push(hosted.key.clone());
             (spec.hosted, graph.ignition) = (Some(hosted.clone()), Some(hosted));

@@ -13,20 +13,24 @@ use ipnet::IpNet;
 use layout::{Layout, Networks};
 use rules::Group;
 
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::step::Step;
 use crate::config::inventory::{
-    API_OFFSET, Cluster, Floating, Generation, INGRESS_OFFSET, IgnitionHost, Machine, Role, Vip, nth_address,
+    API_OFFSET, Balancer, Cluster, Floating, Generation, INGRESS_OFFSET, IgnitionHost, Machine, Provider, Role, Vip,
+    nth_address,
 };
 use crate::openstack::kind::{Key, Kind};
 use crate::openstack::record::Record;
-use crate::openstack::{World, floating_ip, ignition, port, security_group, server, server_group, trunk};
+use crate::openstack::{
+    World, floating_ip, ignition, load_balancer, port, security_group, server, server_group, trunk,
+};
 
 /// In the order of their dependencies.
 #[derive(Default)]
 pub struct Graph {
     pub groups: Vec<security_group::Spec>,
     pub network: Networks,
+    pub balancers: Vec<load_balancer::Spec>,
     pub ports: Vec<port::Spec>,
     pub trunks: Vec<trunk::Spec>,
     pub floating_ips: Vec<floating_ip::Spec>,
@@ -79,7 +83,7 @@ pub fn desired(cluster: &Cluster, wish: Wish, world: &World) -> Result<Graph> {
         };
         graph.groups = vec![group(master, Group::Master, Some(wish.record)), group(worker, Group::Worker, None)];
     }
-    if !settings.user_managed_balancer {
+    if settings.balancer == Balancer::BuiltIn {
         frame.api =
             Some(frame.add_vip(&mut graph, floating_ip::API, &names.api_port, settings.api, API_OFFSET, Group::Master));
         let ingress = frame.add_vip(
@@ -93,6 +97,9 @@ pub fn desired(cluster: &Cluster, wish: Wish, world: &World) -> Result<Graph> {
         frame.ingress = Some(ingress);
     }
     if let Some(infra_id) = &cluster.infra_id {
+        if let Balancer::Octavia(provider) = settings.balancer {
+            frame.add_balancers(&mut graph, provider, world)?;
+        }
         let host = cluster.ignition.host.clone();
         let name = if host == IgnitionHost::Swift {
             ignition::container_name(infra_id)
@@ -149,21 +156,55 @@ impl Frame<'_> {
             ..self.port(name, Step::Network, &addresses)
         };
         let added = spec.key.clone();
-        self.add_floating(graph, purpose, vip.floating, &spec);
+        self.add_floating(graph, purpose, vip.floating, &spec.key, spec.step);
         graph.ports.push(spec);
         added
     }
 
+    fn add_balancers(&self, graph: &mut Graph, provider: Option<Provider>, world: &World) -> Result<()> {
+        let (settings, layout) = (&self.cluster.network, &self.layout);
+        let [port::NodeSubnet { key: subnet, range: IpNet::V4(range), .. }] = layout.subnets.as_slice() else {
+            return Err(Error::refused("os_load_balancer: upi's balancers in Octavia serve only IPv4")
+                .hint("Name an IPv4 subnet in os_machines_subnet"));
+        };
+        // Either provider filters by security groups: amphora on its own port, OVN on the nodes'.
+        if layout.unfiltered {
+            let message = "os_load_balancer: the nodes' network has no port security, so Octavia would open port 22623";
+            return Err(Error::refused(message).hint("Run `openstack network set --enable-port-security` on it"));
+        }
+        for (purpose, vip, offset) in
+            [(floating_ip::API, settings.api, API_OFFSET), (floating_ip::INGRESS, settings.ingress, INGRESS_OFFSET)]
+        {
+            graph.balancers.push(load_balancer::Spec {
+                purpose,
+                provider,
+                subnet: subnet.clone(),
+                nodes: IpNet::V4(*range),
+                address: vip.ipv4.unwrap_or(nth_address(*range, offset)).into(),
+                api_sources: self.cluster.security.api_sources.clone(),
+                routes: layout.routes.clone(),
+            });
+            self.add_floating(
+                graph,
+                purpose,
+                vip.floating,
+                &load_balancer::port_key(&world.owner, purpose),
+                Step::Network,
+            );
+        }
+        Ok(())
+    }
+
     /// As upstream, no address leads to a port before that port can have its security group.
-    fn add_floating(&self, graph: &mut Graph, purpose: &str, address: Option<Floating>, port: &port::Spec) {
+    fn add_floating(&self, graph: &mut Graph, purpose: &str, address: Option<Floating>, port: &Key, step: Step) {
         let external = self.cluster.network.external.as_ref().filter(|_| self.cluster.infra_id.is_some());
         if let Some((address, external)) = address.zip(external) {
             graph.floating_ips.push(floating_ip::Spec {
                 key: Kind::FloatingIp.key(purpose),
-                step: port.step,
+                step,
                 address,
                 external: Kind::Network.key(external),
-                port: port.key.clone(),
+                port: port.clone(),
                 routes: self.layout.routes.clone(),
             });
         }

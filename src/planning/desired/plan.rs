@@ -7,13 +7,14 @@ use super::{Wish, desired};
 use crate::base::error::{Error, Result};
 use crate::base::events::Verb;
 use crate::base::step::Step;
-use crate::config::inventory::{Cluster, IgnitionHost, Machine, Role};
+use crate::config::inventory::{Cluster, IgnitionHost, Machine, Platform, Role};
 use crate::openstack::kind::Kind;
+use crate::openstack::naming::{Names, place};
 use crate::openstack::plan::{Finding, Plan, Planner, Steps};
 use crate::openstack::record::{Phase, Record};
 use crate::openstack::{
-    World, dns, floating_ip, ignition, network, port, rename, rhcos, router, security_group, server, server_group,
-    subnet, subnet_pool, trunk,
+    World, dns, floating_ip, ignition, load_balancer, network, port, rename, rhcos, router, security_group, server,
+    server_group, subnet, subnet_pool, trunk,
 };
 
 /// What a run of `up` was asked for.
@@ -85,6 +86,10 @@ pub fn plan(
         ..world.record.clone()
     };
     record.ignition_in_swift |= !retired && cluster.ignition.host == IgnitionHost::Swift;
+    record.has_balancers |= cluster.network.balancer.is_octavia();
+    if !has_masters(world) || !world.record.written {
+        record.has_no_platform = cluster.platform == Platform::None;
+    }
     if has_masters(world) && (world.record.phase == Phase::Installed || !world.record.written) {
         record.offer_hosts(cluster);
     }
@@ -112,11 +117,17 @@ pub fn plan(
     graph.network.routers.iter().for_each(|spec| router::plan(spec, world, planner));
     graph.ignition.iter().for_each(|spec| ignition::plan(spec, world, planner));
     graph.server_groups.iter().for_each(|spec| server_group::plan(spec, world, planner));
-    port::plan(&graph.ports, world, planner);
+    graph.balancers.iter().for_each(|spec| load_balancer::plan(spec, retired && has_masters(world), world, planner));
+    let balancers = Vec::from_iter(graph.balancers.iter().map(|spec| spec.key(&world.owner)));
+    port::plan(&graph.ports, &balancers, world, planner);
+    for spec in &graph.balancers {
+        let serves = |machine: &str| serves(cluster, spec.purpose, world.owner.suffix(machine).unwrap_or_default());
+        load_balancer::members::plan(spec, &machines, serves, Names::new(world, Some(cluster)), world, planner);
+    }
     graph.trunks.iter().for_each(|spec| trunk::plan(spec, world, planner));
     floating_ip::plan(&graph.floating_ips, world, planner);
     plan_unset_floating(cluster, with_bootstrap, world, planner);
-    dns::plan(cluster, world, planner);
+    dns::plan(cluster, &machines, world, planner);
     // A master that returns empty-handed to a running etcd needs its old member removed first.
     let may_create = |machine: &Machine| {
         machine.pool.role != Role::Master || !retired || intent.lost_masters.contains(&machine.name)
@@ -158,6 +169,17 @@ pub fn plan(
         }
     }
     Ok(plan)
+}
+
+/// Whether a machine is behind the balancer for `purpose`. `suffix` is its name without the infra ID.
+fn serves(cluster: &Cluster, purpose: &str, suffix: &str) -> bool {
+    match place(suffix).map(|(pool, _)| pool) {
+        None => purpose == floating_ip::API,
+        Some("master") => purpose == floating_ip::API || cluster.security.masters_schedulable,
+        Some(pool) => {
+            purpose != floating_ip::API && !cluster.workers.iter().any(|it| it.name == pool && it.nova_compute)
+        }
+    }
 }
 
 /// The ports whose floating IP's key has left the inventory.

@@ -34,6 +34,7 @@ const fn port(number: u16) -> Option<(u16, u16)> {
 
 pub const API: Option<(u16, u16)> = port(6443);
 pub const SSH: Option<(u16, u16)> = port(22);
+const CONFIG_SERVER: Option<(u16, u16)> = port(22623);
 const IPSEC_NAT: Option<(u16, u16)> = port(4500);
 
 /// Upstream's IPv4 rules.
@@ -42,8 +43,8 @@ const TABLE: [Row; 23] = [
     (On::Masters, "tcp", API, From::Anyone),
     (On::Routers, "tcp", port(80), From::Anyone),
     (On::Routers, "tcp", port(443), From::Anyone),
-    (On::Routers, "tcp", port(1936), From::Nodes),  // Router statistics
-    (On::Masters, "tcp", port(22623), From::Nodes), // Machine config server
+    (On::Routers, "tcp", port(1936), From::Nodes), // Router statistics
+    (On::Masters, "tcp", CONFIG_SERVER, From::Nodes),
     (On::Both, "tcp", SSH, From::Nodes),
     (On::Masters, "tcp", port(53), From::Nodes),
     (On::Masters, "udp", port(53), From::Nodes),
@@ -122,6 +123,11 @@ pub fn limits(group: Group, cluster: &Cluster, subnets: &[IpNet]) -> Vec<Limit> 
             of_masters.into_iter().filter(|(.., sources)| group == Group::Master && !sources.is_empty())
         {
             limits.push(Limit { setting, service: ingress(ipv6, "tcp", ports, None), open_upstream: ports == API });
+        }
+        // Behind OVN's provider, the group alone keeps the outside from the config server.
+        if group == Group::Master && cluster.network.balancer.is_octavia() {
+            let service = ingress(ipv6, "tcp", CONFIG_SERVER, None);
+            limits.push(Limit { setting: "the nodes' own use of port 22623", service, open_upstream: false });
         }
         for extra in extras(group, security).filter(|extra| extra.source.is_some()) {
             let service = ingress(ipv6, &extra.protocol, extra.ports, None);

@@ -2,7 +2,7 @@
 
 use crate::base::error::Problem;
 use crate::base::step::Step;
-use crate::config::inventory::Cluster;
+use crate::config::inventory::{Balancer, Cluster, Platform};
 use crate::openstack::kind::Kind;
 use crate::openstack::plan::{Finding, Planner};
 use crate::openstack::{World, reference};
@@ -42,6 +42,18 @@ pub fn guard(cluster: &Cluster, world: &World, planner: &mut Planner) {
     if settings.kuryr.is_some() && world.trunks.is_empty() {
         refuse("os_networking_type is Kuryr, but the masters were made without trunks".to_owned());
     }
+    if world.record.has_no_platform && cluster.platform != Platform::None {
+        refuse("os_platform is openstack, but the cluster was installed with the platform none".to_owned());
+    }
+    let vips = world.ports.iter().filter(|port| [&names.api_port, &names.ingress_port].contains(&&port.common.name));
+    let vips = Vec::from_iter(vips.filter(|port| owner.owns(&port.common, true)));
+    if settings.balancer.is_octavia() && !vips.is_empty() {
+        refuse("os_load_balancer is Octavia, but the nodes were installed to serve the VIPs themselves".to_owned());
+    }
+    let balancers = Vec::from_iter(world.balancers.iter().filter(|balancer| balancer.purpose(owner).is_some()));
+    if settings.balancer == Balancer::BuiltIn && !balancers.is_empty() {
+        refuse("os_load_balancer is not Octavia, but the cluster was installed behind Octavia's balancers".to_owned());
+    }
 
     let mut report = |name: &str, message: &str| planner.note(Step::Network, Finding::Drift, name, message);
     let mode = subnet(&names.subnet6).filter(|_| is_own).and_then(|it| it.ipv6_address_mode.as_ref());
@@ -51,8 +63,8 @@ pub fn guard(cluster: &Cluster, world: &World, planner: &mut Planner) {
     for router in world.routers.iter().filter(|router| !settings.router && owner.owns(&router.common, true)) {
         report(&router.common.name, "is no longer in the inventory; delete it, or put os_external_network back");
     }
-    let vips = world.ports.iter().filter(|port| [&names.api_port, &names.ingress_port].contains(&&port.common.name));
-    for port in vips.filter(|port| settings.user_managed_balancer && owner.owns(&port.common, true)) {
-        report(&port.common.name, "is not used with os_load_balancer: UserManaged; delete it once yours serves");
+    let holders = vips.iter().map(|port| &port.common).chain(balancers.iter().map(|balancer| &balancer.common));
+    for holder in holders.filter(|_| settings.balancer == Balancer::UserManaged) {
+        report(&holder.name, "is not used with os_load_balancer: UserManaged; delete it once yours serves");
     }
 }

@@ -59,6 +59,7 @@ pub fn recover(world: &World, nodes: Option<&[Node]>) -> Result<Recovered> {
     let ranges = network::recover(port, world, &mut found);
     pools::recover(&pools, nodes, world, &mut found);
     security::recover(&ranges, &pools, world, &mut found);
+    found.set("os_platform", world.record.has_no_platform.then_some("none"));
     found.set("os_protected", world.record.protected.then_some(true));
     found.set("os_disposable", world.record.disposable.then_some(true));
     found.set("os_ignition_host", world.record.ignition_in_swift.then_some("swift"));

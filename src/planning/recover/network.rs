@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::{IpNet, Ipv4Net, Ipv4Subnets};
+use serde_json::json;
 
 use super::{Recovered, reference_to, unless_empty};
 use crate::openstack::kind::Kind;
@@ -11,7 +12,7 @@ use crate::openstack::port::Port;
 use crate::openstack::router::Router;
 use crate::openstack::rule::Rule;
 use crate::openstack::subnet::Subnet;
-use crate::openstack::{World, floating_ip, neutron};
+use crate::openstack::{World, floating_ip, load_balancer, neutron};
 
 const ETHERNET_MTU: u32 = 1500;
 
@@ -45,7 +46,9 @@ pub fn recover(master: &Port, world: &World, found: &mut Recovered) -> Vec<IpNet
     }
     let vips = vips(master, world, found);
     let bootstrap = world.ports.iter().find(|port| Some(&port.common.name) == owner.named("bootstrap-port").as_ref());
-    let floating_from = floating([vips[0], vips[1], bootstrap], world, found);
+    let id = |port: Option<&Port>| port.map(|port| port.common.id.clone());
+    let [api, ingress] = balancers(world, found);
+    let floating_from = floating([id(vips[0]).or(api), id(vips[1]).or(ingress), id(bootstrap)], world, found);
     let external = router.and_then(Router::gateway_network).or(floating_from);
     found.set("os_external_network", external.map(|id| reference_to(world, Kind::Network, id)));
     let by_default = is_own && external.is_some();
@@ -101,19 +104,31 @@ fn vips<'a>(master: &Port, world: &'a World, found: &mut Recovered) -> [Option<&
         found.set(key, paired().find(|ip| ip.is_ipv4()));
         found.set(&format!("{key}6"), paired().find(|ip| ip.is_ipv6()));
     }
-    if ports.iter().all(Option::is_none) {
+    if ports.iter().all(Option::is_none) && world.balancers.iter().all(|it| it.purpose(&world.owner).is_none()) {
         found.set("os_load_balancer", "UserManaged");
         found.unknown.push("os_apiVIP and os_ingressVIP, which are your balancer's".into());
     }
     ports
 }
 
-/// Returns the network that the addresses are from.
-fn floating<'a>(ports: [Option<&Port>; 3], world: &'a World, found: &mut Recovered) -> Option<&'a str> {
+/// Returns the IDs of the ports of `upi`'s balancers.
+fn balancers(world: &World, found: &mut Recovered) -> [Option<String>; 2] {
+    [floating_ip::API, floating_ip::INGRESS].map(|purpose| {
+        let balancer = load_balancer::find(world, purpose)?;
+        found.set("os_load_balancer", "Octavia");
+        found.set(&format!("os_{purpose}VIP"), balancer.vip_address);
+        let is_named = balancer.provider == balancer.family().to_string();
+        found.set("os_octavia", is_named.then(|| json!({"provider": balancer.provider})));
+        Some(balancer.vip_port_id.clone())
+    })
+}
+
+/// `ports` are IDs. Returns the network that the addresses are from.
+fn floating<'a>(ports: [Option<String>; 3], world: &'a World, found: &mut Recovered) -> Option<&'a str> {
     let mut network = None;
     for (purpose, port) in [floating_ip::API, floating_ip::INGRESS, floating_ip::BOOTSTRAP].into_iter().zip(ports) {
         let allocated = world.floating_ips.iter().find(|ip| ip.purpose(&world.owner) == Some(purpose));
-        let bound = port.and_then(|it| world.floating_ips.iter().find(|ip| ip.port_id.as_ref() == Some(&it.common.id)));
+        let bound = world.floating_ips.iter().find(|ip| port.is_some() && ip.port_id == port);
         let setting = allocated.map(|_| "auto".to_owned()).or(bound.map(|ip| ip.address.to_string()));
         found.set(&format!("os_{purpose}_fip"), setting);
         network = network.or(allocated.or(bound).and_then(|ip| ip.floating_network_id.as_deref()));

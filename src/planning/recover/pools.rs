@@ -111,7 +111,7 @@ impl<'a> Pool<'a> {
         let metadata = self.newest.into_iter().flat_map(|server| &server.metadata);
         let metadata = metadata
             .filter(|(key, value)| is_users(key) && self.servers().all(|(_, it)| it.metadata.get(*key) == Some(value)));
-        let node = nodes.into_iter().flatten().find(|node| self.newest.is_some_and(|it| it.name == node.name()));
+        let node = nodes.into_iter().flatten().find(|node| self.newest.is_some_and(|it| it.name == node.machine()));
         let (labels, taints) = node.map(Node::recorded_marks).unwrap_or_default();
         without_nulls(json!({
             "image": self.image().filter(|own| Some(own.as_str()) != image),

@@ -11,7 +11,7 @@ use crate::openstack::kind::{Key, Kind};
 use crate::openstack::plan::Finding;
 use crate::openstack::storage::Stored;
 
-pub fn plan_balancers(work: &mut RemovalPlanner) {
+pub fn plan_service_balancers(work: &mut RemovalPlanner) {
     let (world, step) = (work.owned.world, Step::LoadBalancers);
     let balancers = work.owned.balancers();
     // An address may be known only by the balancer that it is bound to, so it goes first.
@@ -21,7 +21,7 @@ pub fn plan_balancers(work: &mut RemovalPlanner) {
             work.planner.add(draft);
         }
     }
-    for balancer in &balancers {
+    for balancer in balancers.iter().filter(|balancer| balancer.purpose(&world.owner).is_none()) {
         let bound = world.floating_ips.iter().filter(|ip| ip.port_id.as_ref() == Some(&balancer.vip_port_id));
         let addresses: Vec<Key> = bound.map(|ip| Kind::FloatingIp.key(&ip.common.id)).collect();
         let draft = work.delete(step, Kind::LoadBalancer, &balancer.common.name, &balancer.common.id);
@@ -36,6 +36,20 @@ pub fn plan_balancers(work: &mut RemovalPlanner) {
     }
 }
 
+/// A machine's record goes with that machine, or with the others if they go.
+pub fn plan_dns_records(work: &mut RemovalPlanner) {
+    let (world, names) = (work.owned.world, work.owned.names());
+    for set in world.record_sets.iter().filter(|set| set.is_ours(&world.owner)) {
+        let step = match set.machine(&names) {
+            Some((name, step)) if work.wants_machine(name) && !work.planner.asked_for(Step::Dns) => step,
+            _ => Step::Dns,
+        };
+        let (key, op) = set.removal();
+        let draft = work.deletion(step, key.kind, &key.name, &set.id, op);
+        work.planner.add(draft);
+    }
+}
+
 pub fn plan_storage(work: &mut RemovalPlanner) {
     let world = work.owned.world;
     let Some(infra_id) = &world.owner.infra_id else { return };
@@ -45,11 +59,6 @@ pub fn plan_storage(work: &mut RemovalPlanner) {
         let draft = work.delete(Step::Containers, Kind::Container, &container.name, &container.name);
         let detail = format!("{} object{}", container.count, if container.count == 1 { "" } else { "s" });
         work.planner.add(draft.detail(detail).destructive(true).after(servers.clone()));
-    }
-    for set in world.record_sets.iter().filter(|set| set.is_ours(&world.owner)) {
-        let (key, op) = set.removal();
-        let draft = work.deletion(Step::Dns, key.kind, &key.name, &set.id, op);
-        work.planner.add(draft);
     }
     let persistent: Vec<&Stored> = world.stored.iter().filter(|item| work.owned.is_persistent(item)).collect();
     let mut planned = HashSet::new();

@@ -7,7 +7,9 @@ use serde_json::json;
 use super::{RemovalPlanner, holders};
 use crate::base::events::Verb;
 use crate::base::step::Step;
+use crate::clients::kubernetes::some_of;
 use crate::openstack::kind::{Key, Kind, Known};
+use crate::openstack::load_balancer::members;
 use crate::openstack::plan::{Draft, Finding};
 use crate::openstack::port::Port;
 use crate::openstack::token;
@@ -16,13 +18,17 @@ use crate::openstack::{Op, floating_ip, ignition, root_volume};
 pub fn plan(work: &mut RemovalPlanner, has_plain_token: bool) {
     let world = work.owned.world;
     let before_server = plan_server_belongings(work);
+    let members = plan_members(work);
     if work.removal.only.is_none() {
         plan_ignition(work, has_plain_token);
     }
     // A token that nothing else leads to can be read only from its server's user data.
     let is_traced = has_plain_token || !world.credentials.is_empty() || world.images.iter().any(ignition::is_copied);
     for server in work.owned.servers().filter(|server| work.wants_machine(&server.name)).collect::<Vec<_>>() {
-        let draft = work.delete(work.owned.step_of(&server.name), Kind::Server, &server.name, &server.id);
+        let step = work.owned.step_of(&server.name);
+        let draft = work
+            .delete(step, Kind::Server, &server.name, &server.id)
+            .after(members.get(&step).cloned().unwrap_or_default());
         work.planner.add(
             draft
                 .destructive(server.has_run())
@@ -49,6 +55,24 @@ pub fn plan(work: &mut RemovalPlanner, has_plain_token: bool) {
             work.planner.add(draft.destructive(servers.is_empty() && step != Step::Bootstrap).needs(servers));
         }
     }
+}
+
+/// Takes the machines out of the balancers that stay, so that no connection is sent to a server that is going.
+fn plan_members(work: &mut RemovalPlanner) -> HashMap<Step, Vec<Key>> {
+    let mut planned: HashMap<Step, Vec<Key>> = HashMap::new();
+    let steps = [Step::Bootstrap, Step::ControlPlane, Step::ComputeNodes].into_iter();
+    for step in steps.filter(|step| work.removal.steps.contains(step) && !work.removal.steps.contains(&Step::Network)) {
+        let goes = |name: &str, its: Step, _| its == step && work.wants_machine(name);
+        for selection in members::select(work.owned.world, work.owned.names(), goes) {
+            // Octavia takes one change to a balancer at a time.
+            let (turn, id) = (Kind::Members.key(selection.balancer_id()), format!("{} {step}", selection.name));
+            let (name, detail) = (selection.name.clone(), some_of(&selection.machines));
+            let draft = work.deletion(step, Kind::Members, &name, &id, selection.removal());
+            work.planner.add(draft.detail(detail).after([turn.clone()]).provides([turn]));
+            planned.entry(step).or_default().push(Kind::Members.key(id));
+        }
+    }
+    planned
 }
 
 /// Egress ports and server groups, which go first because only their servers identify them.

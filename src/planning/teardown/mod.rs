@@ -151,8 +151,9 @@ pub fn plan(
     let mut work = RemovalPlanner { planner, owned, removal, held: Vec::new(), doomed: BTreeSet::new() };
     guests::guard(&mut work);
     plan_record(&mut work);
-    data::plan_balancers(&mut work);
+    data::plan_service_balancers(&mut work);
     machines::plan(&mut work, has_plain_token);
+    data::plan_dns_records(&mut work);
     if removal.only.is_none() {
         data::plan_storage(&mut work);
         network::plan(&mut work, gaps.unread.is_empty());

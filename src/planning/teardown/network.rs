@@ -17,6 +17,7 @@ const STEP: Step = Step::Network;
 const MONITOR_OWNER: &str = "ovn-lb-hm:distributed";
 
 pub fn plan(work: &mut RemovalPlanner, complete: bool) {
+    plan_own_balancers(work);
     plan_trunks(work);
     plan_ports(work);
     plan_routers(work);
@@ -30,6 +31,15 @@ fn add(work: &mut RemovalPlanner, draft: Draft) {
     let staying = owned.servers().filter(|server| !planner.asked_for(owned.step_of(&server.name)));
     let staying: Vec<Key> = staying.map(|server| Kind::Server.key(&server.id)).collect();
     planner.add(draft.needs(staying));
+}
+
+/// Their listeners, pools and members go with them, and a floating IP is unbound with its port.
+fn plan_own_balancers(work: &mut RemovalPlanner) {
+    let world = work.owned.world;
+    for balancer in world.balancers.iter().filter(|balancer| balancer.purpose(&world.owner).is_some()) {
+        let draft = work.delete(STEP, Kind::LoadBalancer, &balancer.common.name, &balancer.common.id);
+        add(work, draft);
+    }
 }
 
 fn balancer_keys(work: &RemovalPlanner) -> Vec<Key> {

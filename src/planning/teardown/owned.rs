@@ -46,6 +46,10 @@ impl<'a> Owned<'a> {
         &self.world.owner
     }
 
+    pub fn names(&self) -> Names {
+        self.names.clone()
+    }
+
     fn infra_id(&self) -> Option<&'a str> {
         self.owner().infra_id.as_deref()
     }

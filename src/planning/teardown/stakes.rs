@@ -3,7 +3,7 @@
 use super::Removal;
 use crate::base::step::Step;
 use crate::clients::cloud::Service;
-use crate::config::inventory::{Cluster, IgnitionHost};
+use crate::config::inventory::{Cluster, IgnitionHost, Platform};
 use crate::openstack::World;
 use crate::planning::teardown::owned::Owned;
 
@@ -26,9 +26,13 @@ pub fn of(service: Service, cluster: Option<&Cluster>, removal: &Removal, world:
     }
     let asked = |steps: &[Step]| steps.iter().any(|step| removal.steps.contains(step));
     let persistent = asked(&[Step::Volumes]) && removal.delete_volumes;
+    let machines = asked(&[Step::Bootstrap, Step::ControlPlane, Step::ComputeNodes]);
     // Whether the removal takes what `upi` makes there, whether it made any, and whether it takes the cluster's own.
     let (takes_upis, used, takes_clusters) = match service {
-        Service::LoadBalancer => (false, false, asked(&[Step::LoadBalancers, Step::Network])),
+        Service::LoadBalancer => {
+            let used = cluster.is_some_and(|it| it.network.balancer.is_octavia()) || world.record.has_balancers;
+            (used && machines, used, asked(&[Step::LoadBalancers, Step::Network]))
+        }
         Service::ObjectStore => {
             let declared = cluster.is_some_and(|cluster| cluster.ignition.host == IgnitionHost::Swift);
             (asked(&[Step::Ignition]), declared || world.record.ignition_in_swift, asked(&[Step::Containers]))
@@ -36,10 +40,14 @@ pub fn of(service: Service, cluster: Option<&Cluster>, removal: &Removal, world:
         Service::Volume => {
             let declared = cluster.is_some_and(|cluster| cluster.pools().any(|pool| pool.root_volume.is_some()));
             let seen = Owned::new(world, cluster).servers().any(|server| server.image_id.is_none());
-            (asked(&[Step::Bootstrap, Step::ControlPlane, Step::ComputeNodes]), declared || seen, persistent)
+            (machines, declared || seen, persistent)
         }
         Service::Share => (false, false, persistent),
-        Service::Dns => (asked(&[Step::Dns]), cluster.is_some_and(|cluster| cluster.dns_zone.is_some()), false),
+        Service::Dns => {
+            let used = cluster.is_some_and(|cluster| cluster.dns_zone.is_some());
+            let has_machines = cluster.map_or(world.record.has_no_platform, |it| used && it.platform == Platform::None);
+            (asked(&[Step::Dns]) || (machines && has_machines), used, false)
+        }
         _ => (false, false, false),
     };
     // To list the storage that stays, and the volumes that hold the image.

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Csr;
 use super::claim::{Claim, Kind, require};
-use crate::clients::kubernetes::nodes::Node;
+use crate::clients::kubernetes::nodes::{Node, machine_of};
 
 /// What is left of the two clocks' difference after it has been measured.
 const SLACK: SignedDuration = SignedDuration::from_secs(10);
@@ -47,8 +47,10 @@ pub struct Evidence<'a> {
     pub window: Window,
 }
 
-/// One look at the cluster, arranged by node.
+/// One look at the cluster, arranged by machine.
 pub struct Ledger<'a> {
+    /// The cluster's own domains, where a Node's name may carry one.
+    node_domains: Option<Vec<String>>,
     expected: BTreeSet<&'a str>,
     nodes: BTreeMap<&'a str, &'a Node>,
     requests: BTreeMap<&'a str, Vec<(&'a Csr, Kind)>>,
@@ -57,15 +59,29 @@ pub struct Ledger<'a> {
 impl<'a> Ledger<'a> {
     pub fn new(
         expected: impl IntoIterator<Item = &'a str>,
+        node_domains: Option<Vec<String>>,
         nodes: &'a [Node],
         claims: impl IntoIterator<Item = (&'a Csr, &'a Claim)>,
     ) -> Self {
-        let mut requests: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let (expected, nodes) = (expected.into_iter().collect(), nodes.iter().map(|it| (it.machine(), it)).collect());
+        let mut ledger = Ledger { node_domains, expected, nodes, requests: BTreeMap::new() };
         for (csr, claim) in claims {
-            requests.entry(claim.node.as_str()).or_default().push((csr, claim.kind));
+            let machine = ledger.machine(claim);
+            ledger.requests.entry(machine).or_default().push((csr, claim.kind));
         }
-        let nodes = nodes.iter().map(|node| (node.name(), node)).collect();
-        Ledger { expected: expected.into_iter().collect(), nodes, requests }
+        ledger
+    }
+
+    /// The machine that a claim speaks for. A domain that is not allowed stays part of the name, which then is no machine's.
+    pub fn machine<'c>(&self, claim: &'c Claim) -> &'c str {
+        let (name, machine) = (claim.node.as_str(), machine_of(&claim.node));
+        let is_allowed = |domains: &Vec<String>| is_name_of(machine, name, domains) || self.node_of(claim).is_some();
+        if self.node_domains.as_ref().is_some_and(is_allowed) { machine } else { name }
+    }
+
+    /// The Node of exactly the name that is claimed.
+    fn node_of(&self, claim: &Claim) -> Option<&'a Node> {
+        self.node(machine_of(&claim.node)).filter(|node| node.name() == claim.node)
     }
 
     pub fn node(&self, name: &str) -> Option<&'a Node> {
@@ -90,25 +106,32 @@ impl<'a> Ledger<'a> {
 
     /// The checks that need no call to Nova.
     pub fn screen(&self, csr: &Csr, claim: &Claim, window: Window) -> Result<(), String> {
-        let name = claim.node.as_str();
-        require(self.expected.contains(name), || format!("{name:?} is not one of the machines that upi expects"))?;
+        let name = self.machine(claim);
+        require(self.expected.contains(name), || match self.expected.contains(machine_of(name)) {
+            true if self.node_domains.is_some() => format!("{name:?} has a domain that is not the cluster's"),
+            _ => format!("{name:?} is not one of the machines that upi expects"),
+        })?;
         match claim.kind {
             Kind::Client => {
-                let is_free = self.node(name).is_none_or(|node| window == Window::Restart && !node.ready());
-                require(is_free, || format!("a Node called {name} already exists"))?;
+                let returns = |node: &&Node| window == Window::Restart && !node.ready() && node.name() == claim.node;
+                if let Some(node) = self.node(name).filter(|node| !returns(node)) {
+                    return Err(format!("a Node called {} already exists", node.name()));
+                }
                 let later = |other: &&Csr| (other.pending() || other.approved()) && other.age_order() > csr.age_order();
                 require(!self.requests(name, Kind::Client).any(|other| later(&other)), || {
                     format!("{name} has filed a newer request")
                 })
             }
-            Kind::Serving => require(self.node(name).is_some(), || format!("there is no Node called {name}")),
+            Kind::Serving => {
+                require(self.node_of(claim).is_some(), || format!("there is no Node called {}", claim.node))
+            }
         }
     }
 
     /// `Ok` means approve; the error says why it stays pending.
     pub fn judge(&self, csr: &Csr, claim: &Claim, evidence: &Evidence<'_>) -> Result<(), String> {
         self.screen(csr, claim, evidence.window)?;
-        let name = claim.node.as_str();
+        let name = self.machine(claim);
         let mut namesakes = evidence.members.iter().filter(|member| member.name == name);
         let server = namesakes.next().ok_or_else(|| format!("Nova has no server called {name}"))?;
         require(namesakes.next().is_none(), || format!("Nova has more than one server called {name}"))?;
@@ -117,7 +140,7 @@ impl<'a> Ledger<'a> {
         let age = filed.duration_since(server.created).saturating_sub(evidence.skew);
         require(age >= -SLACK, || format!("it is older than the server {name}"))?;
         if let Some(node) = self.node(name).filter(|_| claim.kind == Kind::Client) {
-            require(!node.spec.provider_id.is_empty() && node.may_belong_to(&server.id), || {
+            require(node.is_known_to_be(&server.id), || {
                 format!("the Node {name} is not known to be the server {}", server.id)
             })?;
             // No slack: a machine takes longer to boot than the clocks can be off.
@@ -136,7 +159,7 @@ impl<'a> Ledger<'a> {
         if let Some(address) = claim.addresses.iter().find(|address| !owns(address)) {
             return Err(format!("{address} is not an address of the server {name}"));
         }
-        match claim.hosts.iter().find(|host| !is_name_of(name, host, evidence.domains)) {
+        match claim.hosts.iter().find(|host| **host != claim.node && !is_name_of(name, host, evidence.domains)) {
             Some(host) => Err(format!("{host:?} is not a name of the server {name}")),
             None => Ok(()),
         }

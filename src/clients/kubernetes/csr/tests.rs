@@ -27,6 +27,7 @@ struct Scene {
     members: Vec<Member>,
     skew: i64,
     window: Window,
+    node_domains: Option<Vec<String>>,
 }
 
 fn at(second: i64) -> Timestamp {
@@ -69,6 +70,7 @@ fn client() -> Scene {
         }],
         skew: 0,
         window: Window::Unattended,
+        node_domains: None,
     }
 }
 
@@ -101,7 +103,12 @@ impl Scene {
         let csr = self.csr(json!({}));
         let claim = Claim::of(&csr)?;
         let others: Vec<_> = self.others.iter().map(|csr| (csr, Claim::of(csr).unwrap())).collect();
-        let ledger = Ledger::new([NAME], &self.nodes, others.iter().map(|(csr, claim)| (*csr, claim)));
+        let ledger = Ledger::new(
+            [NAME],
+            self.node_domains.clone(),
+            &self.nodes,
+            others.iter().map(|(csr, claim)| (*csr, claim)),
+        );
         let skew = SignedDuration::from_secs(self.skew);
         let domains = ["Cloud.Example.".to_owned()];
         ledger.judge(&csr, &claim, &Evidence { members: &self.members, domains: &domains, skew, window: self.window })
@@ -230,7 +237,7 @@ fn rules_for_a_serving_request() {
 fn only_a_certificate_issued_since_the_node_was_let_in_counts() {
     let served = |csrs: &[Csr]| {
         let claims: Vec<Claim> = csrs.iter().map(|csr| Claim::of(csr).unwrap()).collect();
-        Ledger::new([NAME], &[], csrs.iter().zip(&claims)).served(NAME)
+        Ledger::new([NAME], None, &[], csrs.iter().zip(&claims)).served(NAME)
     };
     let admitted = || approved(client(), 100, true);
     assert_eq!(served(&[]), None);
@@ -272,4 +279,33 @@ proptest! {
         let claim = Claim::of(&scene.csr(json!({}))).ok();
         prop_assert!(claim.is_none_or(|claim| claim == intended));
     }
+}
+
+#[test]
+fn a_node_name_carries_a_domain_only_without_a_platform_and_only_the_clusters() {
+    let ours = Some(vec!["demo.example.com".to_owned()]);
+    let called = |name: &str, node_domains: &Option<Vec<String>>| Scene {
+        common_name: format!("system:node:{name}"),
+        node_domains: node_domains.clone(),
+        ..client()
+    };
+    let long = format!("{NAME}.demo.example.com");
+    assert_eq!(called(&long, &ours).verdict(), Ok(()));
+    assert_eq!(called(&format!("{NAME}.novalocal"), &ours).verdict(), Ok(()));
+    assert!(called(&long, &None).verdict().unwrap_err().contains("not one of the machines"));
+    assert!(called(&format!("{NAME}.example.org"), &ours).verdict().unwrap_err().contains("not the cluster's"));
+    assert!(called(&format!("{NAME}1.demo.example.com"), &ours).verdict().is_err());
+    // One machine has one Node, under whichever of its names.
+    let second = Scene { nodes: vec![node("id-1")], ..called(&long, &ours) };
+    assert!(second.verdict().unwrap_err().contains("already exists"));
+
+    let mut asks = Scene { names: vec![host(&long), address("10.0.0.10")], ..called(&long, &ours) };
+    asks.spec = serving().spec;
+    asks.spec["username"] = json!(format!("system:node:{long}"));
+    asks.nodes = vec![node("id-1")];
+    assert!(asks.verdict().unwrap_err().contains("there is no Node"));
+    asks.nodes[0].metadata.name = long;
+    assert_eq!(asks.verdict(), Ok(()));
+    asks.names.push(host("api.demo.example.com"));
+    assert!(asks.verdict().unwrap_err().contains("is not a name of the server"));
 }

@@ -77,7 +77,7 @@ pub fn node_config(dir: &Path, machine: &Machine, base: Option<&[u8]>) -> Result
     // The user's own file is theirs: nothing is added to it.
     if !is_prepared {
         config.merge_snippets(&machine.pool.snippets)?;
-        if is_master {
+        if is_master || machine.pool.needs_hostname {
             config.set_file(HOSTNAME, machine.name.as_bytes());
         }
     }

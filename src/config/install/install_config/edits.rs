@@ -8,7 +8,7 @@ use serde_json::{Value as Json, json};
 use super::InstallConfig;
 use super::addresses::is_ipv6;
 use crate::config::files::yaml::{self, Node, Value};
-use crate::config::inventory::{Cluster, Generation, Inventory, Pool};
+use crate::config::inventory::{Balancer, Cluster, Generation, Inventory, Pool};
 
 const NETWORK_TYPE: [&str; 2] = ["networking", "networkType"];
 const BALANCER_TYPE: [&str; 4] = ["platform", "openstack", "loadBalancer", "type"];
@@ -54,16 +54,8 @@ impl InstallConfig {
     pub fn edit(&mut self, inventory: &Inventory, placement: &Placement) {
         let (cluster, ipv6_first) = (&inventory.cluster, self.puts_ipv6_first(&placement.ranges));
         self.set_machine_networks(placement, ipv6_first);
-        self.set_vips("apiVIP", &placement.api_vips, placement, ipv6_first);
-        self.set_vips("ingressVIP", &placement.ingress_vips, placement, ipv6_first);
-        if let Some(attachment) = &placement.attachment {
-            let older_key = cluster.generation == Generation::InfraId && !placement.has_family(true);
-            self.attach(attachment, cluster, older_key, ipv6_first);
-        }
-        if cluster.network.user_managed_balancer {
-            self.set(&BALANCER_TYPE, json!("UserManaged"));
-        } else if self.root.find(&BALANCER_TYPE).and_then(Node::text) == Some("UserManaged") {
-            self.set(&BALANCER_TYPE, json!("OpenShiftManagedDefault"));
+        if !self.has_no_platform() {
+            self.edit_platform(cluster, placement, ipv6_first);
         }
         if let Some(kuryr) = cluster.network.kuryr {
             self.set(&NETWORK_TYPE, json!("Kuryr"));
@@ -76,9 +68,24 @@ impl InstallConfig {
         self.edit_compute_pools(cluster);
     }
 
+    fn edit_platform(&mut self, cluster: &Cluster, placement: &Placement, ipv6_first: bool) {
+        self.set_vips("apiVIP", &placement.api_vips, placement, ipv6_first);
+        self.set_vips("ingressVIP", &placement.ingress_vips, placement, ipv6_first);
+        if let Some(attachment) = &placement.attachment {
+            let older_key = cluster.generation == Generation::InfraId && !placement.has_family(true);
+            self.attach(attachment, cluster, older_key, ipv6_first);
+        }
+        // To OpenShift, Octavia's is a balancer of the user's too.
+        if cluster.network.balancer != Balancer::BuiltIn {
+            self.set(&BALANCER_TYPE, json!("UserManaged"));
+        } else if self.root.find(&BALANCER_TYPE).and_then(Node::text) == Some("UserManaged") {
+            self.set(&BALANCER_TYPE, json!("OpenShiftManagedDefault"));
+        }
+    }
+
     /// Without a name in the file, the installer knows only `OS_CLOUD`.
     pub fn name_cloud(&mut self, name: &str) {
-        if self.cloud().is_none_or(str::is_empty) {
+        if self.cloud().is_none_or(str::is_empty) && !self.has_no_platform() {
             self.set(&["platform", "openstack", "cloud"], json!(name));
         }
     }
@@ -160,7 +167,7 @@ impl InstallConfig {
 
     /// The installer refuses a pool without a flavor, even an empty one, and a flavor without a disk or a root volume.
     fn lacking_machine_settings(&self, pool: Option<&Node>, ours: &Pool) -> Vec<(&'static str, Json)> {
-        if self.flavor(pool).is_some() {
+        if self.flavor(pool).is_some() || self.has_no_platform() {
             return Vec::new();
         }
         let volume = ours.root_volume.as_ref().filter(|_| self.pool_setting(pool, "rootVolume").is_none());

@@ -14,6 +14,7 @@ use super::{INSTALL_CONFIG, INSTALL_CONFIG_BACKUP, INSTALL_CONFIG_ORIGINAL};
 use crate::base::error::{Error, Result};
 use crate::config::files::yaml::{self, Node};
 use crate::config::files::{self, replace_private};
+use crate::config::inventory::Platform;
 
 /// The default is an empty file.
 #[derive(Clone, Default)]
@@ -23,6 +24,12 @@ pub struct InstallConfig {
     root: Node,
     /// A line for each edit.
     changes: Vec<String>,
+}
+
+/// `None` unless it is one that `upi` installs.
+pub(super) fn platform_in(root: &Node) -> Option<Platform> {
+    let platforms = root.get("platform")?;
+    [Platform::OpenStack, Platform::None].into_iter().find(|platform| platforms.get(&platform.to_string()).is_some())
 }
 
 impl InstallConfig {
@@ -38,6 +45,11 @@ impl InstallConfig {
 
     pub fn root(&self) -> &Node {
         &self.root
+    }
+
+    /// Whether the installer is told nothing of the cloud, so that nothing may go under `platform`.
+    pub fn has_no_platform(&self) -> bool {
+        platform_in(&self.root) == Some(Platform::None)
     }
 
     /// The entry of `clouds.yaml` that the installer will use.

@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::addresses::{is_ipv6, overlap, range_of};
-use super::{InstallConfig, Placement, RangeList};
+use super::{InstallConfig, Placement, RangeList, platform_in};
 use crate::base::error::{Error, Problem, Result};
 use crate::config::files::yaml::{Node, Value};
-use crate::config::inventory::{Cluster, Generation, Inventory};
+use crate::config::inventory::{Balancer, Cluster, Generation, Inventory};
 
 const MAPS: [&[&str]; 4] =
     [&["networking"], &["controlPlane"], &["platform", "openstack"], &["platform", "openstack", "controlPlanePort"]];
@@ -38,8 +38,8 @@ impl InstallConfig {
     /// Values that cannot be read. `init` would take a default in their place, and `prepare` would write over them.
     pub(super) fn misshapen(&self) -> Vec<Problem> {
         let (root, mut problems) = (&self.root, Vec::new());
-        if root.get("platform").and_then(|platform| platform.get("openstack")).is_none() {
-            let hint = "upi installs only on OpenStack; check that the file is whole";
+        if platform_in(root).is_none() {
+            let hint = "upi installs with the platform openstack or none; check that the file is whole";
             problems.push(self.problem(root.get("platform").unwrap_or(root), "platform.openstack is missing", hint));
         }
         for (keys, kind) in MAPS.map(|keys| (keys, "map")).into_iter().chain(LISTS.map(|keys| (keys, "list"))) {
@@ -100,6 +100,13 @@ impl InstallConfig {
             let hint = "set os_networking_type: Kuryr, or choose another type here";
             problems.push(self.problem(node, "networkType is Kuryr, and the inventory's is not", hint));
         }
+        if let Some(theirs) = platform_in(&self.root).filter(|theirs| *theirs != cluster.platform) {
+            let cause = format!("the platform is {theirs}, but os_platform is {}", cluster.platform);
+            problems.push(self.problem(self.root.get("platform").unwrap_or(&self.root), &cause, "remove os_platform"));
+        }
+        if self.has_no_platform() {
+            return problems;
+        }
         let network_comes_later = cluster.generation == Generation::InfraId && network.existing_subnets.is_empty();
         if network_comes_later && network.ipv6.is_some() {
             let message =
@@ -113,7 +120,8 @@ impl InstallConfig {
             problems.push(self.problem(node, cause, "name the same one in os_machines_subnet, or remove this key"));
         }
         for (stem, vip) in [("apiVIP", network.api), ("ingressVIP", network.ingress)] {
-            if network.user_managed_balancer && vip.ipv4.is_none() && vip.ipv6.is_none() && self.vips(stem).is_empty() {
+            let is_users = network.balancer == Balancer::UserManaged;
+            if is_users && vip.ipv4.is_none() && vip.ipv6.is_none() && self.vips(stem).is_empty() {
                 let message = format!("os_{stem}: the installer needs the user-managed balancer's address");
                 problems.push(Problem::new(message).hint("set it in the inventory"));
             }

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 
 use super::section::Section;
 use super::values::{self, Parsed};
-use super::{Network, Pool, Role, network};
+use super::{Network, Platform, Pool, Role, network};
 use crate::config::files::yaml::Node;
 
 /// Kubernetes' own limit.
@@ -24,10 +24,10 @@ pub struct Pools {
     pub workers: Vec<Pool>,
 }
 
-pub fn read(top: &mut Section, network: &Network) -> Pools {
+pub fn read(top: &mut Section, network: &Network, platform: Platform) -> Pools {
     let vips = [network.api, network.ingress].into_iter();
     let taken = vips.flat_map(|vip| [vip.ipv4.map(IpAddr::from), vip.ipv6.map(IpAddr::from)]).flatten().collect();
-    let mut reader = Reader { network, taken, settings: 0, config_drive: settings::config_drive(top, "os_") };
+    let mut reader = Reader { network, platform, taken, settings: 0, config_drive: settings::config_drive(top, "os_") };
     let defaults = reader.defaults(top);
     let of_role = |role, name: &str, count, flavor: Option<String>| Pool {
         role,
@@ -81,6 +81,7 @@ pub fn read(top: &mut Section, network: &Network) -> Pools {
 
 struct Reader<'a> {
     network: &'a Network,
+    platform: Platform,
     /// The VIPs, and the fixed addresses read so far.
     taken: HashSet<IpAddr>,
     /// The size of the pools read so far.
@@ -112,6 +113,7 @@ impl Reader<'_> {
             labels: Default::default(),
             taints: Vec::new(),
             snippets: Vec::new(),
+            needs_hostname: self.platform == Platform::None,
         };
         defaults.config_drive = self.config_drive.unwrap_or(defaults.config_drive);
         settings::read_shared(top, "os_", &mut defaults);

@@ -15,6 +15,8 @@ use crate::base::events::{Progress, Task, Verb};
 use crate::base::step::Step;
 use crate::clients::kubernetes::some_of;
 use crate::openstack::World;
+use crate::openstack::kind::Kind;
+use crate::openstack::load_balancer::members::{self, Selection};
 use crate::openstack::naming::Names;
 use crate::openstack::record::{Phase, Record};
 use crate::openstack::server::Server;
@@ -50,7 +52,28 @@ fn detail(server: &Server, power: Power) -> String {
     format!("{}; it is {}", power.doing(), server.status)
 }
 
+/// The members of `upi`'s balancers that are to be enabled, or disabled while their machines are off.
+fn members(world: &World, enable: bool) -> Vec<(Task, Selection)> {
+    let task = |it: &Selection| {
+        let detail = format!("{} {}", if enable { "enable" } else { "disable" }, some_of(&it.machines));
+        Task::new(Step::ControlPlane, Verb::Update, Kind::Members.name(), &it.name).detail(detail)
+    };
+    let due = members::select(world, Names::new(world, None), |_, _, enabled| enabled != enable);
+    due.into_iter().map(|selection| (task(&selection), selection)).collect()
+}
+
 impl RunningCluster<'_> {
+    async fn switch_members(&self, world: &World, enable: bool) -> Result<()> {
+        let handle = &self.run.handle;
+        for (task, selection) in members(world, enable) {
+            let (doing, progress) =
+                (format!("cannot update the members of {}", task.name), handle.events.begin_task(task));
+            let switched = selection.enable(enable, &handle.cloud, &handle.stop, &progress).await;
+            progress.end(switched).map_err(|error| error.context(doing))?;
+        }
+        Ok(())
+    }
+
     /// A cluster of the playbooks' gets its record here, which must not say that it is still being built.
     async fn record_power(&self, world: &World, change: impl FnOnce(&mut Record)) -> Result<()> {
         self.run.amend_record(if is_operational(world) { Phase::Installed } else { Phase::Building }, change).await

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{servers_of, tasks};
+use super::{members, servers_of, tasks};
 use crate::base::error::{Error, Result};
 use crate::base::events::{Progress, Task, Verb};
 use crate::base::step::Step;
@@ -45,6 +45,7 @@ impl RunningCluster<'_> {
         if planned.is_empty() && world.record.stopped.is_none() && world.record.started.is_none() {
             return Ok(Some("No server is switched off.".into()));
         }
+        planned.extend(members(&world, true).into_iter().map(|(task, _)| task));
         let waiting = Task::new(Step::ApproveCsrs, Verb::Wait, "cluster", WAITING_FOR);
         planned.push(waiting.detail("lifts the stop's cordons, and approves the requests of nodes that return"));
         let parts = Outline::of(planned.into_iter().map(|task| (task, false)));
@@ -58,11 +59,12 @@ impl RunningCluster<'_> {
             let started = world.record.started.unwrap_or(now);
             self.record_power(&world, |record| (record.stopped, record.started) = (None, Some(started))).await?;
             let returning = async {
-                let (control_plane, rest) = tokio::join!(
+                let (control_plane, rest, balanced) = tokio::join!(
                     self.switch(&masters, Power::On, Step::ControlPlane),
                     self.switch(&workers, Power::On, Step::ComputeNodes),
+                    self.switch_members(&world, true),
                 );
-                control_plane.map_err(|error| error.following(rest.clone().err()))?;
+                control_plane.and(balanced).map_err(|error| error.following(rest.clone().err()))?;
                 if is_operational(&world) {
                     let progress = handle.events.begin(Step::ApproveCsrs, Verb::Wait, "cluster", WAITING_FOR);
                     let back = progress.end(self.await_return(&world, started, rest.is_ok(), &progress).await);
@@ -113,7 +115,7 @@ impl RunningCluster<'_> {
         let kube = &self.kube;
         let (beats, nodes, operators) = futures::try_join!(kube.heartbeats(), kube.all_nodes(), kube.operators())?;
         let is_back = |node: &Node| node.usable() && beats.get(node.name()) != before.get(node.name());
-        let away = Vec::from_iter(nodes.iter().filter(|node| runs(node.name()) && !is_back(node)).map(Node::name));
+        let away = Vec::from_iter(nodes.iter().filter(|node| runs(node.machine()) && !is_back(node)).map(Node::name));
         if !away.is_empty() {
             return Ok(Some(format!("not heard from since the start: {}", some_of(&away))));
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use futures::future::join_all;
 
-use super::{NODES_AT_ONCE, servers_of, tasks};
+use super::{NODES_AT_ONCE, members, servers_of, tasks};
 use crate::base::error::{Class, Error, Problem, Result};
 use crate::base::events::{Task, Verb};
 use crate::base::step::Step;
@@ -73,6 +73,7 @@ impl RunningCluster<'_> {
         let groups = [(&workers, Step::ComputeNodes), (&masters, Step::ControlPlane)];
         let aim = if stopping.shelve { Power::Shelved } else { Power::Off };
         let switches = groups.iter().flat_map(|(servers, step)| tasks(servers, aim, *step));
+        let switches = switches.chain(members(&world, false).into_iter().map(|(task, _)| task));
         // Once any server is off, the nodes have had their turn.
         let drains = world.record.stopped.is_none() || !workers.iter().chain(&masters).any(|server| server.is_off());
         let cordon = Task::new(Step::ComputeNodes, Verb::Update, "cluster", "nodes")
@@ -99,7 +100,9 @@ impl RunningCluster<'_> {
                 // Only now, so that each disk is saved at rest.
                 let shelved = groups.iter().filter(|_| stopping.shelve);
                 let shelved = join_all(shelved.map(|(servers, step)| self.switch(servers, aim, *step))).await;
-                Error::all(shelved.into_iter().filter_map(Result::err))
+                Error::all(
+                    shelved.into_iter().chain([self.switch_members(&world, false).await]).filter_map(Result::err),
+                )
             };
             let hint = "`upi stop` goes on with it, and `upi start` undoes it";
             powering.await.map_err(|error| error.after_changes().hint(hint))
@@ -145,8 +148,9 @@ impl RunningCluster<'_> {
     async fn quiesce(&self, workers: &[&Server]) -> Result<()> {
         self.begin(Verb::Update, "cluster", "nodes").end(self.set_stopped(true).await)?;
         let drain = async |server: &&Server| {
+            let node_name = self.node_name(&server.name).await?;
             let progress = self.begin(Verb::Run, "drain-of", &server.name);
-            progress.end(match self.kube.drain_for_a_pause(&server.name, &progress, DRAIN_LIMIT).await {
+            progress.end(match self.kube.drain_for_a_pause(&node_name, &progress, DRAIN_LIMIT).await {
                 Err(error) if error.class != Class::Stopped => {
                     progress.say(error.to_string());
                     Ok(())

@@ -269,8 +269,8 @@ impl<'a> Rollout<'a> {
         journal.turn_back(why, |it| is_intact(it, &now, &nodes));
         self.running.hook(Moment::Before, "rollback", None).await?;
         for node in nodes.iter().filter(|node| node.hold().is_some()) {
-            if journal.moves.iter().any(|it| it.done && it.name == node.name()) {
-                self.running.spare(node.name(), self.settings.node_timeout).await?;
+            if journal.moves.iter().any(|it| it.done && it.name == node.machine()) {
+                self.running.spare(node.machine(), self.settings.node_timeout).await?;
             }
         }
         self.record(|stored| *stored = journal).await
@@ -333,5 +333,5 @@ impl<'a> Rollout<'a> {
 /// A master loses its Node and its member before its server.
 fn is_intact(it: &Move, now: &World, nodes: &[Node]) -> bool {
     now.server(&it.name).is_some_and(|server| Some(&server.id) == it.original.as_ref() && !server.is_being_deleted())
-        && (!it.is_master() || nodes.iter().any(|node| node.name() == it.name))
+        && (!it.is_master() || nodes.iter().any(|node| node.machine() == it.name))
 }

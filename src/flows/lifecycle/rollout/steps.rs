@@ -132,7 +132,7 @@ impl Rollout<'_> {
     }
 
     fn strength(&self, pool: &str, now: &World, nodes: &[Node]) -> Result<Strength> {
-        let node = |name: &str| nodes.iter().find(|node| node.name() == name);
+        let node = |name: &str| nodes.iter().find(|node| node.machine() == name);
         let serves = |name: &str| {
             let running = now.server(name).filter(|server| server.is_active());
             running.zip(node(name)).is_some_and(|(_, node)| node.usable() && node.hold() != Some(Hold::Test))
@@ -172,7 +172,7 @@ impl Rollout<'_> {
         // Old ports may be left even when no server or Node shows.
         let uncleared = |name: &str| self.journal.moves.iter().any(|it| it.name == name && !it.cleared);
         let was_used =
-            |name: &str| uncleared(name) || now.server(name).is_some() || nodes.iter().any(|it| it.name() == name);
+            |name: &str| uncleared(name) || now.server(name).is_some() || nodes.iter().any(|it| it.machine() == name);
         let old: Vec<String> = names.iter().filter(|name| !self.is_new(name, now) && was_used(name)).cloned().collect();
         running.retire(&old, role_of(machines), left_until(deadline)).await?;
         self.record(|journal| {
