@@ -251,7 +251,8 @@ impl Goal for Up<'_> {
                 Verb::Delete,
                 "cluster",
                 "bootstrap's server, port, config and token",
-            );
+            )
+            .detail(Vec::from_iter(run.cluster.goes_with_a_machine().iter().map(|it| format!("and {it}"))).join(" "));
             let cleanup = async move { run.remove(&Removal::bootstrap_cleanup()).await };
             row.push(nested(Step::BootstrapCleanup, Outline::of([(task, false)]), cleanup));
         }

@@ -41,7 +41,8 @@ pub struct Options {
     pub readers_are_confined: bool,
     /// Whether each subnet with DHCP gets a port of Neutron's own, as with the DHCP agent or OVN.
     pub dhcp_ports: bool,
-    /// Refused with 403: `add_image`, `upload_image`, `download_image`, `create_application_credential`, `swift`.
+    /// Refused with 403: `add_image`, `upload_image`, `download_image`, `create_application_credential`, `swift`,
+    /// `read_balancers`, `write_balancers`.
     /// With `temp_url`, Swift ignores signatures.
     pub denied: BTreeSet<&'static str>,
     /// The longest page of a list.
@@ -52,6 +53,8 @@ pub struct Options {
     pub volume_types: Vec<&'static str>,
     /// How long a load balancer stays `PENDING_*`.
     pub balancer_delay: Duration,
+    /// Octavia's. The first is its default.
+    pub providers: Vec<&'static str>,
     /// Nova's `reclaim_instance_interval` is set, so a server that has run is only soft-deleted.
     pub defers_deletion: bool,
     /// Neutron's filters that its plugin silently ignores.
@@ -74,6 +77,7 @@ impl Default for Options {
             zones: vec!["nova"],
             volume_types: vec!["__DEFAULT__"],
             balancer_delay: Duration::ZERO,
+            providers: vec!["amphora", "ovn"],
             defers_deletion: false,
             ignored_filters: Vec::new(),
         }
@@ -142,7 +146,7 @@ pub struct Cloud {
     swift: swift::Swift,
     manila: manila::Manila,
     designate: designate::Designate,
-    balancers: Table,
+    pub octavia: octavia::Octavia,
     /// Limits by project and name. One that is absent is unlimited.
     quotas: HashMap<(String, String), i64>,
     /// What the services do after they have answered, by when it is due.
@@ -165,7 +169,7 @@ impl Cloud {
             swift: Default::default(),
             manila: Default::default(),
             designate: Default::default(),
-            balancers: Table::new(),
+            octavia: Default::default(),
             quotas: HashMap::new(),
             background: BTreeMap::new(),
             sequence: 0,

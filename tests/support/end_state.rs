@@ -51,6 +51,9 @@ impl Env {
                 line.truncate(at + line[at..].find('=').unwrap());
             }
         }
+        if lines.iter().any(|line| line.starts_with("load-balancer ")) {
+            lines.extend(self.balancers_parts());
+        }
         for kind in ["application_credentials", "access_rules"] {
             lines.extend(self.in_keystone(kind).iter().map(|_| format!("one of {kind}")));
         }

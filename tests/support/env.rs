@@ -224,6 +224,9 @@ impl Env {
         let project = &self.api.project_id;
         match service {
             Service::Network => self.admin().put(service, &format!("/v2.0/quotas/{project}"), json!({"quota": limits})),
+            Service::LoadBalancer => {
+                self.admin().put(service, &format!("/v2/lbaas/quotas/{project}"), json!({"quota": limits}))
+            }
             _ => self.admin().put(service, &format!("/os-quota-sets/{project}"), json!({"quota_set": limits})),
         };
     }

@@ -46,6 +46,8 @@ impl Logged {
         !["GET", "HEAD"].contains(&self.method.as_str())
             && !self.is_login()
             && self.body.get("os-getConsoleOutput").is_none()
+            // How a check asks Octavia's policy. It can only be refused.
+            && self.body != serde_json::json!({"loadbalancer": {}})
     }
 
     pub fn header(&self, name: &str) -> &str {

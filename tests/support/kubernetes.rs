@@ -230,6 +230,7 @@ impl Env {
                 command.arg(format!("--boot-delay={}", settings.boot_delay.as_secs_f64()));
                 command.arg(format!("--patience={}", settings.patience.as_secs_f64()));
                 command.args(settings.expiring.then_some("--expiring"));
+                command.args(settings.node_domain.map(|domain| format!("--node-domain={domain}")));
                 command.args(settings.routers.map(|routers| format!("--routers={routers}")));
                 kubernetes.set_reachable(true);
                 Guests::Lab(command.spawn().unwrap())

@@ -24,6 +24,7 @@
 //! | Running `upi` and judging a run; the empty plan that follows each `up` | `run.rs`, `convergence.rs` |
 //! | Faults, kills at write N, the request log | `front.rs`, `faults.rs` |
 //! | Raw OpenStack calls; snapshots and golden files; leftovers | `api.rs`, `snapshot.rs`, `leftovers.rs` |
+//! | Octavia's parts; the files of `platform: none` | `balancers.rs` |
 //! | Guests, raw Kubernetes calls, API outages | `kubernetes.rs` |
 //! | Hosts without a route, and a real `sshd` | `hosts.rs` |
 //! | A real etcd on the masters, with its operator and a witness | `etcd/` |
@@ -36,6 +37,7 @@
 pub mod api;
 mod assets;
 mod backend;
+pub mod balancers;
 mod brought;
 mod convergence;
 pub mod end_state;

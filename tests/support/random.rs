@@ -28,6 +28,9 @@ pub fn random_cluster(tier: Tier, random: &mut Rng) -> Env {
         (!old, json!({"os_ignition_host": "swift"})),
     ];
     features.into_iter().filter(|(possible, _)| random.u8(..3) == 0 && *possible).for_each(|(_, keys)| env.set(keys));
+    if !old && kind != "4.21-dual-stack" && random.u8(..3) == 0 {
+        env.set(json!({"os_load_balancer": "Octavia", "os_octavia": {"provider": random.choice(["amphora", "ovn"])}}));
+    }
     if kind == "4.14" && random.bool() {
         bring_subnet(&env);
     }
@@ -51,7 +54,10 @@ fn bring_subnet(env: &Env) {
 /// Deletes about half of what `up` made, as far as the cloud lets it. Masters and bootstrap's port stay together,
 /// since `up` takes either one's absence for a sign that the cluster is past its bootstrap.
 pub fn thin_out(env: &Env, random: &mut Rng) {
-    let collections: [(Service, &str); 10] = [
+    let collections: [(Service, &str); 13] = [
+        (LoadBalancer, "/v2/lbaas/healthmonitors"),
+        (LoadBalancer, "/v2/lbaas/listeners"),
+        (LoadBalancer, "/v2/lbaas/pools"),
         (Compute, "/servers"),
         (Compute, "/os-server-groups"),
         (Network, "/v2.0/trunks"),
@@ -64,14 +70,17 @@ pub fn thin_out(env: &Env, random: &mut Rng) {
         (Network, "/v2.0/networks"),
     ];
     let has_trunks = env.fake().options.extensions.contains("trunk");
-    for (service, path) in collections.into_iter().filter(|(_, path)| has_trunks || !path.ends_with("trunks")) {
+    let services = env.services();
+    let is_offered =
+        |(service, path): &(Service, &str)| services.contains(service) && (has_trunks || !path.ends_with("trunks"));
+    for (service, path) in collections.into_iter().filter(is_offered) {
         let mut items = env.api().list(service, path);
         items.sort_by_key(|item| format!("{} {} {}", item["name"], item["description"], item["port_range_min"]));
         for item in items {
             let (name, marked) = (item["name"].text(), item["description"].text().starts_with("Created by upi"));
             let in_use = !item["device_id"].text().is_empty() || !item["members"].items().is_empty();
             let stays = name.ends_with("bootstrap-port");
-            if (marked || service == Compute) && !in_use && !stays && random.bool() {
+            if (marked || service != Network) && !in_use && !stays && random.bool() {
                 env.api().attempt(service, "DELETE", &format!("{path}/{}", item["id"].text()), Value::Null);
             }
         }

@@ -74,6 +74,9 @@ pub fn to_openstack(request: &Logged, names: &Names) -> Vec<Write> {
     let (method, body) = (request.method.as_str(), &request.body);
     let kind = |collection: &str| match collection {
         "security-group-rules" => "rule".to_owned(),
+        "loadbalancers" => "load-balancer".to_owned(),
+        "pools" => "member-pool".to_owned(),
+        "healthmonitors" => "health-monitor".to_owned(),
         "subnetpools" => "subnet-pool".to_owned(),
         "floatingips" => "floating-ip".to_owned(),
         collection => collection.trim_start_matches("os-").trim_end_matches('s').to_owned(),
@@ -82,6 +85,11 @@ pub fn to_openstack(request: &Logged, names: &Names) -> Vec<Write> {
     match (request.service, parts.as_slice()) {
         (Identity, _) => one(verb(method), "token", ""),
         (ObjectStore, [_, container, ..]) => one(verb(method), "container", container),
+        (LoadBalancer, [_, "pools", pool, "members"]) => one("update", "members", pool),
+        (LoadBalancer, [_, collection]) => {
+            one("create", &kind(collection), body[collection.trim_end_matches('s')]["name"].text())
+        }
+        (LoadBalancer, [_, collection, id]) => one(verb(method), &kind(collection), id),
         (Image, ["images"]) => one("create", "image", body["name"].text()),
         (_, ["security-groups", _, "tags", tag]) if tag.starts_with("upi-") => Vec::new(),
         (_, ["security-groups", _, "tags"]) if body["tags"].items().iter().all(|it| it.text().starts_with("upi-")) => {

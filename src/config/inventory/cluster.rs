@@ -437,6 +437,13 @@ impl Cluster {
         self.kubeconfig.clone().unwrap_or_else(|| dir.join("auth/kubeconfig"))
     }
 
+    /// For a plan: what else goes when a machine does.
+    pub fn goes_with_a_machine(&self) -> Vec<&'static str> {
+        let has_record = self.platform == Platform::None && self.dns_zone.is_some();
+        let all = [(self.network.balancer.is_octavia(), "its place in the balancers"), (has_record, "its DNS record")];
+        all.into_iter().filter(|(has, _)| *has).map(|(_, phrase)| phrase).collect()
+    }
+
     /// Bootstrap, the masters, then each pool of workers.
     pub fn pools(&self) -> impl Iterator<Item = &Pool> {
         [&self.bootstrap, &self.masters].into_iter().chain(&self.workers)

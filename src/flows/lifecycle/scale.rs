@@ -24,12 +24,13 @@ pub struct Pruning {
 pub struct Surplus {
     pub workers: Vec<String>,
     local_data: Vec<String>,
+    also: Vec<&'static str>,
 }
 
 impl Surplus {
     /// A cluster that is still being built has no API yet, and no Node to ask it about.
     pub fn in_cloud(cluster: &Cluster, world: &World) -> Self {
-        Self { workers: surplus(cluster, world, &[]), local_data: Vec::new() }
+        Self { workers: surplus(cluster, world, &[]), local_data: Vec::new(), also: cluster.goes_with_a_machine() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -37,7 +38,8 @@ impl Surplus {
     }
 
     pub fn outline(&self) -> Outline {
-        let how = format!("with its server, ports, root volume and Node; drained first, so {SCRATCH_SPACE}");
+        let also: String = self.also.iter().map(|it| format!(", and {it}")).collect();
+        let how = format!("with its server, ports, root volume and Node{also}; drained first, so {SCRATCH_SPACE}");
         let delete = |kind: &'static str, name: &String| Task::new(Step::ComputeNodes, Verb::Delete, kind, name);
         let workers = self.workers.iter().map(|name| delete("worker", name).detail(&how));
         let data = self.local_data.iter().map(|loss| delete("cluster", loss));
@@ -53,7 +55,8 @@ impl RunningCluster<'_> {
         if !workers.is_empty() {
             self.workload.permit(&workers).await?;
         }
-        Ok(Surplus { local_data: self.guard_local_data(&workers, world).await?, workers })
+        let also = self.run.cluster.goes_with_a_machine();
+        Ok(Surplus { local_data: self.guard_local_data(&workers, world).await?, workers, also })
     }
 
     pub async fn prune(&self, surplus: &Surplus, limit: Duration) -> Result<()> {

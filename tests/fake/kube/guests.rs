@@ -37,6 +37,8 @@ pub struct Settings {
     pub routers: Option<usize>,
     /// Whether a kubelet's certificates expire while its server is off.
     pub expiring: bool,
+    /// What follows a server's name in its Node's, as when the host name comes from DNS.
+    pub node_domain: Option<String>,
 }
 
 impl Default for Settings {
@@ -53,6 +55,7 @@ impl Default for Settings {
             first_uncordon: true,
             routers: None,
             expiring: false,
+            node_domain: None,
         }
     }
 }
@@ -125,7 +128,9 @@ impl Cluster {
         if self.bootstrapped.is_none() && self.has_api() {
             progress::publish_infrastructure(kube, &self.infra_id);
         }
-        run_cloud_controller(&servers, &self.settings, kube, &self.journal);
+        if self.judge.has_platform {
+            run_cloud_controller(&servers, &self.settings, kube, &self.journal);
+        }
         kube.run_workloads();
         let bootstrap_runs = self.bootstrap_runs();
         let routers = self.settings.routers.unwrap_or(self.plain_workers().min(2));
@@ -236,7 +241,10 @@ impl Cluster {
                 Ok(role) => {
                     self.journal.note(name, "booted", role);
                     guest.role = Some(role);
-                    guest.kubelet = (role != "bootstrap").then(|| Kubelet::new(guest.server.clone(), role));
+                    let node =
+                        self.settings.node_domain.as_ref().map_or(name.clone(), |domain| format!("{name}.{domain}"));
+                    let kubelet = Kubelet::new(guest.server.clone(), node, role, self.judge.has_platform);
+                    guest.kubelet = (role != "bootstrap").then_some(kubelet);
                 }
             }
         }

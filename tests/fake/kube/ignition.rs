@@ -17,6 +17,8 @@ type Files = BTreeMap<String, (Value, Vec<Option<Vec<u8>>>)>;
 /// Holds the configs that the cluster's folder had at the start.
 pub struct Judge {
     infra_id: String,
+    /// Without it there is no cloud controller, and nothing on a worker asks Nova for its name.
+    pub has_platform: bool,
     configs: HashMap<&'static str, Value>,
 }
 
@@ -25,6 +27,7 @@ impl Judge {
         let read = |role| serde_json::from_slice(&std::fs::read(dir.join(format!("{role}.ign"))).unwrap()).unwrap();
         Self {
             infra_id: infra_id.into(),
+            has_platform: std::fs::read_to_string(dir.join("metadata.json")).unwrap().contains(r#""openstack""#),
             configs: ["bootstrap", "master", "worker"].map(|role| (role, read(role))).into(),
         }
     }
@@ -51,7 +54,9 @@ impl Judge {
             named.is_none_or(|it| it == *role) && pointer(&self.configs[role]).iter().all(|it| has.contains(it))
         };
         match ["master", "worker"].into_iter().find(fits) {
-            Some("master") => check_hostname(&files(&config), name).map(|()| "master"),
+            Some(role) if role == "master" || !self.has_platform => {
+                check_hostname(&files(&config), name).map(|()| role)
+            }
             Some(role) => Ok(role),
             None => Err("user data lacks the URL or the CA of the installer's config".into()),
         }

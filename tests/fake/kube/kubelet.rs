@@ -44,6 +44,9 @@ impl Enrollment {
 
 pub struct Kubelet {
     pub server: Machine,
+    /// Its Node's.
+    name: String,
+    has_cloud_controller: bool,
     pub role: &'static str,
     pub registered: Option<Instant>,
     pub ready: bool,
@@ -56,9 +59,11 @@ pub struct Kubelet {
 }
 
 impl Kubelet {
-    pub fn new(server: Machine, role: &'static str) -> Self {
+    pub fn new(server: Machine, name: String, role: &'static str, has_cloud_controller: bool) -> Self {
         Self {
             server,
+            name,
+            has_cloud_controller,
             role,
             registered: None,
             ready: false,
@@ -71,7 +76,7 @@ impl Kubelet {
     }
 
     pub fn serving_request(&self) -> Csr {
-        Csr::serving(&self.server.name, &[self.server.fixed_ips.as_slice(), &self.server.floating_ips].concat())
+        Csr::serving(&self.name, &[self.server.fixed_ips.as_slice(), &self.server.floating_ips].concat())
     }
 
     /// The bootstrap machine approves the requests of the first masters itself.
@@ -80,12 +85,12 @@ impl Kubelet {
     }
 
     fn path(&self) -> String {
-        format!("{NODES}/{}", self.server.name)
+        format!("{NODES}/{}", self.name)
     }
 
     /// Moves one step towards Ready, then keeps the Node so.
     pub fn step(&mut self, settings: &Settings, kube: &mut Kube, journal: &Journal) {
-        let name = self.server.name.clone();
+        let name = self.name.clone();
         if !self.client.issued {
             return self.client.advance("client", &Csr::client(&name), settings.patience, kube, journal);
         }
@@ -124,7 +129,7 @@ impl Kubelet {
         }
         if settings.first_uncordon {
             kube.patch(&self.path(), &json!({"spec": {"unschedulable": null}})).ok();
-            journal.note(&self.server.name, "uncordoned", "by the machine-config daemon's first start");
+            journal.note(&self.name, "uncordoned", "by the machine-config daemon's first start");
         }
         if settings.strays && self.role == "worker" {
             self.left_to_others.push(self.serving_request().file(kube, None));
@@ -137,7 +142,7 @@ impl Kubelet {
             (self.client, self.serving) = Default::default();
         }
         if self.registered.take().is_some() && self.report(kube, "Unknown") {
-            journal.note(&self.server.name, "node-not-ready", "");
+            journal.note(&self.name, "node-not-ready", "");
         }
         self.ready = false;
     }
@@ -148,19 +153,20 @@ impl Kubelet {
     }
 
     fn register(&mut self, kube: &mut Kube, journal: &Journal) {
-        let name = &self.server.name;
+        let name = &self.name;
         let uninitialized = json!({"key": UNINITIALIZED, "value": "true", "effect": "NoSchedule"});
+        let master = json!({"key": "node-role.kubernetes.io/master", "effect": "NoSchedule"});
+        let taints = [(self.has_cloud_controller, uninitialized), (self.role == "master", master)];
+        let taints = Vec::from_iter(taints.into_iter().filter(|(has, _)| *has).map(|(_, taint)| taint));
         let mut node = json!({
             "kind": "Node",
             "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}},
-            "spec": {"taints": [uninitialized]},
+            "spec": {"taints": taints},
             "status": self.status("False"),
         });
         node["metadata"]["labels"][format!("node-role.kubernetes.io/{}", self.role)] = "".into();
         if self.role == "master" {
             node["metadata"]["labels"]["node-role.kubernetes.io/control-plane"] = "".into();
-            node["spec"]["taints"] =
-                json!([uninitialized, {"key": "node-role.kubernetes.io/master", "effect": "NoSchedule"}]);
         }
         journal.note(
             name,
@@ -172,7 +178,7 @@ impl Kubelet {
     }
 
     fn status(&self, ready: &str) -> Value {
-        let Machine { id, name, fixed_ips, floating_ips, .. } = &self.server;
+        let (Machine { id, fixed_ips, floating_ips, .. }, name) = (&self.server, &self.name);
         let addresses =
             fixed_ips.iter().map(|ip| ("InternalIP", ip)).chain(floating_ips.iter().map(|ip| ("ExternalIP", ip)));
         let addresses =

@@ -87,7 +87,7 @@ class Ingress:
 
     def needed(self, kubelets: list[Kubelet]) -> int:
         """A real one waits for two. Unless told so, this lets a single worker off with one, and none with none."""
-        workers = sum(bool(re.search(r"-worker-\d+$", kubelet.name)) for kubelet in kubelets)
+        workers = sum(bool(re.search(r"-worker-\d+$", kubelet.server.name)) for kubelet in kubelets)
         return min(2, workers) if self.routers is None else self.routers
 
     @staticmethod

@@ -18,6 +18,7 @@ class Network:
         self.relays: dict[str, Relay] = {}
         self.keepers: dict[str, Keepalived] = {}
         self.vips: list[Vip] = []
+        self.balanced_api: list[str] = []
 
     def power_on(self, server: Server, disk: Path) -> Host:
         """Plugs in the port that has the server's first address."""
@@ -26,13 +27,15 @@ class Network:
         if not first:
             raise BootError("the server has no port")
         self.vips = self.vips or self._find_vips(first[0]["network_id"])
+        self.balanced_api = self.balanced_api or self._find_balanced_api(first[0]["network_id"])
         host = self.hosts[server.id] = Host(server.name, server.id, disk, first[0])
         try:
             host.ask_for_addresses()
         except NoAddressError as error:
             raise BootError(str(error)) from error
-        # What OpenShift's own DNS on each node would answer.
-        api = [f"{vip.address} {API_NAME}" for vip in self.vips if vip.kind == "api"]
+        # What OpenShift's own DNS on each node would answer, or without a platform the record `api-int`.
+        addresses = [vip.address for vip in self.vips if vip.kind == "api"] + self.balanced_api
+        api = [f"{address} {API_NAME}" for address in addresses]
         names = ["127.0.0.1 localhost", *(f"{address} {server.name}" for address in host.addresses), *api[:1]]
         host.namespace.run("sh", "-c", 'echo "$0" >/etc/hosts', "\n".join(names))
         return host
@@ -61,6 +64,12 @@ class Network:
 
     def _ports(self, **query: str) -> list[dict]:
         return self.cloud.list("network", "/v2.0/ports", "ports", **query)
+
+    def _find_balanced_api(self, network_id: str) -> list[str]:
+        if self.vips:
+            return []
+        balancers = self.cloud.list("load-balancer", "/v2/lbaas/loadbalancers", "loadbalancers", vip_network_id=network_id)
+        return [balancer["vip_address"] for balancer in balancers if balancer["name"].endswith("-api-lb")]
 
     def _find_vips(self, network_id: str) -> list[Vip]:
         """By their ports' names. Going by the address pairs would hide a missing one."""

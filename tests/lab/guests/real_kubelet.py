@@ -3,7 +3,7 @@
 import json
 
 from guests import images
-from guests.kubelet import MASTER_TAINT, Log, role_labels
+from guests.kubelet import MASTER_TAINT, Log, Registration, role_labels
 from guests.servers import Server
 from kube.api import NODES, Kube, Snapshot, conditions
 from kube.paths import API_NAME, KUBE_PREFIX, PKI, VIP_API_PORT, write_private
@@ -40,9 +40,9 @@ SETTINGS = {
 class RealKubelet:
     """Lasts as long as its host has power. It only watches the program, which asks for its certificates itself."""
 
-    def __init__(self, server: Server, role: str, host: Host, admin: Kube, log: Log) -> None:
+    def __init__(self, server: Server, node: Registration, role: str, host: Host, admin: Kube, log: Log) -> None:
         self.server, self.role, self.host, self.admin, self.log = server, role, host, admin, log
-        self.name, self.disk = server.name, host.disk
+        self.name, self.has_cloud_controller, self.disk = node.name, node.has_cloud_controller, host.disk
         self.kube = Kube(pem=self.disk / "pki/kubelet-client-current.pem")
         self.started = self.registered = self.ready = False
 
@@ -76,7 +76,8 @@ class RealKubelet:
         flags = {
             "config": self.disk / "kubelet.json", "bootstrap-kubeconfig": self.disk / "bootstrap.json",
             "kubeconfig": self.disk / "kubeconfig", "cert-dir": self.disk / "pki",
-            "cloud-provider": "external", "node-ip": ",".join(self.host.addresses),
+            "node-ip": ",".join(self.host.addresses), "hostname-override": self.name,
+            **({"cloud-provider": "external"} if self.has_cloud_controller else {}),
         }
         self.host.namespace.start("kubelet", HERE / "guests/node.sh", self.disk, KUBE_PREFIX / "bin/kubelet",
                                   *(f"--{flag}={value}" for flag, value in flags.items()))

@@ -7,7 +7,9 @@ import sys
 
 from cloud.client import Cloud
 from ovn import hosts, keepalived, outside, probes, switch
+from ovn import octavia as provider
 from ovn.namespaces import Namespace
+from ovn.programs import BUSYBOX
 
 
 def probe(args: argparse.Namespace) -> object:
@@ -34,6 +36,16 @@ def parents(args: argparse.Namespace) -> object:
     return {names[port]: sorted(names.get(parent, parent) for parent in each) for port, each in listed.items()}
 
 
+def listen(args: argparse.Namespace) -> object:
+    Namespace.named(args.host).run(BUSYBOX, "httpd", "-p", args.port, "-h", "/run")
+    return True
+
+
+def octavia(_: argparse.Namespace) -> object:
+    provider.start()
+    return True
+
+
 def on(args: argparse.Namespace) -> object:
     os.execvp("nsenter", Namespace.named(args.host).command(*args.words))
 
@@ -53,6 +65,8 @@ def main() -> None:
     add(addresses, "each host's addresses, with the VIPs that it holds", "infra_id")
     add(favour, "give one host the highest priority for a VIP", "infra_id", "vip", "host")
     add(parents, "the ports that OVN lets claim each VIP", "project")
+    add(listen, "have a server answer on a TCP port, until it is powered off", "host", "port")
+    add(octavia, "give Octavia its OVN provider, until the lab is stopped")
     add(on, "run a command on a server, `outside` or `chassis`", "host").add_argument("words", nargs=argparse.REMAINDER)
     args = parser.parse_args()
     print(json.dumps(args.action(args)))

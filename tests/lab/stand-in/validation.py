@@ -20,7 +20,7 @@ LEAST_DISK_GIB = 25
 
 def complete(config: Json) -> None:
     """Moves older keys to their successors, and fills in the defaults."""
-    networking, platform = config.setdefault("networking", {}), config["platform"]["openstack"]
+    networking, platform = config.setdefault("networking", {}), config["platform"].get("openstack", {})
     networking.setdefault("machineNetwork", [{"cidr": networking.get("machineCIDR", "10.0.0.0/16")}])
     networking.setdefault("serviceNetwork", [networking.get("serviceCIDR", "172.30.0.0/16")])
     default_pods = [{"cidr": "10.128.0.0/14", "hostPrefix": 23}]
@@ -40,6 +40,10 @@ def complete(config: Json) -> None:
         pool.setdefault("replicas", 3)
 
 
+def has_platform(config: Json) -> bool:
+    return "none" not in config["platform"]
+
+
 def is_managed(platform: Json) -> bool:
     return platform.get("loadBalancer", {}).get("type") != "UserManaged"
 
@@ -56,11 +60,21 @@ def machine_settings(config: Json, pool: Json) -> Json:
 def faults(config: Json, release: str) -> list[str]:
     if not config.get("pullSecret"):
         return ["pullSecret: Required value"]
+    if not has_platform(config):
+        return [*networking_faults(config, release), *platformless_faults(config)]
     found = [*networking_faults(config, release), *vip_faults(config)]
     if found:
         return found
     cloud = Session(config["platform"]["openstack"]["cloud"])
     return [*port_faults(config, cloud, release), *outside_faults(config, cloud), *pool_faults(config, cloud)]
+
+
+def platformless_faults(config: Json) -> Iterator[str]:
+    if len(config["platform"]) > 1:
+        yield "platform: must only specify a single type of platform"
+    for pool in (config["controlPlane"], *config["compute"]):
+        if pool.get("platform"):
+            yield f"{pool['name']}.platform: cannot specify a platform for a machine pool when the cluster is using none"
 
 
 def networking_faults(config: Json, release: str) -> Iterator[str]:

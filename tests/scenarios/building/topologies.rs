@@ -12,12 +12,12 @@ use crate::support::snapshot::assert_same;
 scenarios! {
     both: [
         root_volumes, pools, existing_subnet, provider_network, no_router, user_managed_balancer, ipv6_only,
-        security_rules, snippets, swift,
+        security_rules, snippets, swift, octavia,
     ],
     // `parity.rs` shows the playbooks' own topologies on the lab.
     fake: [
         default, generation_4_14, generation_4_15, generation_4_21, dual_stack, compact, kuryr, ci, own_url, pool_marks,
-        sr_iov,
+        sr_iov, platform_none,
     ],
     lab: [own_url_boots],
     slow: [every_example_step_by_step],
@@ -29,7 +29,9 @@ thread_local! {
 }
 
 fn every_example_step_by_step(tier: Tier) {
-    let examples: [fn(Tier); 20] = [
+    let examples: [fn(Tier); 22] = [
+        octavia,
+        platform_none,
         root_volumes,
         pools,
         existing_subnet,
@@ -366,6 +368,19 @@ fn user_managed_balancer(tier: Tier) {
             ["10.0.1.9", "10.0.1.10", "10.0.1.20"]
         );
     });
+}
+
+fn octavia(tier: Tier) {
+    Example::new(tier, "octavia").prove(|_, facts| {
+        assert_eq!(facts.count("load-balancer ", &[]), 2);
+        assert_eq!(facts.count("port ID-", &["pairs=[]", "server=ID-"]), facts.count("port ID-", &[]));
+    });
+}
+
+fn platform_none(tier: Tier) {
+    let example = Example::new(tier, "platform-none");
+    example.env.without_platform();
+    example.prove(|env, _| assert_eq!(env.user_data("worker-0")["storage"]["files"][0]["path"], "/etc/hostname"));
 }
 
 fn ipv6_only(tier: Tier) {

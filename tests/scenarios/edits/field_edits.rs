@@ -14,7 +14,7 @@ scenarios! { both: [every_field_is_drift_or_the_users] }
 const UP: &str = "up --until compute-nodes";
 const PLAN: &str = "plan --check --until compute-nodes";
 /// A cluster that runs does not depend on any field of these, or their service has no update.
-const NOT_EDITED: [&str; 11] = [
+const NOT_EDITED: [&str; 10] = [
     "record",
     "server-group",
     "flavor",
@@ -24,7 +24,6 @@ const NOT_EDITED: [&str; 11] = [
     "snapshot",
     "share",
     "share-snapshot",
-    "load-balancer",
     "container",
 ];
 
@@ -209,7 +208,12 @@ fn subjects(env: &Env, record_sets: &str) -> Vec<Subject> {
 
 fn assert_every_kind_is_there(subjects: &[Subject]) {
     assert_eq!(
-        subjects.iter().map(|it| it.kind).chain(NOT_EDITED).collect::<BTreeSet<_>>(),
+        subjects
+            .iter()
+            .map(|it| it.kind)
+            .chain(NOT_EDITED)
+            .chain(super::balancer_drift::KINDS)
+            .collect::<BTreeSet<_>>(),
         KINDS.iter().map(String::as_str).collect::<BTreeSet<_>>()
     );
 }

@@ -1,5 +1,6 @@
 //! A cluster that people have changed.
 
+mod balancer_drift;
 mod drift;
 mod field_edits;
 mod key_effects;

@@ -12,7 +12,7 @@ use crate::support::prelude::*;
 use crate::support::snapshot::assert_same;
 
 scenarios! {
-    both: [everything_renamed_at_once_is_named_back_and_removed],
+    both: [everything_renamed_at_once_is_named_back_and_removed, octavias_objects_are_named_back_and_removed],
     fake: [
         each_object_can_be_renamed, a_cluster_without_the_newer_marks_is_known_by_its_attachments,
         a_renamed_node_stays_in_service_and_is_drained_before_it_goes, what_cannot_be_told_apart_is_refused,
@@ -36,13 +36,19 @@ fn place(kind: &str) -> Option<(Service, &'static str)> {
         "server" => (Compute, "/servers"),
         "volume" => (Volume, "/volumes"),
         "image" | "ignition-config" => (Image, "/v2/images"),
+        "load-balancer" => (LoadBalancer, "/v2/lbaas/loadbalancers"),
+        "listener" => (LoadBalancer, "/v2/lbaas/listeners"),
+        "member-pool" => (LoadBalancer, "/v2/lbaas/pools"),
+        "health-monitor" => (LoadBalancer, "/v2/lbaas/healthmonitors"),
+        // They are renamed as one list, in `balancer_drift.rs`.
+        "members" => return None,
         // Without a name, or with one that its service cannot change.
         "rule" | "record" | "router-interface" | "floating-ip" | "dns-record" | "server-group" | "token" => {
             return None;
         }
         "container" => return None,
         // The user's, or made by the cluster and known by metadata or description alone.
-        "flavor" | "snapshot" | "share" | "share-snapshot" | "load-balancer" => return None,
+        "flavor" | "snapshot" | "share" | "share-snapshot" => return None,
         _ => panic!("say here whether a {kind} can be renamed"),
     })
 }
@@ -68,7 +74,10 @@ impl Object {
             assert!(env.api().send(Image, "PATCH", &path, &header, patch).is_ok());
         } else {
             let singular = collection.rsplit('/').next().unwrap().trim_end_matches('s').replace('-', "_");
-            env.api().put(service, &path, json!({singular: {"name": name}}));
+            match service {
+                LoadBalancer => env.change_octavia("PUT", &path, json!({singular: {"name": name}})),
+                _ => env.api().put(service, &path, json!({singular: {"name": name}})),
+            };
         }
     }
 }
@@ -97,7 +106,7 @@ fn upload_image(env: &Env) {
     env.set(json!({"os_image_rhcos": env.name("rhcos"), "os_image_source": {"file": "rhcos.raw"}}));
 }
 
-/// A cluster with something of every kind.
+/// A cluster with something of every kind but Octavia's, which take the place of the VIPs' ports.
 fn with_every_kind(tier: Tier) -> Env {
     let env = Env::with(tier, Setup { kind: "4.14-kuryr", workers: 2, tls: tier == Tier::Lab, ..Setup::default() });
     let network = env.add("network", json!({"name": "storage"}));
@@ -108,7 +117,7 @@ fn with_every_kind(tier: Tier) -> Env {
     }));
     env.upi(BUILD).ok();
     let present: BTreeSet<&str> = objects(&env).iter().map(|it| it.kind).collect();
-    assert_eq!(present, kinds().into_iter().collect());
+    assert_eq!(present, kinds().into_iter().filter(|kind| place(kind).unwrap().0 != LoadBalancer).collect());
     env
 }
 
@@ -132,6 +141,20 @@ fn each_object_can_be_renamed(tier: Tier) {
         assert_named_back(&env, &[object]);
     }
     assert_eq!(objects(&env), all);
+}
+
+fn octavias_objects_are_named_back_and_removed(tier: Tier) {
+    let env = Env::with(tier, Setup { tls: tier == Tier::Lab, ..Setup::small() });
+    env.set(json!({"os_load_balancer": "Octavia", "os_cp_nodes_number": 1}));
+    env.upi(BUILD).ok();
+    let mut all = objects(&env);
+    all.retain(|object| place(object.kind).unwrap().0 == LoadBalancer);
+    assert_eq!(all.len(), 14);
+    assert_named_back(&env, &rename_all(&env, &all));
+    assert!(objects(&env).is_superset(&all));
+    rename_all(&env, &all);
+    env.upi("down --yes").ok();
+    assert_all_gone(&env, &all);
 }
 
 fn rename_all<'a>(env: &Env, objects: impl IntoIterator<Item = &'a Object>) -> Vec<&'a Object> {

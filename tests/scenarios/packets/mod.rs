@@ -4,6 +4,7 @@ mod cluster;
 mod failover;
 mod inventories;
 mod kubelets;
+mod octavia;
 mod port_tables;
 mod probes;
 mod vip_parents;

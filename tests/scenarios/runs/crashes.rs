@@ -17,7 +17,7 @@ scenarios! {
     slow: [
         every_write_of_an_install, every_write_of_down, down_after_every_write_of_an_install,
         each_further_write_of_a_rich_build, each_further_write_on_an_old_cloud,
-        down_after_each_further_write_of_a_rich_build,
+        down_after_each_further_write_of_a_rich_build, each_write_to_octavia,
     ]
 }
 
@@ -49,6 +49,8 @@ enum Subject {
     /// Train, with only the four basic services.
     OldCloud,
     Build,
+    /// An install behind Octavia's balancers.
+    Balanced,
     /// The rich build, with what a cluster makes for itself.
     Down,
 }
@@ -56,7 +58,7 @@ enum Subject {
 impl Subject {
     fn prepare(self, tier: Tier) -> Env {
         let env = match self {
-            Self::Install | Self::Build => Env::small(tier),
+            Self::Install | Self::Build | Self::Balanced => Env::small(tier),
             Self::OldCloud => Env::with(tier, Setup::small_on(Options::old_and_minimal())),
             Self::RichBuild | Self::Down => Env::with(tier, Setup { kind: "4.14-kuryr", ..Setup::small() }),
         };
@@ -64,8 +66,11 @@ impl Subject {
         if matches!(self, Self::RichBuild | Self::Down) {
             env.set(json!({"os_api_fip": "auto", "os_bootstrap_fip": "auto", "os_root_volume": {"size": 100}}));
         }
+        if self == Self::Balanced {
+            env.set(json!({"os_load_balancer": "Octavia"}));
+        }
         match self {
-            Self::Install => env.guests_with(GuestSettings { masters: 1, ..GuestSettings::default() }),
+            Self::Install | Self::Balanced => env.guests_with(GuestSettings { masters: 1, ..GuestSettings::default() }),
             Self::RichBuild => {
                 env.set(json!({"os_ignition_host": "swift", "os_compute_nodes_number": 0}));
                 env.set(json!({"os_compute_pools": [{"name": "infra", "count": 1}]}));
@@ -81,7 +86,7 @@ impl Subject {
 
     fn command(self) -> &'static str {
         match self {
-            Self::Install => "up",
+            Self::Install | Self::Balanced => "up",
             Self::RichBuild | Self::OldCloud | Self::Build => BUILD,
             Self::Down => DOWN,
         }
@@ -223,6 +228,14 @@ fn each_further_write_of_a_rich_build(tier: Tier) {
 
 fn each_further_write_on_an_old_cloud(tier: Tier) {
     Sweep::resuming(tier, Subject::OldCloud).beyond_an_install().check_all(&MISHAPS);
+}
+
+fn each_write_to_octavia(tier: Tier) {
+    for (finish, mishaps) in [("up", &MISHAPS[..]), (DOWN, &[KillAfter])] {
+        let mut sweep = Sweep::new(tier, Subject::Balanced, finish);
+        sweep.writes.retain(|write| write.service == LoadBalancer.name());
+        sweep.check_all(mishaps);
+    }
 }
 
 fn every_write_of_down(tier: Tier) {

@@ -201,6 +201,8 @@ fn falls_under(write: &Write, verb: &str, kind: &str, name: &str) -> bool {
         ("delete", "token") => (does, on) == ("delete", "token"),
         ("delete", "router-interface") => on == "interface-of",
         ("update", "router-interface") => (does, on) == ("update", "port") && write.name.is_empty(),
+        (_, "members") => on == "members" && is_named,
+        ("delete", "worker" | "cluster") if on == "members" => true,
         ("delete", "worker") => does != "create" && is_of_machine() || on == "eviction",
         ("delete", "cluster") => {
             does != "create"

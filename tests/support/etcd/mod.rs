@@ -50,8 +50,16 @@ fn keys_at(host: &str) -> BTreeSet<String> {
 }
 
 impl Env {
+    /// Their servers, under their Nodes' names.
     fn masters(&self) -> Vec<Value> {
-        self.api().list(Compute, &format!("/servers/detail?name={}-master", self.infra_id))
+        let nodes = self.kube().list(crate::fake::kube::NODES);
+        let mut servers = self.api().list(Compute, &format!("/servers/detail?name={}-master", self.infra_id));
+        for server in &mut servers {
+            if let Some(node) = nodes.iter().find(|node| node["status"]["nodeInfo"]["systemUUID"] == server["id"]) {
+                server["name"] = node["metadata"]["name"].clone();
+            }
+        }
+        servers
     }
 
     /// Runs `work` on an installed cluster. Afterwards no acknowledged write may be missing, and no quorum have been lost.
@@ -191,7 +199,10 @@ impl<'a> Etcd<'a> {
         let servers =
             BTreeSet::from_iter(masters.iter().map(|it| (it["name"].text().to_owned(), it["id"].text().to_owned())));
         assert!(
-            servers.iter().map(|it| it.0.clone()).eq((0..3).map(|n| self.env.name(&format!("master-{n}")))),
+            servers
+                .iter()
+                .map(|it| it.0.split('.').next().unwrap())
+                .eq((0..3).map(|n| self.env.name(&format!("master-{n}")))),
             "{servers:?}"
         );
         let state = self.state.lock().unwrap();

@@ -72,6 +72,7 @@ fn network() -> Vec<Edit> {
         (Consent, "os_api_fip", json!(SPARE_ADDRESS)),
         (Refused, "os_ingress_fip", json!(null)),
         (Nothing, "os_bootstrap_fip", json!("auto")),
+        (Refused, "os_load_balancer", json!("Octavia")),
     ];
     let allocated = vec![(Consent, "os_api_fip", json!(SPARE_ADDRESS)), (Consent, "os_ingress_fip", json!(null))];
     let without_addresses = vec![
@@ -88,10 +89,17 @@ fn network() -> Vec<Edit> {
         (Nothing, "cluster_network_cidrs", json!("10.132.0.0/14")),
         (Applied, "host_prefix", json!(24)),
     ];
+    let octavia = vec![
+        (Refused, "os_load_balancer", json!(null)),
+        (Reported, "os_octavia", json!({"provider": "ovn"})),
+        (Reported, "os_apiVIP", json!("10.0.0.6")),
+        (Applied, "os_api_sources", json!(["192.0.2.0/24"])),
+    ];
     let no_addresses = json!({"os_api_fip": null, "os_ingress_fip": null, "os_bootstrap_fip": null});
     [
         on("4.14", json!({}), plain),
         on("4.14", json!({"os_api_fip": "auto", "os_ingress_fip": "auto"}), allocated),
+        on("4.14", json!({"os_load_balancer": "Octavia"}), octavia),
         on("4.14", no_addresses, without_addresses),
         on("4.14", json!({"os_dns_zone": "example"}), vec![(Nothing, "os_dns_zone", json!(null))]),
         on("4.14-kuryr", json!({}), kuryr),

@@ -33,7 +33,7 @@ fn every_key_has_an_edit_and_the_docs_declare_its_effect(tier: Tier) {
     }
     unedited.retain(|key| !edits.iter().any(|edit| name(edit) == *key));
     // The first is a finding and no key. The others have scenarios of their own.
-    assert_eq!(Vec::from_iter(unedited), ["generation", "nova", "os_jump_host"]);
+    assert_eq!(Vec::from_iter(unedited), ["generation", "nova", "os_jump_host", "os_platform"]);
 
     let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/inventory.md")).unwrap();
     let (_, section) = page.split_once("## Editing a running cluster").unwrap();
@@ -122,6 +122,9 @@ fn assert_foretold(plan: &Value, up: &Run) {
         let collection = write.path.split(['/', '?']).nth(2).unwrap().replace("os-", "").replace('-', "");
         let is_about = |kind: &str| match collection.as_str() {
             "securitygrouprules" => kind.contains("rule"),
+            "lbaas" => {
+                kind == "members" || write.path.contains(kind.trim_start_matches("member-").replace('-', "").as_str())
+            }
             "zones" => kind.contains("record"),
             _ => collection.starts_with(&kind.replace('-', "")),
         };
