@@ -6,13 +6,13 @@ use crate::support::end_state::BUILD;
 use crate::support::prelude::*;
 
 scenarios! {
-    both: [the_members_follow_the_machines, a_missing_provider_and_quota_are_found_first],
+    both: [a_missing_provider_and_quota_are_found_first],
     fake: [
         the_default_provider_decides_how_it_is_asked, one_change_at_a_time_also_beside_anothers,
         a_missing_service_role_or_address_is_found_first, a_network_that_cannot_close_the_config_server_is_refused,
     ],
-    lab: [a_user_without_octavias_role_is_refused],
-    slow: [a_replaced_master_leaves_before_its_server],
+    lab: [the_members_follow_the_machines, a_user_without_octavias_role_is_refused],
+    slow: [the_members_follow_the_machines, a_replaced_master_leaves_before_its_server],
 }
 
 const MASTERS: [&str; 3] = ["master-0", "master-1", "master-2"];

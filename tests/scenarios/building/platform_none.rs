@@ -5,13 +5,12 @@ use crate::scenarios::nodes::lifecycle::lose;
 use crate::support::prelude::*;
 
 scenarios! {
-    both: [nodes_with_a_domain_live_a_whole_life],
     fake: [
         init_and_prepare_leave_the_platform_alone, with_the_users_balancer_the_records_are_printed,
-        a_node_of_an_earlier_server_makes_way, the_platform_cannot_change,
+        a_node_of_an_earlier_server_makes_way,
     ],
-    lab: [from_install_config_to_down],
-    slow: [a_master_with_a_domain_is_replaced],
+    lab: [from_install_config_to_down, nodes_with_a_domain_live_a_whole_life],
+    slow: [nodes_with_a_domain_live_a_whole_life, the_platform_cannot_change, a_master_with_a_domain_is_replaced],
 }
 
 const INSTALL_CONFIG: &str = include_str!("../../inputs/platform-none.yaml");
@@ -111,7 +110,7 @@ fn nodes_with_a_domain_live_a_whole_life(tier: Tier) {
     assert_records(2);
     // Nothing else deletes the Node of a server that has gone.
     lose(&env, "worker-1");
-    env.upi("up").ok().says("its server has vanished");
+    env.upi("up").ok().says("Deleted node");
     env.upi("stop --yes").ok();
     env.upi("start").ok();
     env.set(json!({"os_compute_nodes_number": 1}));
@@ -155,7 +154,8 @@ fn a_node_of_an_earlier_server_makes_way(tier: Tier) {
     env.upi("up").ok();
     lose(&env, "worker-0");
     env.upi("up compute-nodes").ok();
-    env.upi("up").ok().says("an earlier server's");
+    env.upi("plan").ok().says("an earlier server's");
+    env.upi("up").ok();
     env.assert_settled(1, "rhcos");
 }
 

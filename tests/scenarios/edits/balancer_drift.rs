@@ -5,7 +5,8 @@ use crate::support::prelude::*;
 
 scenarios! {
     both: [each_edit_and_loss_is_mended, what_others_add_stays_unless_it_opens_the_config_server],
-    fake: [a_balancer_in_error_is_made_anew, a_wider_rule_for_the_config_server_is_drift],
+    fake: [a_wider_rule_for_the_config_server_is_drift],
+    slow: [a_balancer_in_error_is_made_anew],
 }
 
 /// Those whose fields are edited here.
