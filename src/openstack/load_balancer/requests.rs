@@ -111,7 +111,7 @@ pub(super) async fn change(
     progress: &Progress,
     send: impl AsyncFn(&LoadBalancer) -> Result<(), ApiError>,
 ) -> Result<()> {
-    let wait = stop.wait(CHANGE_LIMIT).brisk().told(progress);
+    let wait = stop.wait(CHANGE_LIMIT).told(progress);
     let settled = async || loop {
         let balancer = get(cloud, id).await?.ok_or_else(|| Error::failed("its load balancer has been deleted"))?;
         match balancer.provisioning_status.as_str() {
