@@ -34,6 +34,7 @@ pub struct Member {
     #[serde(skip_serializing_if = "Option::is_none")]
     subnet_id: Option<String>,
     monitor_port: Option<u16>,
+    monitor_address: Option<IpAddr>,
     #[serde(skip_serializing_if = "Option::is_none")]
     admin_state_up: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -181,6 +182,7 @@ async fn write(context: &Context, spec: &Spec, service: &Service, edit: &Edit, p
                 protocol_port: service.port,
                 subnet_id: Some(subnet_id.clone()),
                 monitor_port: service.monitor_port(balancer.family()),
+                monitor_address: old.as_ref().and_then(|old| old.monitor_address),
                 admin_state_up: Some(true),
                 weight: old.as_ref().and_then(|old| old.weight),
                 backup: old.and_then(|old| old.backup),

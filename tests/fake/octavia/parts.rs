@@ -113,7 +113,10 @@ impl Cloud {
             let same = old.iter().find(|it| ["address", "protocol_port"].iter().all(|key| it[key] == asked[key]));
             let mut member =
                 same.cloned().unwrap_or_else(|| new_part("members", &balancer, &json!({"pool_id": pool_id})));
-            assign(&mut member, &merged(json!({"weight": 1, "backup": false, "admin_state_up": true}), asked));
+            let defaults = json!({
+                "weight": 1, "backup": false, "admin_state_up": true, "monitor_port": null, "monitor_address": null,
+            });
+            assign(&mut member, &merged(defaults, asked));
             check_support(&balancer, &member)?;
             members.push((member["id"].text().to_owned(), member));
         }

@@ -113,7 +113,7 @@ fn nodes_with_a_domain_live_a_whole_life(tier: Tier) {
     env.upi("up").ok().says("Deleted node");
     env.upi("stop --yes").ok();
     env.upi("start").ok();
-    env.set(json!({"os_compute_nodes_number": 1}));
+    env.set(json!({"os_compute_nodes_number": 1, "os_compute": null}));
     env.upi("up --prune --yes").ok();
     assert_records(1);
     env.assert_settled(1, "rhcos");

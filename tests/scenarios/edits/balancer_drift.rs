@@ -22,7 +22,7 @@ fn built(tier: Tier) -> Env {
 
 /// Each member of a pool with these fields changed, and `more`.
 fn set_members(env: &Env, service: &str, fields: Value, more: &[Value]) {
-    let kept = |member: &Value| crate::fake::http::only(member, &["name", "address", "protocol_port"]);
+    let kept = |member: &Value| crate::fake::http::only(member, &["name", "address", "protocol_port", "monitor_port"]);
     let members = env.members(service);
     let members = members.iter().map(|member| crate::fake::http::merged(kept(member), &fields)).chain(more.to_vec());
     let path = format!("{}/members", env.in_octavia("pools", service).1);
@@ -93,7 +93,10 @@ fn each_edit_and_loss_is_mended(tier: Tier) {
 
 fn what_others_add_stays_unless_it_opens_the_config_server(tier: Tier) {
     let env = built(tier);
-    let metal = json!({"name": "metal-0", "address": "10.0.9.9", "protocol_port": 443, "weight": 5, "backup": true});
+    let metal = json!({
+        "name": "metal-0", "address": "10.0.9.9", "protocol_port": 443, "weight": 5, "backup": true,
+        "monitor_address": "10.0.9.10", "monitor_port": 8080,
+    });
     set_members(&env, "https", json!({"weight": 7}), std::slice::from_ref(&metal));
     let narrowed = json!({"listener": {"allowed_cidrs": ["192.0.2.0/24"], "connection_limit": 100}});
     env.change_octavia("PUT", &env.in_octavia("listeners", "https").1, narrowed);
@@ -106,8 +109,9 @@ fn what_others_add_stays_unless_it_opens_the_config_server(tier: Tier) {
     let weight = |name: &str| env.members("https").iter().find(|it| it["name"] == name).map(|it| it["weight"].number());
     assert_eq!([&env.name("worker-0"), &env.name("worker-1"), "metal-0"].map(weight), [Some(7), Some(1), Some(5)]);
     env.upi("down compute-nodes --yes").ok();
-    let left = Vec::from_iter(env.members("https").iter().map(|it| crate::fake::http::only(it, &["name", "backup"])));
-    assert_eq!(left, [json!({"name": "metal-0", "backup": true})]);
+    let fields = Vec::from_iter(crate::fake::http::keys(&metal));
+    let left = Vec::from_iter(env.members("https").iter().map(|it| crate::fake::http::only(it, &fields)));
+    assert_eq!(left, [metal]);
 
     let path = format!("/v2/lbaas/listeners/{}", listener["listener"]["id"].text());
     let pool = env.in_octavia("pools", "config-server").0;
