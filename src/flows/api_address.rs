@@ -10,23 +10,24 @@ use super::ClusterHandle;
 use crate::clients::cloud::Cloud;
 use crate::clients::kubernetes::Access;
 use crate::clients::route::KnownAddresses;
-use crate::config::inventory::{Cluster, Floating, Vip};
+use crate::config::inventory::{Cluster, Floating, Network};
 use crate::openstack::floating_ip::{self, FloatingIp};
-use crate::openstack::neutron;
 use crate::openstack::owner::Owner;
 use crate::openstack::port::Port;
+use crate::openstack::{load_balancer, neutron};
 
 impl ClusterHandle {
     pub fn access(&self, cluster: &Cluster, dir: &Path) -> Access {
         let (cloud, owner) = (self.cloud.impatient(), self.owner.clone());
-        let (vip, port) = (cluster.network.api, cluster.network.names.api_port.clone());
-        let locator = move || locate(cloud.clone(), owner.clone(), vip, port.clone()).boxed();
+        let network = cluster.network.clone();
+        let locator = move || locate(cloud.clone(), owner.clone(), network.clone()).boxed();
         Access::of(cluster, dir, self.cloud.route()).located_by(Arc::new(locator))
     }
 }
 
 /// The cloud is asked only for what the inventory leaves to it.
-async fn locate(cloud: Cloud, owner: Owner, vip: Vip, port_name: String) -> Option<KnownAddresses> {
+async fn locate(cloud: Cloud, owner: Owner, network: Network) -> Option<KnownAddresses> {
+    let vip = network.api;
     let floating = match vip.floating {
         None => None,
         Some(Floating::Given(address)) => Some(address.into()),
@@ -37,8 +38,13 @@ async fn locate(cloud: Cloud, owner: Owner, vip: Vip, port_name: String) -> Opti
         }
     };
     let mut fixed: Vec<IpAddr> = vip.ipv4.map(IpAddr::from).into_iter().chain(vip.ipv6.map(IpAddr::from)).collect();
-    if fixed.is_empty() {
-        let ports = neutron::list::<Port>(&cloud, &[("name", &port_name)]).await.ok()?;
+    if fixed.is_empty() && network.balancer.is_octavia() {
+        let balancers = load_balancer::list(&cloud).await.ok()?;
+        fixed.extend(
+            balancers.iter().filter(|it| it.purpose(&owner) == Some(floating_ip::API)).flat_map(|it| it.vip_address),
+        );
+    } else if fixed.is_empty() {
+        let ports = neutron::list::<Port>(&cloud, &[("name", &network.names.api_port)]).await.ok()?;
         fixed = ports.iter().filter(|port| owner.owns(&port.common, true)).flat_map(Port::addresses).collect();
     }
     (floating.is_some() || !fixed.is_empty()).then_some(KnownAddresses { floating, fixed })

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::plan::{Spec, add_in_turn};
+use super::plan::{Spec, add_in_turn, in_turn};
 use super::requests::{self, list_members};
 use super::service::{self, Service};
 use super::{LoadBalancer, Pool, find, text};
@@ -153,6 +153,9 @@ pub fn plan(
             let (count, own) = (edit.join.len() + edit.mend.len() + edit.leave.len(), spec.clone());
             let op = Op::new(async move |context, progress| write(context, &own, service, &edit, progress).await);
             let draft = Draft::new(step, verb, &Kind::Members.key(name), op).detail(detail).count(count);
+            // The OVN provider makes a subnet's one port for its checks with the first member. Two balancers that do so
+            // at once get two ports, and never leave PENDING_UPDATE after that.
+            let draft = in_turn(planner, step, "members", draft);
             add_in_turn(planner, step, &spec.key(owner), draft.needs(needs));
         }
     }

@@ -42,9 +42,15 @@ impl Spec {
 
 /// Adds a change behind the last one to the same balancer, since Octavia takes one at a time.
 pub(super) fn add_in_turn(planner: &mut Planner, step: Step, balancer: &Key, draft: Draft) {
-    let turn = Kind::Record.key(format!("turn of {}", balancer.name));
+    let draft = in_turn(planner, step, &balancer.name, draft);
+    planner.add(draft.needs([balancer.clone()]));
+}
+
+/// Puts a change behind the last one in the same queue.
+pub(super) fn in_turn(planner: &Planner, step: Step, queue: &str, draft: Draft) -> Draft {
+    let turn = Kind::Record.key(format!("turn of {queue}"));
     let mine = planner.asked_for(step).then(|| turn.clone());
-    planner.add(draft.needs([balancer.clone()]).after([turn]).provides(mine));
+    draft.after([turn]).provides(mine)
 }
 
 /// `in_service` says that a cluster may be running behind it.

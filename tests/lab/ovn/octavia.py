@@ -11,7 +11,7 @@ from cloud.conf import ETC
 from cloud.processes import DATA, PIDS, listening, spawn, wait_for
 from cloud.services import spawn_wsgi, tool
 from ovn import switch
-from places import CACHE, HERE, SERVICES, VENV
+from places import CACHE, HERE, SERVICES, VENV, internal
 
 RELEASE = "7.0.0"  # That of OpenStack 2024.2, whose environment has all that it needs.
 PREFIX = CACHE / f"ovn-octavia-provider-{RELEASE}"
@@ -22,6 +22,7 @@ SETTINGS = {
         "enabled_provider_agents": "ovn",
         **{f"{name}_socket_path": str(DATA / f"octavia/{name}.sock") for name in ("status", "stats", "get")},
     },
+    "neutron": {"endpoint_override": internal("network")},  # It would take the public one, whose CA it lacks.
     "ovn": {"ovn_nb_connection": switch.NORTH, "ovn_sb_connection": switch.SOUTH},
 }
 

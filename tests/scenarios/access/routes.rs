@@ -13,6 +13,7 @@ scenarios! {
     lab: [an_install_goes_through_a_jump_host_and_a_dropped_tunnel],
     slow: [
         a_name_that_does_not_resolve_leads_to_the_known_address,
+        the_address_that_octavia_chose_is_known,
         an_install_goes_through_a_jump_host_and_a_dropped_tunnel,
         a_jump_host_is_trusted_and_entered_only_as_ssh_would,
         a_cloud_takes_the_jump_host_only_if_it_needs_it,
@@ -86,6 +87,17 @@ fn a_name_that_does_not_resolve_leads_to_the_known_address(tier: Tier) {
     desk.upi("status -e os_api_fip=").ok().says("connects to 10.0.0.5").says("Ready");
     desk.host.append("hosts", &format!("10.0.0.5 {API_NAME}"));
     desk.upi("test").ok().never_says("does not resolve");
+}
+
+fn the_address_that_octavia_chose_is_known(tier: Tier) {
+    let desk = Desk::new(tier);
+    let env = &desk.env;
+    env.bring_subnet(json!({}), json!({}));
+    env.set(json!({"os_load_balancer": "Octavia", "os_subnet_range": null, "os_apiVIP": null, "os_ingressVIP": null}));
+    env.upi("up network").ok();
+    let address = env.in_octavia("loadbalancers", "api-lb").0["vip_address"].take();
+    let _way = desk.host.reaches(&format!("{}:6443", address.text()), desk.api);
+    desk.upi("status").says(&format!("connects to {}", address.text()));
 }
 
 fn an_install_goes_through_a_jump_host_and_a_dropped_tunnel(tier: Tier) {
