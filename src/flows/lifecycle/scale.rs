@@ -24,12 +24,13 @@ pub struct Pruning {
 pub struct Surplus {
     pub workers: Vec<String>,
     local_data: Vec<String>,
+    also: Vec<&'static str>,
 }
 
 impl Surplus {
     /// A cluster that is still being built has no API yet, and no Node to ask it about.
     pub fn in_cloud(cluster: &Cluster, world: &World) -> Self {
-        Self { workers: surplus(cluster, world, &[]), local_data: Vec::new() }
+        Self { workers: surplus(cluster, world, &[]), local_data: Vec::new(), also: cluster.goes_with_a_machine() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -37,7 +38,8 @@ impl Surplus {
     }
 
     pub fn outline(&self) -> Outline {
-        let how = format!("with its server, ports, root volume and Node; drained first, so {SCRATCH_SPACE}");
+        let also: String = self.also.iter().map(|it| format!(", and {it}")).collect();
+        let how = format!("with its server, ports, root volume and Node{also}; drained first, so {SCRATCH_SPACE}");
         let delete = |kind: &'static str, name: &String| Task::new(Step::ComputeNodes, Verb::Delete, kind, name);
         let workers = self.workers.iter().map(|name| delete("worker", name).detail(&how));
         let data = self.local_data.iter().map(|loss| delete("cluster", loss));
@@ -53,7 +55,8 @@ impl RunningCluster<'_> {
         if !workers.is_empty() {
             self.workload.permit(&workers).await?;
         }
-        Ok(Surplus { local_data: self.guard_local_data(&workers, world).await?, workers })
+        let also = self.run.cluster.goes_with_a_machine();
+        Ok(Surplus { local_data: self.guard_local_data(&workers, world).await?, workers, also })
     }
 
     pub async fn prune(&self, surplus: &Surplus, limit: Duration) -> Result<()> {
@@ -71,7 +74,7 @@ fn surplus(cluster: &Cluster, world: &World, nodes: &[Node]) -> Vec<String> {
     let servers = world.servers.iter().filter(|server| server.is_ours(owner, true)).map(|server| server.name.clone());
     let ports = world.ports.iter().filter(|port| owner.marked(&port.common.description) && port.device_id.is_empty());
     let ports = ports.filter_map(|port| given.machine(&port.common.name));
-    let dead = nodes.iter().filter(|node| !node.ready() || node.hold().is_some()).map(|node| node.name().to_owned());
+    let dead = nodes.iter().filter(|node| !node.ready() || node.hold().is_some()).map(|node| node.machine().to_owned());
     let anothers = |name: &String| world.servers.iter().any(|it| it.name == *name && !it.is_ours(owner, true));
     let names: BTreeSet<String> = servers.chain(ports).chain(dead.filter(|name| !anothers(name))).collect();
     names.into_iter().filter(|name| is_worker(name) && !wanted.contains(name)).collect()
