@@ -109,9 +109,13 @@ fn each_login_is_the_user_and_project_of_openstack(tier: Tier) {
         let theirs = login.start(&mut whoami).wait().ok().json();
         assert_eq!(theirs["project_id"], login.env.api().project_id);
 
-        // Only its own user may list a user's credentials, as `down` does.
         let events = login.upi("down --yes -v --output json").ok().events();
         assert!(events.iter().any(|event| event["event"] == "target" && event["project_id"] == theirs["project_id"]));
+        if *kind == "oauth2" {
+            // The credential decides the user, and being restricted it lists no others.
+            return assert_eq!(theirs["user_id"], login.env.api().user_id);
+        }
+        // `down` lists the credentials of the user that it is.
         let own = format!("/users/{}/application_credentials", theirs["user_id"].text());
         assert!(events.iter().any(|event| event["path"].text().ends_with(&own)), "{events:#?}");
     });
@@ -196,7 +200,13 @@ fn installs(tier: Tier, kind: &'static str, access: &str) {
     let token = env.user_data("bootstrap")["ignition"]["config"]["merge"][0]["httpHeaders"][0]["value"].take();
     up.wait().ok().says(&format!("The shim uses {access}")).never_says(token.text()).never_says(PASSWORD);
     assert_eq!(env.kube().ready_nodes().len(), 3);
-    assert!(!env.api().accepts_token(token.text()), "the shim's token outlived the bootstrap machine");
+    if kind == "trust" {
+        // Only the Keystone process that revoked a trust's token drops it from the cache, so that one is asked.
+        env.set_cloud(json!({"auth": {"auth_url": login.write_with(|_| {})["auth"]["auth_url"], "token": token}}));
+        env.upi("list").exits(1).blames("refused the login with 401");
+    } else {
+        assert!(!env.admin().accepts_token(token.text()), "the shim's token outlived the bootstrap machine");
+    }
     env.assert_blameless();
     for file in fs::read_dir(env.dir.join(".upi")).unwrap() {
         let text = fs::read_to_string(file.unwrap().path()).unwrap();
