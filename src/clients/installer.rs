@@ -1,6 +1,6 @@
 //! Runs `openshift-install`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -12,6 +12,8 @@ use crate::base::error::{Error, Result};
 use crate::base::events::Events;
 use crate::base::stop::Stop;
 use crate::clients::script::Script;
+use crate::config::files::folder_of;
+use crate::config::install::credential::Credential;
 
 pub const INSTALLER: &str = "openshift-install";
 /// It only validates against the cloud and writes files.
@@ -24,6 +26,10 @@ pub fn is_on_path() -> bool {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|dir| dir.join(INSTALLER).is_file())
 }
 
+pub fn login_variables() -> impl Iterator<Item = String> {
+    std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(|name| name.starts_with("OS_"))
+}
+
 fn too_much() -> String {
     format!("it printed more than the limit of {MAX_OUTPUT_MIB} MiB")
 }
@@ -31,8 +37,17 @@ fn too_much() -> String {
 /// `openshift-install create TARGET`, with each line that it prints as a note.
 pub async fn create(target: &str, dir: &Path, events: &Events, stop: &Stop) -> Result<()> {
     events.note(format!("Running {INSTALLER} create {target}"));
+    let (mut dir, mut start, mut environment) = (dir.to_owned(), PathBuf::from("."), Vec::new());
+    // With the cluster's own credential, it must find nothing of the user's login to add to it.
+    if Credential::load(&dir).is_some() {
+        dir = dir.canonicalize().map_err(|error| Error::failed(format!("{}: {error}", dir.display())))?;
+        let file = Credential::file(&dir);
+        environment.extend(login_variables().map(|name| (name, String::new())));
+        environment.push(("OS_CLIENT_CONFIG_FILE".to_owned(), file.display().to_string()));
+        start = folder_of(&file).to_owned();
+    }
     let command = [INSTALLER, "create", target, "--dir", &dir.to_string_lossy()].map(str::to_owned);
-    let script = Script { command: &command, timeout: CREATE_LIMIT, dir: ".".as_ref(), environment: Vec::new() };
+    let script = Script { command: &command, timeout: CREATE_LIMIT, dir: &start, environment };
     let (printed, flooded) = (AtomicU64::new(0), CancellationToken::new());
     let say = |line: &str| {
         if printed.fetch_add(line.len() as u64 + 1, Ordering::Relaxed) < MAX_OUTPUT_MIB << 20 {

@@ -106,9 +106,7 @@ impl App {
 
     /// Logs in, and says where the work will be done.
     pub async fn connect(&self, settings: Option<&Settings>, infra_id: Option<&str>) -> Result<Cloud> {
-        let settings = settings.ok_or_else(|| {
-            Error::refused("no cloud is configured").hint("Name an entry of clouds.yaml with --cloud or OS_CLOUD, or set OS_AUTH_URL and the other OS_* variables")
-        })?;
+        let settings = settings.ok_or_else(no_cloud)?;
         let cloud = Cloud::connect(
             settings,
             self.route(),
@@ -153,6 +151,12 @@ impl App {
         self.run_with(self.inputs().await?).await
     }
 
+    pub async fn run_and_settings(&self) -> Result<(Run, Settings)> {
+        let inputs = self.inputs().await?;
+        let settings = inputs.settings.clone();
+        Ok((self.run_with(inputs).await?, settings.ok_or_else(no_cloud)?))
+    }
+
     pub async fn run_with(&self, Inputs { inventory, settings }: Inputs) -> Result<Run> {
         let cluster = inventory.cluster;
         if cluster.infra_id.is_none() && cluster.generation == Generation::InfraId {
@@ -171,4 +175,9 @@ impl App {
         }
         Ok(lock)
     }
+}
+
+pub fn no_cloud() -> Error {
+    Error::refused("no cloud is configured")
+        .hint("Name an entry of clouds.yaml with --cloud or OS_CLOUD, or set OS_AUTH_URL and the other OS_* variables")
 }

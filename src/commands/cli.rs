@@ -8,8 +8,8 @@ use clap::{ArgAction, Args, Parser, Subcommand};
 
 use crate::base::error::{Error, Result};
 use crate::commands::{
-    App, Exit, backup, check, config, down, examples, gather, init, list, manual, outputs, plan, power, prepare, reap,
-    render, replace, status, test, up,
+    App, Exit, backup, check, config, credentials, down, examples, gather, init, list, manual, outputs, plan, power,
+    prepare, reap, render, replace, status, test, up,
 };
 use crate::config::files::parse_duration;
 use crate::config::inventory::JumpHost;
@@ -59,6 +59,8 @@ pub enum Command {
     Start(power::StartArgs),
     /// Take a backup of etcd, and bring it here
     Backup(backup::Args),
+    /// Make the cluster an application credential of its own, or replace it
+    Credentials(credentials::Args),
     /// Print the resolved inventory and cloud settings, with secrets hidden, without logging in
     Config,
     /// Print the Kubernetes objects that `up` would apply, with secrets hidden
@@ -146,6 +148,7 @@ impl Command {
                 | Command::Stop(_)
                 | Command::Start(_)
                 | Command::Backup(_)
+                | Command::Credentials(_)
         )
     }
 
@@ -169,6 +172,7 @@ impl Command {
             Command::Stop(args) => Box::pin(power::stop(app, args)).await,
             Command::Start(args) => Box::pin(power::start(app, args)).await,
             Command::Backup(args) => Box::pin(backup::run(app, args)).await,
+            Command::Credentials(args) => Box::pin(credentials::run(app, args)).await,
             Command::Config => Box::pin(config::run(app)).await,
             Command::Render => Box::pin(render::run(app)).await,
             Command::Gather(args) => Box::pin(gather::run(app, args)).await,

@@ -5,11 +5,12 @@ use std::path::Path;
 
 use ipnet::IpNet;
 
-use super::{App, Exit};
+use super::{App, Exit, credentials};
 use crate::base::error::{Error, Result};
 use crate::base::redact::shell_word;
 use crate::base::step::Step;
 use crate::clients::installer::{self, INSTALLER};
+use crate::config::install::credential::Credential;
 use crate::config::install::install_config::{Attachment, InstallConfig, Named, Placement};
 use crate::config::install::{INSTALL_CONFIG, Metadata, earlier_cluster, manifests};
 use crate::config::inventory::{
@@ -19,7 +20,7 @@ use crate::flows::Run;
 use crate::openstack::kind::Kind;
 use crate::openstack::neutron::Common;
 use crate::openstack::subnet::Subnet;
-use crate::openstack::{World, reference};
+use crate::openstack::{World, credential, reference};
 use crate::planning::desired::plan::Intent;
 
 #[derive(clap::Args)]
@@ -101,7 +102,15 @@ pub(super) fn dir_flag(dir: &Path) -> String {
 fn tell_next(app: &App, target: &str) {
     let (then, dir) =
         (if target == "manifests" { "upi prepare manifests" } else { "upi up" }, dir_flag(&app.global.dir));
-    app.events.output("next", format!("{INSTALLER} create {target}{dir}, then {then}{dir}"));
+    let installer = match Credential::load(&app.global.dir) {
+        None => format!("{INSTALLER} create {target}{dir}"),
+        Some(_) => {
+            let auth = shell_word(&app.global.dir.join("auth").to_string_lossy());
+            let unset: String = installer::login_variables().map(|name| format!(" -u {}", shell_word(&name))).collect();
+            format!("(cd {auth} && env{unset} {INSTALLER} create {target} --dir ..)")
+        }
+    };
+    app.events.output("next", format!("{installer}, then {then}{dir}"));
 }
 
 async fn create(app: &App, target: &str) -> Result<()> {
@@ -136,9 +145,21 @@ async fn prepare_install_config(app: &App, args: &Args) -> Result<Inventory> {
     config.check(&inventory)?;
 
     let network_first = cluster.generation != Generation::InfraId;
-    let placement = if network_first || !cluster.network.existing_subnets.is_empty() {
-        let settings = app.settings(config.cloud()).await?;
-        let cloud = app.connect(settings.as_ref(), cluster.infra_id.as_deref()).await?;
+    let needs_cloud = network_first || !cluster.network.existing_subnets.is_empty();
+    // Where the edits need no cloud, a fault in its settings is for the installer to tell.
+    let settings =
+        app.settings(config.cloud()).await.or_else(|error| if needs_cloud { Err(error) } else { Ok(None) })?;
+    let stored = settings.as_ref().filter(|_| !config.has_no_platform());
+    let is_unfit = stored.is_some_and(|it| !it.installer_can_log_in() || Credential::load(dir).is_some());
+    let cloud = match needs_cloud || is_unfit {
+        true => Some(app.connect(settings.as_ref(), cluster.infra_id.as_deref()).await?),
+        false => None,
+    };
+    let delegation = stored.zip(cloud.clone()).filter(|(_, cloud)| is_unfit || cloud.took_passcode());
+    if let Some((_, cloud)) = delegation.as_ref().filter(|_| Credential::load(dir).is_none()) {
+        credential::check_login(cloud)?;
+    }
+    let placement = if let Some(cloud) = cloud.filter(|_| needs_cloud) {
         let mut run = Run::new(app.session(cloud), cluster.clone(), dir.clone(), Vec::new());
         run.checks = args.checks.clone();
         if !cluster.network.existing_subnets.is_empty() {
@@ -160,6 +181,10 @@ async fn prepare_install_config(app: &App, args: &Args) -> Result<Inventory> {
     };
     config.edit(&inventory, &placement);
     app.global.cloud.iter().for_each(|name| config.name_cloud(name));
+    if let Some((settings, cloud)) = delegation {
+        config.name_cloud(&settings.name);
+        credentials::provide(app, cloud, settings, config.cloud()).await?;
+    }
     tell_changes(app, "install-config", &config.save()?);
     Ok(inventory)
 }

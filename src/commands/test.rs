@@ -13,7 +13,7 @@ use crate::flows::lifecycle::health::{self, Check};
 use crate::planning::desired::plan::Intent;
 
 pub async fn run(app: &App) -> Result<Exit> {
-    let run = app.run().await?;
+    let (run, settings) = app.run_and_settings().await?;
     let running = RunningCluster::open(&run).await?;
     let intent = Intent::new(Step::UP, run.cluster.machines());
     let world = run.observe(&intent.machines).await?;
@@ -22,7 +22,10 @@ pub async fn run(app: &App) -> Result<Exit> {
     } else {
         // An API that does not answer fails a check of its own.
         let nodes = running.plan_nodes(&[Step::ApproveCsrs].into(), &world, &BTreeSet::new()).await.unwrap_or_default();
-        [vec![health::of_cloud(run.plan(&intent, &world), &nodes.tasks(0))], running.test(&world).await?].concat()
+        let mut checks = vec![health::of_cloud(run.plan(&intent, &world), &nodes.tasks(0))];
+        checks.extend(running.test(&world).await?);
+        checks.extend(Box::pin(run.check_credential(running.kube(), &settings)).await);
+        checks
     };
     let passed = checks.iter().all(|check| check.faults.is_empty());
 

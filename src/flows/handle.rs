@@ -69,6 +69,12 @@ impl ClusterHandle {
         Self::new(session, owner, dir, &format!("{:012x}", fastrand::u64(..1 << 48)))
     }
 
+    /// For the work before the installer's, which needs no inventory.
+    pub fn unnamed(session: Session, dir: &Path) -> Self {
+        let owner = Owner::unnamed(session.cloud.project_id());
+        Self::new(session, owner, dir, &holder_name(dir))
+    }
+
     pub(super) fn tell(&self, notes: &[Note]) {
         let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
         for note in notes.iter().filter(|note| told.insert((note.name.clone(), note.message.clone()))) {

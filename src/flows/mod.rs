@@ -6,6 +6,7 @@ mod build;
 mod consent;
 mod console;
 mod converge;
+mod credentials;
 mod down;
 mod expected_nodes;
 mod folder_lock;

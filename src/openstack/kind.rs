@@ -26,6 +26,7 @@ pub enum Kind {
     #[strum(serialize = "ignition-config")]
     Ignition,
     Token,
+    Credential,
     #[default]
     Volume,
     Snapshot,

@@ -2,6 +2,7 @@
 
 pub mod container;
 mod context;
+pub mod credential;
 pub mod dns;
 pub mod flavor;
 pub mod floating_ip;

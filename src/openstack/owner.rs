@@ -42,8 +42,13 @@ impl Owner {
         Self { project_id: project_id.to_owned(), infra_id, early_id, net_id }
     }
 
+    /// Of a cluster that has no ID of any kind yet.
+    pub fn unnamed(project_id: &str) -> Self {
+        Self { project_id: project_id.to_owned(), infra_id: None, early_id: None, net_id: None }
+    }
+
     pub fn by_infra_id(infra_id: &str, project_id: &str) -> Self {
-        Self { project_id: project_id.to_owned(), infra_id: Some(infra_id.to_owned()), early_id: None, net_id: None }
+        Self { infra_id: Some(infra_id.to_owned()), ..Self::unnamed(project_id) }
     }
 
     /// `<infra ID>-<suffix>`.

@@ -19,6 +19,7 @@ const VERSION_PREFIX: &str = "upi-v";
 const PHASE_PREFIX: &str = "upi-phase=";
 const POOL_PREFIX: &str = "upi-pool=";
 const NOVA_PREFIX: &str = "upi-nova=";
+const CREDENTIAL_PREFIX: &str = "upi-cluster-credential=";
 const NOVA_EMPTY: &str = "upi-nova-empty";
 const SWIFT: &str = "upi-ignition=swift";
 const OCTAVIA: &str = "upi-balancer=octavia";
@@ -66,6 +67,8 @@ pub struct Record {
     pub pools: BTreeSet<String>,
     /// Every pool whose servers have been Nova's compute hosts.
     pub nova_pools: BTreeSet<String>,
+    /// The labels of the application credentials that `upi` made for the cluster.
+    pub credentials: BTreeSet<String>,
     /// `down` has seen those hosts without guests, and `up` has not offered them to Nova since.
     pub nova_empty: bool,
     pub ignition_in_swift: bool,
@@ -106,6 +109,7 @@ impl Record {
             disposable: read_mark(&group.description).is_some_and(|(_, label)| label == Some(DISPOSABLE)),
             pools: values(POOL_PREFIX),
             nova_pools: values(NOVA_PREFIX),
+            credentials: values(CREDENTIAL_PREFIX),
             nova_empty: has(NOVA_EMPTY),
             ignition_in_swift: has(SWIFT),
             has_balancers: has(OCTAVIA),
@@ -146,6 +150,7 @@ impl Record {
             .chain(self.started.map(|time| format!("{STARTED_PREFIX}{}", time.as_second())))
             .chain(self.pools.iter().map(|pool| format!("{POOL_PREFIX}{pool}")))
             .chain(self.nova_pools.iter().map(|pool| format!("{NOVA_PREFIX}{pool}")))
+            .chain(self.credentials.iter().map(|label| credential_tag(label)))
             .collect()
     }
 
@@ -161,6 +166,10 @@ impl Record {
             add: wanted.into_iter().filter(|tag| !present.contains(tag)).collect(),
         }
     }
+}
+
+pub fn credential_tag(label: &str) -> String {
+    format!("{CREDENTIAL_PREFIX}{label}")
 }
 
 impl Change {

@@ -103,10 +103,14 @@ pub async fn list(cloud: &Cloud, infra_id: &str) -> Result<Vec<Credential>, ApiE
 }
 
 async fn list_all(cloud: &Cloud, infra_id: &str) -> Result<Vec<Credential>, ApiError> {
-    let all: Vec<Credential> = list_own(cloud, "application_credentials").await?;
-    // The listing spans all of the user's projects.
-    let here = all.into_iter().filter(|credential| credential.project_id.as_deref() == Some(cloud.project_id()));
+    let here = list_in_project(cloud).await?.into_iter();
     Ok(here.filter(|credential| credential.name.starts_with(&name_prefix(infra_id))).collect())
+}
+
+/// Keystone's listing spans all of the user's projects.
+pub async fn list_in_project(cloud: &Cloud) -> Result<Vec<Credential>, ApiError> {
+    let all: Vec<Credential> = list_own(cloud, "application_credentials").await?;
+    Ok(all.into_iter().filter(|credential| credential.project_id.as_deref() == Some(cloud.project_id())).collect())
 }
 
 /// Where plain tokens wait to be revoked, one a line. Keystone revokes a token only for someone who shows it.
@@ -142,6 +146,10 @@ pub fn can_narrow(cloud: &Cloud) -> bool {
     !cloud.is_restricted() && !cloud.roles().iter().all(is_privileged)
 }
 
+pub fn ordinary_roles(cloud: &Cloud) -> Vec<&Named> {
+    cloud.roles().iter().filter(|role| !is_privileged(role)).collect()
+}
+
 /// The sets of roles to try for a credential, from the least: each ordinary role alone, then all of them.
 pub fn role_choices(cloud: &Cloud, scope: Scope, proven: bool, in_glance: bool) -> Vec<Vec<&Named>> {
     let rank = |role: &Named| match role.name.to_lowercase().as_str() {
@@ -151,7 +159,7 @@ pub fn role_choices(cloud: &Cloud, scope: Scope, proven: bool, in_glance: bool) 
         "_member_" => 2,
         _ => 3,
     };
-    let mut ordinary: Vec<&Named> = cloud.roles().iter().filter(|role| !is_privileged(role)).collect();
+    let mut ordinary = ordinary_roles(cloud);
     ordinary.sort_by_key(|role| (rank(role), &role.name));
     // Unproven, the first choice is final. Glance takes a member, but each cloud has its own role for Swift.
     let alone = ordinary.iter().filter(|role| ordinary.len() > 1 && (proven || in_glance && rank(role) < 3));
@@ -175,19 +183,7 @@ pub async fn credential(context: &Context, scope: Scope, roles: &[&Named], path:
     if scope == Scope::OneDownload {
         fields["access_rules"] = json!([{"service": "image", "method": "GET", "path": path}]);
     }
-    let request = Request::post(Service::Identity, &["users", cloud.user_id(), "application_credentials"]);
-    let request = request.json(json!({ "application_credential": fields }));
-    let look = || async { Ok(list(cloud, infra_id).await?.into_iter().find(|credential| credential.name == name)) };
-    let mut mix_ups = 0;
-    let credential: Credential = loop {
-        match cloud.create(request.clone(), "application_credential", &look).await {
-            // A threaded Keystone keeps one token for all its open requests, so now and then it judges ours by
-            // someone else's. That says nothing about what the cloud allows.
-            Err(error) if matches!(error.status(), Some(400 | 403)) && mix_ups < MOST_MIX_UPS => mix_ups += 1,
-            outcome => break outcome?,
-        }
-        context.stop.sleep(MIX_UP_PAUSE * mix_ups).await?;
-    };
+    let credential = create_credential(cloud, &name, fields).await?;
     let failure = match cloud.token_for_credential(&credential.id, &secret).await {
         // Keystone adds the roles that ours imply.
         Ok(token) => match refuse_privileged(&token.roles) {
@@ -198,6 +194,22 @@ pub async fn credential(context: &Context, scope: Scope, roles: &[&Named], path:
     };
     delete_credential(cloud, &credential.id).await.map_err(Error::from)?;
     Err(failure)
+}
+
+pub async fn create_credential(cloud: &Cloud, name: &str, fields: Value) -> Result<Credential, ApiError> {
+    let request = Request::post(Service::Identity, &["users", cloud.user_id(), "application_credentials"]);
+    let request = request.json(json!({ "application_credential": fields }));
+    let look = || async { Ok(list_in_project(cloud).await?.into_iter().find(|credential| credential.name == name)) };
+    let mut mix_ups = 0;
+    loop {
+        match cloud.create(request.clone(), "application_credential", &look).await {
+            // A threaded Keystone keeps one token for all its open requests, so now and then it judges ours by
+            // someone else's. That says nothing about what the cloud allows.
+            Err(error) if matches!(error.status(), Some(400 | 403)) && mix_ups < MOST_MIX_UPS => mix_ups += 1,
+            outcome => return outcome,
+        }
+        tokio::time::sleep(MIX_UP_PAUSE * mix_ups).await;
+    }
 }
 
 /// A token with all of the login's roles. Its holder can exchange it for the user's roles elsewhere, so those count.
@@ -227,7 +239,7 @@ pub async fn withdraw(cloud: &Cloud, grant: &Grant) -> Result<(), ApiError> {
 }
 
 /// Its tokens stop working with it.
-async fn delete_credential(cloud: &Cloud, id: &str) -> Result<(), ApiError> {
+pub async fn delete_credential(cloud: &Cloud, id: &str) -> Result<(), ApiError> {
     cloud.delete(Request::delete(Service::Identity, &["users", cloud.user_id(), "application_credentials", id])).await
 }
 

@@ -46,6 +46,8 @@ pub struct World {
     pub servers: Vec<Server>,
     pub server_groups: Vec<ServerGroup>,
     pub credentials: Vec<Credential>,
+    /// Those that the cluster itself logs in with. Only a whole `down` lists them.
+    pub cluster_credentials: Vec<Credential>,
     pub balancers: Vec<LoadBalancer>,
     pub containers: Vec<Container>,
     /// The bootstrap config that Swift holds, while a server is still to read it.

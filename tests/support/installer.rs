@@ -30,9 +30,14 @@ impl Env {
 
     /// `upi prepare` with the installer on `PATH`. Only the stand-in heeds `release`.
     pub fn prepare_with_installer(&self, release: &str) -> Run {
+        self.start(&mut self.prepare_command(release)).wait()
+    }
+
+    pub fn prepare_command(&self, release: &str) -> Command {
         let mut command = self.command("prepare");
         command.env("PATH", self.path_with_installer(&program()));
-        self.start(command.env("UPI_LAB_DIR", lab::state()).env("UPI_LAB_RELEASE", release)).wait()
+        command.env("UPI_LAB_DIR", lab::state()).env("UPI_LAB_RELEASE", release);
+        command
     }
 
     pub fn destroy_with_installer(&self, release: &str) -> Run {

@@ -1,5 +1,6 @@
 //! The installer's files. Only `upi prepare` changes any, and only those that the guide has users edit.
 
+pub mod credential;
 mod folder;
 pub mod ignition;
 pub mod install_config;

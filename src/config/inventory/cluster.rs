@@ -62,6 +62,8 @@ pub struct Cluster {
     pub api_address: Option<IpAddr>,
     /// `os_jump_host`.
     pub jump_host: Option<super::JumpHost>,
+    /// The label of the credential in `auth/clouds.yaml`.
+    pub credential: Option<String>,
     /// `--kubeconfig`, which no inventory can set.
     pub kubeconfig: Option<PathBuf>,
 }

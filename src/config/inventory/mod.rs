@@ -35,6 +35,7 @@ use variables::Variables;
 
 use crate::base::error::{Error, Problem, Result};
 use crate::base::redact::{Redactor, without_secrets};
+use crate::config::install::credential::Credential;
 
 #[derive(Debug, Clone)]
 pub struct Inventory {
@@ -60,6 +61,7 @@ pub fn load(dir: &Path, file: &Path, overrides: &[String], vault: &Vault, infra_
     top.refuse_empty("os_protected", "write true or false");
     let protected = top.get("os_protected", values::boolean);
     top.show("os_protected", protected.unwrap_or(false));
+    let credential = Credential::load(dir);
     let cluster = Cluster {
         generation,
         platform,
@@ -76,6 +78,7 @@ pub fn load(dir: &Path, file: &Path, overrides: &[String], vault: &Vault, infra_
         nova: top.block("nova"),
         api_address: top.get("os_api_address", values::address),
         jump_host: top.get("os_jump_host", JumpHost::read),
+        credential: credential.as_ref().map(|credential| credential.label.clone()),
         kubeconfig: None,
         network,
         bootstrap,
@@ -88,6 +91,7 @@ pub fn load(dir: &Path, file: &Path, overrides: &[String], vault: &Vault, infra_
     let shown = outcome.shown.into();
     secrets.add_urls(&shown);
     secrets.add_installers(dir);
+    secrets.named.extend(credential.map(|credential| credential.secret));
     cluster.nova.iter().for_each(|block| secrets.add_sources(&block.value, &block.folder));
     if !outcome.problems.is_empty() {
         // A refusal quotes values, and the reporter learns the secrets only from an inventory that was read.

@@ -22,7 +22,8 @@ pub async fn unusable_configs(case: &Case<'_>) -> Vec<Error> {
         }
         _ => None,
     });
-    Box::pin(case.run.check_node_configs(&case.booting)).await.into_iter().chain(shims).collect()
+    let dead = if case.boots(Role::Bootstrap) { case.run.refuse_dead_credential().await.err() } else { None };
+    Box::pin(case.run.check_node_configs(&case.booting)).await.into_iter().chain(shims).chain(dead).collect()
 }
 
 pub fn check_certificates(case: &Case, findings: &mut Findings) {

@@ -15,7 +15,7 @@ use crate::config::inventory::Cluster;
 use crate::openstack::neutron::{self, Resource, list_by, list_in_project, merged};
 use crate::openstack::port::Port;
 use crate::openstack::server::Server;
-use crate::openstack::{World, identity, ignition, image, root_volume, server, server_group, token};
+use crate::openstack::{World, credential, identity, ignition, image, root_volume, server, server_group, token};
 use crate::planning::teardown::owned::{EGRESS_OWNER, Owned};
 use crate::planning::teardown::{Gaps, Removal};
 
@@ -50,6 +50,9 @@ impl ClusterHandle {
         let mut world = Box::pin(self.identify(world, cluster, removal.steps.contains(&Step::Ignition))).await?;
         let users = self.servers_on_our_volumes(&Owned::new(&world, cluster), removal).await?;
         world.servers.extend(users);
+        if removal.is_whole() {
+            world.cluster_credentials = credential::list(&self.cloud, &credential::labels(&world, cluster)).await?;
+        }
         Ok((world, gaps))
     }
 

@@ -85,6 +85,7 @@ pub fn plan(
         pools: world.record.pools.iter().cloned().chain(named_pools).collect(),
         ..world.record.clone()
     };
+    record.credentials.extend(cluster.credential.clone());
     record.ignition_in_swift |= !retired && cluster.ignition.host == IgnitionHost::Swift;
     record.has_balancers |= cluster.network.balancer.is_octavia();
     if !has_masters(world) || !world.record.written {

@@ -5,10 +5,12 @@ use serde_json::json;
 use super::{RemovalPlanner, holders, machines};
 use crate::base::events::Verb;
 use crate::base::step::Step;
+use crate::openstack::credential;
 use crate::openstack::kind::{Key, Kind, Known};
 use crate::openstack::load_balancer::LoadBalancer;
-use crate::openstack::plan::Draft;
+use crate::openstack::plan::{Draft, Finding};
 use crate::openstack::port::Port;
+use crate::openstack::record::Phase;
 use crate::openstack::trunk::Trunk;
 use crate::openstack::{Op, port, router};
 
@@ -273,12 +275,37 @@ fn plan_groups(work: &mut RemovalPlanner, complete: bool) {
             continue;
         }
         let needs = users.iter().flat_map(|port| [Kind::Port.key(&port.common.id), Kind::Server.key(&port.device_id)]);
+        if Some(id) == master {
+            plan_credentials(work, complete);
+        }
         // The master group holds the record, by which `list` and `reap` find whatever else remains.
         let last: Vec<Key> =
             if Some(id) == master { work.doomed.iter().cloned().collect() } else { balancer_keys(work) };
         if Some(id) != master || (complete && work.held.is_empty()) {
             let draft = work.delete(step, Kind::SecurityGroup, &group.common.name, id);
             work.planner.add(draft.needs(needs).after(last).after([Kind::Record.key(id)]));
+        }
+    }
+    if master.is_none() {
+        plan_credentials(work, complete);
+    }
+}
+
+/// The cluster needs its own for as long as anything of it runs, and only the record names it.
+fn plan_credentials(work: &mut RemovalPlanner, complete: bool) {
+    let (world, step) = (work.owned.world, Step::SecurityGroups);
+    if !(work.removal.is_whole() && complete && work.held.is_empty()) {
+        return;
+    }
+    let all_else: Vec<Key> = work.doomed.iter().cloned().collect();
+    for own in &world.cluster_credentials {
+        let draft = work.deletion(step, Kind::Credential, &own.name, &own.id, credential::deletion(&own.id));
+        work.planner.add(draft.after(all_else.clone()));
+    }
+    // Once the removal has begun, it may be this very one that deleted them.
+    if world.record.phase != Phase::Destroying {
+        for name in credential::out_of_reach(&world.record.credentials, &world.cluster_credentials) {
+            work.planner.note(step, Finding::Remark, &name, credential::OUT_OF_REACH);
         }
     }
 }

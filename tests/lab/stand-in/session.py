@@ -10,16 +10,23 @@ import yaml
 from kube.api import Json
 
 
+def login(auth: Json) -> Json:
+    """As gophercloud: a password wins, from the variable too, and single sign-on is unknown."""
+    if password := auth.get("password") or os.environ.get("OS_PASSWORD"):
+        user = {"name": auth["username"], "password": password, "domain": {"name": auth["user_domain_name"]}}
+        project = {"name": auth["project_name"], "domain": {"name": auth["project_domain_name"]}}
+        return {"identity": {"methods": ["password"], "password": {"user": user}}, "scope": {"project": project}}
+    credential = {"id": auth["application_credential_id"], "secret": auth["application_credential_secret"]}
+    return {"identity": {"methods": ["application_credential"], "application_credential": credential}}
+
+
 class Session:
     def __init__(self, name: str) -> None:
         entry = yaml.safe_load(Path(os.environ.get("OS_CLIENT_CONFIG_FILE", "clouds.yaml")).read_text())["clouds"][name]
         auth = entry["auth"]
         self.http = requests.Session()
         self.http.trust_env, self.http.verify = False, entry["cacert"]
-        user = {"name": auth["username"], "password": auth["password"], "domain": {"name": auth["user_domain_name"]}}
-        project = {"name": auth["project_name"], "domain": {"name": auth["project_domain_name"]}}
-        login = {"identity": {"methods": ["password"], "password": {"user": user}}, "scope": {"project": project}}
-        reply = self.http.post(auth["auth_url"] + "/auth/tokens", json={"auth": login}, timeout=120)
+        reply = self.http.post(auth["auth_url"].removesuffix("/v3") + "/v3/auth/tokens", json={"auth": login(auth)}, timeout=120)
         reply.raise_for_status()
         self.http.headers.update({"X-Auth-Token": reply.headers["X-Subject-Token"], "Accept": "application/json"})
         self.roots = {

@@ -17,9 +17,10 @@ use crate::support::prelude::*;
 scenarios! { slow: [no_command_leaves_a_secret_anywhere] }
 
 /// What a command needs in order to work, in an order in which each has work. Any other is run bare, before these.
-const ARGUMENTS: [(&str, &str); 12] = [
+const ARGUMENTS: [(&str, &str); 13] = [
     ("completions", "bash"),
     ("init", "--dir fresh"),
+    ("credentials", "create --dir fresh"),
     ("up", ""),
     ("upgrade", "--yes -e os_image_rhcos=rhcos-next"),
     ("rollback", "--yes"),

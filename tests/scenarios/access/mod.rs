@@ -2,6 +2,7 @@
 
 mod canaries;
 mod cloud_access;
+mod cluster_credential;
 mod compatibility;
 mod endpoints;
 mod fidelity;

@@ -14,7 +14,8 @@ scenarios! { both: [every_field_is_drift_or_the_users] }
 const UP: &str = "up --until compute-nodes";
 const PLAN: &str = "plan --check --until compute-nodes";
 /// A cluster that runs does not depend on any field of these, or their service has no update.
-const NOT_EDITED: [&str; 10] = [
+const NOT_EDITED: [&str; 11] = [
+    "credential",
     "record",
     "server-group",
     "flavor",

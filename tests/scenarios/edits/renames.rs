@@ -46,7 +46,7 @@ fn place(kind: &str) -> Option<(Service, &'static str)> {
         "rule" | "record" | "router-interface" | "floating-ip" | "dns-record" | "server-group" | "token" => {
             return None;
         }
-        "container" => return None,
+        "container" | "credential" => return None,
         // The user's, or made by the cluster and known by metadata or description alone.
         "flavor" | "snapshot" | "share" | "share-snapshot" => return None,
         _ => panic!("say here whether a {kind} can be renamed"),

@@ -7,6 +7,6 @@ mod forecast;
 mod hook_values;
 mod inventories;
 mod network_checks;
-mod prepare;
+pub mod prepare;
 mod profiles;
 mod security_keys;

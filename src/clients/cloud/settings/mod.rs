@@ -3,6 +3,7 @@
 mod credentials;
 mod factors;
 mod oauth;
+mod other_login;
 mod profiles;
 mod sources;
 mod tls;
@@ -148,7 +149,7 @@ impl Settings {
 
     /// Whether `openshift-install` and the cluster can log in with these settings, now and later.
     pub fn installer_can_log_in(&self) -> bool {
-        self.credentials.suit_the_installer()
+        self.credentials.suit_the_installer() && !self.habits.is_from_vendor
     }
 }
 

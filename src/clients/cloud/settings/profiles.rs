@@ -49,6 +49,7 @@ pub(super) async fn apply(name: &str, own: Values, values: &mut Values, network:
     if let Some((name, profile)) = built_in {
         values.overlay(&format!("the profile {name}"), profile);
     }
+    values.has_vendors_keys = true;
     let why = values.text("message").map(|message| format!(": {message}")).unwrap_or_default();
     match values.text("status").as_deref() {
         Some("shutdown") => Err(Error::refused(format!("the cloud of the profile `{name}` has shut down{why}"))
@@ -94,6 +95,8 @@ async fn fetch(mut url: Url, mut own: Values, Network { route, events, stop }: N
 pub struct Habits {
     /// `image_format`, where it is set.
     pub image_format: Option<String>,
+    /// The installer knows no profile but those of clouds-public.yaml.
+    pub(super) is_from_vendor: bool,
     pub uploads_by_tasks: bool,
     pub requires_floating_ip: bool,
     pub has_floating_ips: bool,
@@ -107,6 +110,7 @@ impl Habits {
             has_floating_ips: from_neutron("floating_ip_source"),
             has_security_groups: from_neutron("secgroup_source"),
             image_format: values.text("image_format"),
+            is_from_vendor: values.has_vendors_keys,
             uploads_by_tasks: values.boolean("image_api_use_tasks").unwrap_or(false),
             requires_floating_ip: values.boolean("requires_floating_ip").unwrap_or(false),
         }

@@ -26,6 +26,8 @@ pub struct Values {
     pub cloud: String,
     /// The files that it was read from. None for the `OS_*` variables.
     pub sources: Vec<String>,
+    /// Some keys are a profile's that no clouds-public.yaml has.
+    pub has_vendors_keys: bool,
     pub problems: Vec<Problem>,
     pub warnings: Vec<Problem>,
     entries: BTreeMap<String, Entry>,
