@@ -11,8 +11,24 @@ use crate::clients::cloud::{self, Cloud, Request, Service};
 /// From here on, the hosts of a cell that does not answer are listed as unknown instead of left out.
 const MICROVERSION: u16 = 69;
 const CONCURRENCY: usize = 4;
-/// Tells the hosts that we disabled from those that an operator did.
-const REASON: &str = "upi is removing this host";
+/// From here on, the event of a failed action says why.
+const WITH_DETAILS: u16 = 84;
+
+/// Why we disabled a host. Its text tells such a host from one that an operator disabled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reason {
+    Removal,
+    Drain,
+}
+
+impl Reason {
+    fn text(self) -> &'static str {
+        match self {
+            Reason::Removal => "upi is removing this host",
+            Reason::Drain => "upi found this host cordoned",
+        }
+    }
+}
 
 pub struct Api {
     pub cloud: Cloud,
@@ -38,8 +54,12 @@ impl Record {
         self.status == "enabled"
     }
 
+    pub fn reason(&self) -> Option<Reason> {
+        [Reason::Removal, Reason::Drain].into_iter().find(|it| self.disabled_reason.as_deref() == Some(it.text()))
+    }
+
     pub fn disabled_by_us(&self) -> bool {
-        self.disabled_reason.as_deref() == Some(REASON)
+        self.reason().is_some()
     }
 
     fn id(&self) -> Result<&str> {
@@ -47,7 +67,7 @@ impl Record {
     }
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 pub struct Guest {
     pub id: String,
     #[serde(default)]
@@ -59,10 +79,18 @@ pub struct Guest {
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct Migration {
+    #[serde(default)]
+    pub id: u64,
     pub instance_uuid: String,
     pub status: String,
     pub migration_type: Option<String>,
     pub source_compute: Option<String>,
+}
+
+impl Migration {
+    pub fn is_live(&self) -> bool {
+        self.migration_type.as_deref() == Some("live-migration")
+    }
 }
 
 impl Nova {
@@ -130,11 +158,11 @@ impl Api {
             .collect())
     }
 
-    pub async fn set_enabled(&self, record: &Record, enabled: bool) -> Result<()> {
-        let body = if enabled {
-            json!({"status": "enabled"})
-        } else {
-            json!({"status": "disabled", "disabled_reason": REASON})
+    /// Enables it if there is no reason.
+    pub async fn set_disabled(&self, record: &Record, reason: Option<Reason>) -> Result<()> {
+        let body = match reason {
+            None => json!({"status": "enabled"}),
+            Some(reason) => json!({"status": "disabled", "disabled_reason": reason.text()}),
         };
         let request = Request::put(Service::Compute, &["os-services", record.id()?]).microversion(MICROVERSION);
         self.cloud.send(request.json(body)).await?;
@@ -160,6 +188,34 @@ impl Api {
         const ENDED: [&str; 7] = ["completed", "confirmed", "reverted", "error", "failed", "cancelled", "done"];
         let all: Vec<Migration> = self.cloud.list(get(&["os-migrations"]).query("host", host), "migrations").await?;
         Ok(all.into_iter().filter(|migration| !ENDED.contains(&migration.status.as_str())).collect())
+    }
+
+    pub async fn is_occupied(&self, record: &Record) -> Result<bool> {
+        Ok(!self.guests(record).await?.is_empty() || !self.migrations(&record.host).await?.is_empty())
+    }
+
+    /// In bytes, of a live migration that is running.
+    pub async fn memory_left(&self, migration: &Migration) -> Result<Option<u64>> {
+        let path = ["servers", &migration.instance_uuid, "migrations"];
+        let running: Vec<Value> = self.cloud.list(get(&path), "migrations").await?;
+        Ok(running.iter().find_map(|it| it.get("memory_remaining_bytes")?.as_u64()))
+    }
+
+    pub async fn abort(&self, migration: &Migration) -> Result<()> {
+        let path = ["servers", &migration.instance_uuid, "migrations", &migration.id.to_string()];
+        self.cloud.send(Request::delete(Service::Compute, &path).microversion(MICROVERSION)).await?;
+        Ok(())
+    }
+
+    /// What Nova says went wrong in the last thing that was asked of the guest.
+    pub async fn last_failure(&self, guest: &str) -> Result<Option<String>> {
+        let actions: Vec<Value> =
+            self.cloud.list(get(&["servers", guest, "os-instance-actions"]), "instanceActions").await?;
+        let Some(id) = actions.first().and_then(|action| action.get("request_id")?.as_str()) else { return Ok(None) };
+        let request = get(&["servers", guest, "os-instance-actions", id]).microversion(WITH_DETAILS);
+        let action: Value = self.cloud.send(request).await?.json()?;
+        let mut events = action.pointer("/instanceAction/events").and_then(Value::as_array).into_iter().flatten();
+        Ok(events.find_map(|event| Some(event.get("details")?.as_str()?.to_owned())))
     }
 
     pub async fn act(&self, guest: &str, action: Value) -> Result<()> {

@@ -6,7 +6,9 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::catalog::Catalog;
+use super::drains::is_drained;
 use super::objects::Stage;
+use super::settings::HostPool;
 use super::survey::{Observed, Wanted};
 use super::{Nova, Standing, hosts, readiness, reboots};
 use crate::base::error::{Error, Result};
@@ -56,6 +58,7 @@ fn name(stage: Stage) -> &'static str {
         Stage::Api => "ApiReady",
         Stage::Isolation => "CpusIsolated",
         Stage::HostDaemons => "HostDaemonsReady",
+        Stage::Guards => "DrainsGuarded",
         Stage::Compute => "ComputeReady",
         Stage::Discovery => "DiscoveryDone",
         Stage::DataMigrations => "DataMigrated",
@@ -100,6 +103,15 @@ impl Nova {
                 .or((!idle.is_empty()).then(|| format!("up, but given no guests: {}", some_of(&idle)))))
         };
         conditions.push(Condition::new("HostsUp", briefly(down).await));
+        if !self.settings.pools.is_empty() {
+            let is_cordoned =
+                |pool: &HostPool| survey.hosts_of(&pool.name).iter().any(|it| is_drained(&survey.nodes, it));
+            let held = async {
+                let asks = self.settings.pools.iter().any(is_cordoned);
+                if asks { self.held_drains(api()?, &survey.nodes).await } else { Ok(None) }
+            };
+            conditions.push(Condition::new("NoDrainHeld", briefly(held).await));
+        }
         conditions
     }
 

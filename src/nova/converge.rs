@@ -5,7 +5,8 @@ use serde_json::Value;
 use super::api::Api;
 use super::catalog::Catalog;
 use super::conditions::briefly;
-use super::objects::{HOST_IMAGES, POOL, Stage};
+use super::drains::is_drained;
+use super::objects::{HOST_IMAGES, POOL, Stage, guards};
 use super::survey::{Observed, Wanted, is_compute, is_retired};
 use super::{Nova, change, keys, readiness, reboots, schema};
 use crate::base::error::{Error, Problem, Result};
@@ -41,6 +42,9 @@ impl Nova {
         }
         changes.extend(reboots::changes(&survey));
         changes.extend(self.plan_hosts(&survey, &api, leaving).await);
+        let passing = Vec::from_iter(leaving.iter().filter_map(|host| self.passing_guard(host)));
+        let guards = survey.wanted.iter().filter(|it| it.stage == Stage::Guards).map(|it| &it.object);
+        changes.extend(guards.filter(|it| passing.iter().any(|name| name == it.name())).map(|it| of(Verb::Delete, it)));
         let stays = stranded(&survey).iter().any(|host| !leaving.contains(host));
         changes.extend(survey.surplus().filter(|it| !stays || self.isolates_a_pool(it)).map(|it| of(Verb::Delete, it)));
         Ok(changes)
@@ -67,7 +71,8 @@ impl Nova {
         let asking = briefly(async { futures::try_join!(api.hosts(), api.mapped_hosts()) });
         let has_run = survey.live.iter().any(is_compute);
         let Some((records, mapped)) = (if has_run { asking.await.ok() } else { None }) else { return changes };
-        let disabled = records.iter().filter(|record| record.disabled_by_us() && hosts.contains(&record.host));
+        let serving = uncordoned(survey, &hosts);
+        let disabled = records.iter().filter(|record| record.disabled_by_us() && serving.contains(&record.host));
         changes.extend(disabled.map(|record| change(Verb::Update, "compute-host", &record.host, "enable it again")));
         let job = survey.job(Stage::Discovery).filter(|job| job.effect == Effect::Nothing);
         let job = job.filter(|_| hosts.iter().any(|host| !mapped.contains(host) || leaving.contains(host)));
@@ -90,6 +95,11 @@ impl Nova {
         let api = self.api(&survey.inputs).await?;
         self.wait_until_isolated(&survey, hosts).await?;
         self.recall(&survey.nodes, hosts).await?;
+        let names = Vec::from_iter(hosts.iter().map(|host| guards::name(&self.settings.infra_id, host)));
+        let missing = survey.wanted.iter().filter(|it| it.stage == Stage::Guards && it.effect == Effect::Create);
+        for guard in missing.filter(|it| names.iter().any(|name| name == it.object.name())) {
+            self.change(&guard.object, Effect::Create).await?;
+        }
         self.wait_until_up(&api, hosts).await?;
         // As it is on the cluster: the inventory may name an image whose schema has yet to be made.
         let job = survey.job(Stage::Discovery).filter(|job| job.effect == Effect::Nothing);
@@ -114,11 +124,12 @@ impl Nova {
         self.isolate(survey, api).await?;
         self.recall(&survey.nodes, &hosts).await?;
         self.stage(survey, Stage::HostDaemons).await?;
+        self.stage(survey, Stage::Guards).await?;
         self.stage(survey, Stage::Compute).await?;
         self.wait_until_up(api, &hosts).await?;
         self.stage(survey, Stage::Discovery).await?;
         self.discover(api, survey.job(Stage::Discovery).map(|wanted| &wanted.object), survey, &hosts).await?;
-        self.enable(api, &hosts).await?;
+        self.enable(api, &uncordoned(survey, &hosts)).await?;
         for wanted in survey.wanted.iter().filter(|wanted| held_back(wanted).is_some()) {
             self.change(&wanted.object, Effect::Update).await?;
             self.settle(&wanted.object, survey).await?;
@@ -225,6 +236,11 @@ impl Nova {
         }
         Ok(())
     }
+}
+
+/// A host that is being drained is not put back into service.
+fn uncordoned(survey: &Observed, hosts: &[String]) -> Vec<String> {
+    hosts.iter().filter(|host| !is_drained(&survey.nodes, host)).cloned().collect()
 }
 
 /// The hosts of pools that are no longer Nova's. Nothing is pruned while their guests may need it.

@@ -6,12 +6,14 @@ use super::api::{Guest, Migration};
 use crate::base::error::{Error, Problem};
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Next {
+pub enum Next<'a> {
     Empty,
     Wait(String),
     MigrateLive(String),
     MigrateCold(String),
     Confirm(String),
+    /// It was sent away, and is still here.
+    Stayed(&'a Guest),
     Refuse(Error),
 }
 
@@ -26,7 +28,7 @@ pub fn refusal(why: &str, guests: &[Guest], hint: &str) -> Error {
 }
 
 /// One guest moves at a time. `tried` holds those that have been sent away once.
-pub fn next(host: &str, guests: &[Guest], migrations: &[Migration], tried: &BTreeSet<String>) -> Next {
+pub fn next<'a>(host: &str, guests: &'a [Guest], migrations: &[Migration], tried: &BTreeSet<String>) -> Next<'a> {
     let idle = |test: &dyn Fn(&Guest) -> bool| -> Vec<Guest> {
         guests.iter().filter(|guest| guest.task.is_none() && test(guest)).cloned().collect()
     };
@@ -61,10 +63,7 @@ pub fn next(host: &str, guests: &[Guest], migrations: &[Migration], tried: &BTre
         return Next::Wait(format!("the migration of {} is {}", migration.instance_uuid, migration.status));
     }
     if let Some(stayed) = guests.iter().find(|guest| tried.contains(&guest.id)) {
-        let why = format!("Nova could not move {}, so {host} keeps its guests", stayed.name);
-        let hint =
-            format!("another host needs room for them; `openstack server event list {}` has the reason", stayed.id);
-        return Next::Refuse(refusal(&why, guests, &hint));
+        return Next::Stayed(stayed);
     }
     match guests.first() {
         None => Next::Empty,
@@ -83,6 +82,7 @@ mod tests {
 
     fn migration(kind: &str, status: &str) -> Migration {
         Migration {
+            id: 1,
             instance_uuid: "a".into(),
             status: status.into(),
             migration_type: Some(kind.into()),
@@ -90,7 +90,7 @@ mod tests {
         }
     }
 
-    fn first(guests: &[Guest], migrations: &[Migration]) -> Next {
+    fn first<'a>(guests: &'a [Guest], migrations: &[Migration]) -> Next<'a> {
         next("h", guests, migrations, &BTreeSet::new())
     }
 
@@ -119,6 +119,6 @@ mod tests {
         };
         assert!(error.to_string().ends_with("b (b, SUSPENDED)"), "{error}");
         assert!(matches!(first(&[], &[migration("resize", "finished")]), Next::Refuse(_)));
-        assert!(matches!(next("h", &[guest("a", "ACTIVE", None)], &[], &["a".into()].into()), Next::Refuse(_)));
+        assert!(matches!(next("h", &[guest("a", "ACTIVE", None)], &[], &["a".into()].into()), Next::Stayed(_)));
     }
 }

@@ -1,12 +1,9 @@
 //! Taking compute hosts out of Nova without losing a guest, and bringing them in.
 
-use std::collections::BTreeSet;
-
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
 
-use super::api::{Api, Record};
-use super::guests::{self, Next};
+use super::api::{Api, Reason, Record};
+use super::guests;
 use super::objects::{NAME, RETIRED};
 use super::survey::{self, is_retired};
 use super::{Nova, Standing};
@@ -21,11 +18,16 @@ impl Nova {
     /// first, so that no guest moves onto a host that is about to go.
     pub(super) async fn retire(&self, hosts: &[String]) -> Result<()> {
         let api = self.api(&survey::inputs(&self.kube, &self.settings).await?).await?;
-        self.retire_with(&api, hosts).await
+        self.retire_with(&api, hosts).await?;
+        self.remove_guards(hosts).await.map_err(Error::after_changes)
     }
 
     pub(super) async fn retire_with(&self, api: &Api, hosts: &[String]) -> Result<()> {
-        let outcome = self.empty_all(api, hosts).await;
+        let outcome = async {
+            self.disable(api, hosts, Reason::Removal).await?;
+            self.empty(api, hosts).await
+        }
+        .await;
         if outcome.is_err()
             && self.stop.reason().is_none()
             && let Err(error) = self.enable(api, hosts).await
@@ -40,10 +42,10 @@ impl Nova {
         Ok(())
     }
 
-    pub(super) async fn disable(&self, api: &Api, hosts: &[String]) -> Result<()> {
+    pub(super) async fn disable(&self, api: &Api, hosts: &[String], reason: Reason) -> Result<()> {
         for record in api.hosts().await?.iter().filter(|record| record.is_enabled() && hosts.contains(&record.host)) {
             let disable = async {
-                match api.set_enabled(record, false).await {
+                match api.set_disabled(record, Some(reason)).await {
                     // Nova neither disables a host that it has yet to discover, nor boots a guest there.
                     Err(error) if api.mapped_hosts().await?.contains(&record.host) => Err(error),
                     _ => Ok(()),
@@ -54,8 +56,8 @@ impl Nova {
         Ok(())
     }
 
-    async fn empty_all(&self, api: &Api, hosts: &[String]) -> Result<()> {
-        self.disable(api, hosts).await?;
+    /// The hosts are disabled by now.
+    pub(super) async fn empty(&self, api: &Api, hosts: &[String]) -> Result<()> {
         let (leaving, staying): (Vec<Record>, Vec<Record>) =
             api.hosts().await?.into_iter().partition(|it| hosts.contains(&it.host));
         let has_room = staying.iter().any(|record| record.is_up() && record.is_enabled());
@@ -76,30 +78,9 @@ impl Nova {
         }
         Error::all(refusals)?;
         for record in occupied {
-            let progress = self.begin(Verb::Run, "migration", &record.host);
-            let tried = Mutex::new(BTreeSet::new());
-            let outcome = self.until(&progress, async || self.move_one(api, record, &tried).await).await;
-            let moved_some = !tried.into_inner().is_empty();
-            progress.end(outcome.map_err(|error| if moved_some { error.after_changes() } else { error }))?;
+            self.move_guests(api, record).await?;
         }
         Ok(())
-    }
-
-    async fn move_one(&self, api: &Api, record: &Record, tried: &Mutex<BTreeSet<String>>) -> Result<Standing> {
-        let (guests, migrations) = (api.guests(record).await?, api.migrations(&record.host).await?);
-        let mut tried = tried.lock().await;
-        let (guest, action) = match guests::next(&record.host, &guests, &migrations, &tried) {
-            Next::Empty => return Ok(Standing::Ready),
-            Next::Wait(obstacle) => return Ok(Standing::Waiting(obstacle)),
-            Next::Refuse(error) => return Ok(Standing::Broken(error)),
-            Next::MigrateLive(guest) => (guest, json!({"os-migrateLive": {"host": null, "block_migration": "auto"}})),
-            Next::MigrateCold(guest) => (guest, json!({"migrate": null})),
-            Next::Confirm(guest) => (guest, json!({"confirmResize": null})),
-        };
-        // Whether the request fails or its reply is lost, the next look shows what became of the guest.
-        tried.insert(guest.clone());
-        api.act(&guest, action).await?;
-        Ok(Standing::Waiting(format!("moving {guest}")))
     }
 
     /// The service is stopped first, or it would write its record again.
@@ -134,7 +115,7 @@ impl Nova {
     pub(super) async fn enable(&self, api: &Api, hosts: &[String]) -> Result<()> {
         for record in api.hosts().await?.iter().filter(|record| record.disabled_by_us() && hosts.contains(&record.host))
         {
-            self.begin(Verb::Update, HOST, &record.host).end(api.set_enabled(record, true).await)?;
+            self.begin(Verb::Update, HOST, &record.host).end(api.set_disabled(record, None).await)?;
         }
         Ok(())
     }

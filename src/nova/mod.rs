@@ -9,11 +9,13 @@ mod check;
 mod conditions;
 mod conf;
 mod converge;
+mod drains;
 mod guests;
 mod hosts;
 mod ini;
 mod inputs;
 mod keys;
+mod migrations;
 mod namespace;
 mod objects;
 mod readiness;
@@ -80,7 +82,7 @@ impl Nova {
             Some(_) => survey::inputs(&Kube::open(access, events, stop).await?, &settings).await?,
             None => Inputs::new(&settings, &Data::new(), Data::new())?,
         };
-        let rendered = objects::render(&settings, &inputs, &Generated::complete(Data::new())?)?;
+        let rendered = objects::render(&settings, &inputs, &Generated::complete(Data::new())?, &[])?;
         Ok(rendered.into_iter().map(|rendered| object_without_secrets(rendered.object, objects::CONFIG)).collect())
     }
 

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::objects::{CONFIG, INSTANCE};
+use super::objects::guards::GUARD;
+use super::objects::{CONFIG, INSTANCE, NAME};
 use super::schema::{NEWER_SCHEMA, NO_WAY_BACK};
 use super::survey::Observed;
 use super::{Nova, Standing};
@@ -31,6 +32,8 @@ pub fn obstacle(live: &Object, excused: i64) -> Option<String> {
     let (wanted, current, ready, total) = match live.kind.name {
         "Job" if has_failed(live) => return Some("it failed".into()),
         "Job" => return (!Conditions::of(Some(&live.value)).is_true("Complete")).then(|| "it is running".into()),
+        // A guard is ready only while its host has guests.
+        "Deployment" if live.label(NAME) == Some(GUARD) => (1, status("updatedReplicas"), 1, 1),
         "Deployment" => (
             number(&live.value, "/spec/replicas"),
             status("updatedReplicas"),

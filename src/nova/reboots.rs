@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::api::Api;
+use super::api::{Api, Reason};
 use super::objects::{POOL, Stage, isolation};
 use super::survey::{Observed, is_compute};
 use super::{Nova, Standing, change, guests};
@@ -83,7 +83,7 @@ impl Nova {
     pub(super) async fn isolate(&self, survey: &Observed, api: &Api) -> Result<()> {
         let hosts = rebooting(survey);
         if !hosts.is_empty() {
-            self.disable(api, &hosts).await?;
+            self.disable(api, &hosts, Reason::Removal).await?;
             // A guest may have come since the first look.
             if let Err(refusal) = self.refuse_reboots(survey, api).await {
                 return Error::all([refusal].into_iter().chain(self.enable(api, &hosts).await.err()));
@@ -98,7 +98,15 @@ impl Nova {
             }
             let wanted: Vec<&Object> = survey.wanted.iter().map(|wanted| &wanted.object).filter(of_pool).collect();
             if let [config, machines] = wanted[..] {
-                self.wait_for_reboots(machines, config.name(), &pool.hosts).await?;
+                // A host that has been let into service has the config. Its next reboot is for OpenShift's own
+                // reasons, and may wait for the `--watch` that follows this `up`.
+                let records = api.hosts().await?;
+                let has_config = |host: &String| {
+                    !hosts.contains(host)
+                        && records.iter().any(|it| it.host == *host && it.reason() != Some(Reason::Removal))
+                };
+                let awaited = Vec::from_iter(pool.hosts.iter().filter(|host| !has_config(host)).cloned());
+                self.wait_for_reboots(machines, config.name(), &awaited).await?;
             }
         }
         Ok(())

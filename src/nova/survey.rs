@@ -70,7 +70,7 @@ impl Nova {
         let generated = live.iter().find(|object| object.is("Secret") && object.name() == keys::SECRET);
         let generated = Generated::complete(generated.map(|secret| data(&secret.value, true)).unwrap_or_default())?;
         let mut comparisons = Vec::new();
-        for rendered in objects::render(&self.settings, &inputs, &generated)? {
+        for rendered in objects::render(&self.settings, &inputs, &generated, &nodes.items)? {
             comparisons.extend(Object::new(rendered.object).map(|object| self.compare(rendered.stage, object, &live)));
         }
         let wanted = futures::stream::iter(comparisons).buffered(8).try_collect().await?;
@@ -174,7 +174,7 @@ pub fn is_compute(object: &Object) -> bool {
     object.is("DaemonSet") && object.label(NAME) == Some("nova-compute")
 }
 
-fn has_role(node: &Node, pool: &str) -> bool {
+pub fn has_role(node: &Node, pool: &str) -> bool {
     node.metadata.labels.contains_key(&format!("node-role.kubernetes.io/{pool}"))
 }
 

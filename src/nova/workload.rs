@@ -28,7 +28,11 @@ async fn hosts_among(kube: &Kube, infra_id: &str, names: &[String]) -> Result<Ve
 }
 
 impl Nova {
-    fn within(&self, patience: Duration) -> Nova {
+    pub(super) fn mending(&self) -> Nova {
+        self.within(MENDING)
+    }
+
+    pub(super) fn within(&self, patience: Duration) -> Nova {
         Nova { patience, ..self.clone() }
     }
 
@@ -69,7 +73,7 @@ impl Nova {
     }
 
     pub async fn mend(&self) -> Result<()> {
-        self.within(MENDING).up().await
+        self.mending().up().await
     }
 }
 

@@ -31,8 +31,20 @@ impl Host {
     }
 }
 
+/// How a live migration goes.
+#[derive(Default, PartialEq)]
+pub enum Migrating {
+    #[default]
+    Works,
+    Fails(&'static str),
+    NeverConverges,
+}
+
 #[derive(Default)]
 pub struct ManagedNova {
+    pub migrating: Migrating,
+    /// The guest whose migration is under way.
+    pub moving: Option<String>,
     /// By name, which is also the ID of its service.
     pub hosts: BTreeMap<String, Host>,
     /// As while the machine-config operator is busy with another node.
@@ -92,7 +104,7 @@ impl ManagedNova {
             ("DELETE", ["endpoints", id]) => ("delete", "endpoint", interface(id)),
             ("PUT", ["os-services", host]) => ("update", "compute-host", *host),
             ("DELETE", ["os-services", host]) => ("delete", "compute-host", *host),
-            ("POST", ["servers", guest, "action"]) => ("run", "migration", host_of(guest).as_str()),
+            ("POST" | "DELETE", ["servers", guest, ..]) => ("run", "migration", host_of(guest).as_str()),
             _ => ("send", "unknown", method),
         };
         let change = (verb, kind, name.to_owned());
@@ -142,7 +154,23 @@ impl ManagedNova {
                 let hypervisors = mapped.map(|(name, _)| json!({"service": {"host": name}}));
                 (200, json!({"hypervisors": hypervisors.collect::<Value>()}))
             }
-            ("GET", ["os-migrations"]) => (200, json!({"migrations": []})),
+            ("GET", ["os-migrations"] | ["servers", _, "migrations"]) => {
+                let running = |guest| {
+                    json!({
+                        "id": 7, "instance_uuid": guest, "status": "running", "migration_type": "live-migration",
+                        "memory_remaining_bytes": 3 << 20,
+                    })
+                };
+                (200, json!({"migrations": self.moving.iter().map(running).collect::<Value>()}))
+            }
+            ("DELETE", ["servers", _, "migrations", "7"]) if self.moving.take().is_some() => (202, Value::Null),
+            ("GET", ["servers", _, "os-instance-actions"]) => {
+                (200, json!({"instanceActions": [{"request_id": "req-1"}]}))
+            }
+            ("GET", ["servers", _, "os-instance-actions", "req-1"]) => {
+                let details = if let Migrating::Fails(why) = self.migrating { Some(why) } else { None };
+                (200, json!({"instanceAction": {"events": [{"details": null}, {"details": details}]}}))
+            }
             ("GET", ["servers", "detail"]) => {
                 let guests =
                     self.hosts.get(query.get("host").unwrap_or_default()).into_iter().flat_map(|it| &it.guests);
@@ -150,7 +178,9 @@ impl ManagedNova {
                 (200, json!({"servers": servers.collect::<Value>()}))
             }
             ("POST", ["servers", guest, "action"]) => {
-                if self.hosts.values().any(Host::in_service) {
+                if self.migrating == Migrating::NeverConverges {
+                    self.moving = Some(guest.to_string());
+                } else if self.migrating == Migrating::Works && self.hosts.values().any(Host::in_service) {
                     self.hosts.values_mut().for_each(|host| host.guests.retain(|it| it != guest));
                     self.hosts.values_mut().find(|host| host.in_service()).unwrap().guests.push(guest.to_string());
                 }

@@ -2,6 +2,7 @@
 
 mod arrivals;
 mod backup;
+mod cordons;
 mod decide;
 pub mod health;
 pub mod hooks;

@@ -162,6 +162,10 @@ impl Watch<'_> {
                 handle.carry_out(nova_pass(planned, running.workload.mend())).await
             }
         };
-        Error::all([marking.await, pruning.await, nova.await].into_iter().filter_map(Result::err))
+        Error::all(
+            [marking.await, super::cordons::follow(run, world).await, pruning.await, nova.await]
+                .into_iter()
+                .filter_map(Result::err),
+        )
     }
 }

@@ -18,7 +18,7 @@ const OTHER_CONSOLE_CA: &str = "other-console-ca.pem";
 
 /// How a container sees a path of its node.
 #[derive(Clone, Copy, PartialEq)]
-enum Access {
+pub enum Access {
     Read,
     Write,
     /// Also sees what the node mounts there later.
@@ -231,7 +231,7 @@ fn migration_target(pool: &HostPool) -> Set<'_> {
     let sshd = format!(
         "Port {SSH_PORT}\nHostKey {KEYS_DIR}/host_key\nAuthorizedKeysFile {KEYS_DIR}/authorized_keys\nStrictModes no\n\
          AllowUsers nova\nAuthenticationMethods publickey\nUsePAM yes\nDisableForwarding yes\nPermitTTY no\nPidFile none\n\
-         Subsystem sftp sftp\nForceCommand /bin/bash /etc/ssh/migration-command\n"
+         PermitUserRC no\nSubsystem sftp sftp\nForceCommand /usr/bin/python3 -I /etc/ssh/migration-command\n"
     );
     Set {
         program: "nova-migration-target",
@@ -239,7 +239,7 @@ fn migration_target(pool: &HostPool) -> Set<'_> {
         command: json!(["/usr/sbin/sshd", "-D", "-e", "-f", "/etc/ssh/sshd_config"]),
         test: json!({"tcpSocket": {"port": SSH_PORT}}),
         paths: vec![("/var/lib/nova", Follow), ("/run/libvirt", Read)],
-        files: plain(&[("sshd_config", &sshd), ("migration-command", include_str!("../scripts/migration-command.sh"))]),
+        files: plain(&[("sshd_config", &sshd), ("migration-command", include_str!("../scripts/migration-command.py"))]),
         container: json!({"volumeMounts": [file_at("/etc/ssh/sshd_config"), file_at("/etc/ssh/migration-command"), keys_mount()]}),
         pod: json!({"hostPID": false, "volumes": [keys_volume("host_key", 0o400, "authorized_keys")]}),
     }
@@ -249,7 +249,7 @@ fn volume_name(path: &str) -> String {
     format!("host{}", path.replace(['/', '_'], "-"))
 }
 
-fn mount(path: &str, access: Access) -> Value {
+pub fn mount(path: &str, access: Access) -> Value {
     let mut mount = json!({"name": volume_name(path), "mountPath": path});
     let manner = match access {
         Read => json!({"readOnly": true}),
@@ -261,9 +261,15 @@ fn mount(path: &str, access: Access) -> Value {
     mount
 }
 
-fn host_volume(path: &str) -> Value {
+pub fn host_volume(path: &str) -> Value {
     let kind = if MADE_HERE.iter().any(|prefix| path.starts_with(prefix)) { "DirectoryOrCreate" } else { "" };
     json!({"name": volume_name(path), "hostPath": {"path": path, "type": kind}})
+}
+
+/// The affinity to the nodes that `term` selects, less those that have been emptied.
+pub fn in_service(mut term: Value) -> Value {
+    merge(&mut term, json!({"matchExpressions": [{"key": RETIRED, "operator": "DoesNotExist"}]}));
+    json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}})
 }
 
 fn daemon_set(out: &mut Renderer, stage: Stage, pool: &HostPool, set: Set) {
@@ -286,8 +292,6 @@ fn daemon_set(out: &mut Renderer, stage: Stage, pool: &HostPool, set: Set) {
     merge(&mut container, probes(&set.test));
     merge(&mut container, set.container);
     let config = (!set.files.plain.is_empty()).then_some(config);
-    let in_service =
-        json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": RETIRED, "operator": "DoesNotExist"}]}]});
     let mut pod = json!({
         "serviceAccountName": HOST_ACCOUNT,
         "priorityClassName": "system-node-critical",
@@ -295,7 +299,7 @@ fn daemon_set(out: &mut Renderer, stage: Stage, pool: &HostPool, set: Set) {
         "hostPID": true,
         "dnsPolicy": "ClusterFirstWithHostNet",
         "nodeSelector": {format!("node-role.kubernetes.io/{}", pool.name): ""},
-        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": in_service}},
+        "affinity": in_service(json!({})),
         // Beside the pool's own taint, any that the inventory or an operator adds: guests need these pods.
         "tolerations": [{"key": "dedicated", "operator": "Equal", "value": pool.name, "effect": "NoSchedule"}, {"operator": "Exists"}],
         "containers": [container],

@@ -1,17 +1,22 @@
-//! Every Kubernetes object of the `nova` step, as a pure function of the settings.
+//! Every Kubernetes object of the `nova` step, as a pure function of the settings and the Nodes.
 
 mod control_plane;
+pub mod guards;
 mod hosts;
 pub mod isolation;
 mod jobs;
 mod pod;
+
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
 use super::inputs::Inputs;
 use super::keys::{self, Generated};
 use super::settings::Settings;
+use super::survey::has_role;
 use crate::base::error::Result;
+use crate::clients::kubernetes::Node;
 
 /// Selects the objects that are ours.
 pub const OURS: &str = "app.kubernetes.io/managed-by=upi,app.kubernetes.io/part-of=nova";
@@ -44,6 +49,7 @@ pub enum Stage {
     Api,
     Isolation,
     HostDaemons,
+    Guards,
     Compute,
     Discovery,
     DataMigrations,
@@ -55,7 +61,7 @@ pub struct Rendered {
     pub object: Value,
 }
 
-pub fn render(settings: &Settings, inputs: &Inputs, generated: &Generated) -> Result<Vec<Rendered>> {
+pub fn render(settings: &Settings, inputs: &Inputs, generated: &Generated, nodes: &[Node]) -> Result<Vec<Rendered>> {
     inputs.check(settings)?;
     let mut out = Renderer { settings, inputs, generated, objects: Vec::new() };
     out.access();
@@ -63,9 +69,18 @@ pub fn render(settings: &Settings, inputs: &Inputs, generated: &Generated) -> Re
         jobs::render(&mut out, plane)?;
         control_plane::render(&mut out, plane)?;
     }
+    let mut guarded = BTreeSet::new();
     for pool in &settings.pools {
         isolation::render(&mut out, pool);
         hosts::render(&mut out, pool)?;
+        // A surplus or surge node has guests like any other.
+        let present = nodes.iter().filter(|node| has_role(node, &pool.name)).map(Node::name);
+        let named = |host: &str| settings.pools.iter().any(|pool| pool.hosts.iter().any(|it| it == host));
+        let hosts = pool.hosts.iter().map(String::as_str).chain(present.filter(|host| !named(host)));
+        hosts.filter(|host| guarded.insert(*host)).for_each(|host| guards::render(&mut out, pool, host));
+    }
+    if !settings.pools.is_empty() {
+        guards::budget(&mut out);
     }
     out.objects.sort_by_key(|rendered| rendered.stage);
     Ok(out.objects)

@@ -191,6 +191,9 @@ fn config(parent: &Map) -> Ini {
                     options.report(option, "conflicts with the TLS that the hosts require of a migration", "remove it");
                 }
             }
+            if options.list("remote_filesystem_transport") == ["rsync"] {
+                options.report("remote_filesystem_transport", "is not one that the migration key allows", "remove it");
+            }
         }
     }
     ini

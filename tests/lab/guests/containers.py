@@ -24,7 +24,6 @@ from places import HERE, STATE
 
 PRIVATE = re.compile(r"/etc/nova|/etc/ssh|/var/lib/nova|/dev/termination-log|/proc/cmdline")
 LOGS = STATE / "logs/pods"
-STOP_SECONDS = 3  # The rendered grace periods are for real guests.
 
 
 def pod_field(pod: Json, path: str, address: str) -> str:
@@ -57,6 +56,8 @@ def connected(session: int, ports: list[int]) -> bool:
 
 
 class Container:
+    stop_seconds = 3  # The rendered grace periods are for busy hosts.
+
     def __init__(self, pod: Json, spec: Json, disk: Path, address: str) -> None:
         self.pod, self.spec, self.disk, self.address = pod, spec, disk, address
         self.label = f"{pod['metadata']['name']}.{spec['name']}"
@@ -97,6 +98,10 @@ class Container:
                 for name, text in files.items():
                     (target / name).write_text(self._moved(text))
 
+    def _launcher(self, command: list[str], env: dict[str, str]) -> tuple[list[str], dict[str, str]]:
+        """The command and variables that put the container's own in their place."""
+        return command, env
+
     def start(self, kube: Kube) -> None:
         if time.monotonic() < self.not_before:
             return
@@ -113,7 +118,7 @@ class Container:
             path = variable.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath")
             env[variable["name"]] = pod_field(self.pod, path, self.address) if path else self._moved(variable["value"])
         # Kubernetes turns $$ into $.
-        command = [self._moved(word.replace("$$", "$")) for word in self.spec["command"]]
+        command, env = self._launcher([self._moved(word.replace("$$", "$")) for word in self.spec["command"]], env)
         LOGS.mkdir(parents=True, exist_ok=True)
         with (LOGS / f"{self.label}.log").open("a") as log:
             self.process = subprocess.Popen(
@@ -156,12 +161,16 @@ class Container:
             return True
         return False
 
+    def _terminate(self) -> None:
+        if self.process:
+            self.process.terminate()
+
     def stop(self) -> bool:
         """Asks it to end, and says whether it has."""
         self.ready = False
         if self.process and not self.kill_at:
-            self.process.terminate()
-            self.kill_at = time.monotonic() + STOP_SECONDS
+            self._terminate()
+            self.kill_at = time.monotonic() + self.stop_seconds
         if self.process and (self.process.poll() is not None or time.monotonic() > self.kill_at):
             self.kill()
         return self.process is None

@@ -1,15 +1,18 @@
 """The machine-config operator's habits with workers in a pool of their own.
 
-It renders each pool's MachineConfigs, and reboots one node at a time for them. It passes over a cordoned
-node, and its counts lag. It moves no guest of Nova's: rebooting a host that has one, or could get one, is the
-provisioner's fault, `rebooted-in-service`.
+It renders each pool's MachineConfigs, and drains and reboots one node at a time for them. It passes over a cordoned
+node, and its counts lag. It moves no guest of Nova's: rebooting a host that has one is the provisioner's fault,
+`rebooted-in-service`. So is rebooting one that could get a guest, for the provisioner's own isolation of CPUs.
 """
 
 import hashlib
 import time
 from collections.abc import Callable
 
+import requests
+
 from compute.region import sql
+from guests import pods
 from guests.kubelet import Kubelet
 from kube.api import MACHINE_CONFIG_POOLS, MACHINE_CONFIGS, NODES, Json, Kube, Snapshot
 
@@ -19,14 +22,14 @@ REBOOT_SECONDS = 2
 LAG_SECONDS = 5  # The node controller's own delay.
 
 
-def exposure(host: str) -> str:
+def exposure(host: str, foreseen: bool) -> str:
     """Why Nova cannot spare the host, if it cannot."""
     guests, mapped = sql(
         f"SELECT COUNT(*) FROM two_cell1.instances WHERE host = '{host}' AND deleted = 0;"
         "SELECT COUNT(*) FROM two_cell1.services JOIN two_api.host_mappings USING (host) "
         f"WHERE host = '{host}' AND deleted = 0 AND NOT disabled"
     ).split()
-    return f"it has {guests} guests" if int(guests) else "it could get a guest" if int(mapped) else ""
+    return f"it has {guests} guests" if int(guests) else "it could get a guest" if int(mapped) and foreseen else ""
 
 
 class MachineConfigOperator:
@@ -35,6 +38,7 @@ class MachineConfigOperator:
         self.kernel_arguments: dict[str, list[str]] = {PLAIN: []}
         self.targets: dict[str, str] = {}
         self.next_look = self.back_at = 0.0
+        self.to_evict: dict[str, Json] | None = None  # By UID, while a drain lasts.
 
     def step(self, view: Snapshot, kubelets: list[Kubelet]) -> list[Kubelet]:
         """Returns the kubelets whose machine is not rebooting."""
@@ -46,12 +50,16 @@ class MachineConfigOperator:
             self.targets = {name: config for pool in self.admin.items(MACHINE_CONFIG_POOLS) for name, config in self._render(pool, view)}
             self.next_look = time.monotonic() + LAG_SECONDS
         if busy := next((each for each in workers if notes[each.name].get(STATE) == "Working"), None):
-            if time.monotonic() >= self.back_at:
+            if self.to_evict is not None:
+                if not self._drained(busy, view):
+                    return kubelets
+                self._reboot(busy, view, notes[busy.name])
+            elif time.monotonic() >= self.back_at:
                 self._finish(busy, notes[busy.name][DESIRED])
         else:
             behind = (each for each in workers if notes[each.name].get(CURRENT, PLAIN) != self.targets.get(each.name, PLAIN))
-            if busy := next((each for each in behind if each.ready and not view.nodes[each.name]["spec"].get("unschedulable")), None):
-                self._reboot(busy, view)
+            if chosen := next((each for each in behind if each.ready and not view.nodes[each.name]["spec"].get("unschedulable")), None):
+                self._cordon(chosen, view)
         return [each for each in kubelets if each is not busy]
 
     def _render(self, pool: Json, view: Snapshot) -> list[tuple[str, str]]:
@@ -71,10 +79,32 @@ class MachineConfigOperator:
         self.admin.patch(f"{path}/status", {"status": status | ({"configuration": configuration} if updated == len(members) else {})})
         return [(each["name"], name) for each in members]
 
-    def _reboot(self, kubelet: Kubelet, view: Snapshot) -> None:
-        if why := exposure(kubelet.name):
-            self.log(kubelet.name, "rebooted-in-service", why)
+    def _cordon(self, kubelet: Kubelet, view: Snapshot) -> None:
         self._note(kubelet.name, {DESIRED: self.targets.get(kubelet.name, PLAIN), STATE: "Working"}, unschedulable=True)
+        here = (pod for pod in view.pods if pod["spec"].get("nodeName") == kubelet.name)
+        self.to_evict = {
+            pod["metadata"]["uid"]: pod for pod in here
+            if all(owner["kind"] != "DaemonSet" for owner in pod["metadata"].get("ownerReferences", []))
+        }
+
+    def _drained(self, kubelet: Kubelet, view: Snapshot) -> bool:
+        """As `oc adm drain`: it evicts the pods that it found at first, and waits until those are gone."""
+        left = [pod for pod in view.pods if pod["metadata"]["uid"] in (self.to_evict or {})]
+        for pod in (pod for pod in left if "deletionTimestamp" not in pod["metadata"]):
+            eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod["metadata"]["name"]}}
+            try:
+                self.admin.create(f"{pods.path(pod)}/eviction", eviction)
+            except requests.HTTPError as refusal:
+                if "disruption budget" not in str(refusal):
+                    raise
+                self.log(kubelet.name, "drain-held", pod["metadata"]["name"])
+        return not left
+
+    def _reboot(self, kubelet: Kubelet, view: Snapshot, notes: dict[str, str]) -> None:
+        before, after = ([each for each in self.kernel_arguments.get(notes[key], []) if "isolcpus" in each] for key in (CURRENT, DESIRED))
+        if why := exposure(kubelet.name, foreseen=before != after):
+            self.log(kubelet.name, "rebooted-in-service", why)
+        self.to_evict = None
         kubelet.power_off(view)
         self.back_at = time.monotonic() + REBOOT_SECONDS
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from guests import pods as guest_pods
 from guests.containers import Container
+from hypervisors.containers import create, is_of_host
 from kube.api import Json, Kube, condition, timestamp
 from places import NOVA_SERVICES
 
@@ -20,8 +21,8 @@ RUNNABLE = re.compile(r"\bnova-(api|conductor|scheduler|novncproxy|compute):")
 class Pod:
     def __init__(self, pod: Json, disk: Path, address: str) -> None:
         self.pod, self.address = pod, address
-        self.inits = [Container(pod, spec, disk, address) for spec in pod["spec"].get("initContainers", [])]
-        (self.main,) = (Container(pod, spec, disk, address) for spec in pod["spec"]["containers"])
+        self.inits = [create(pod, spec, disk, address) for spec in pod["spec"].get("initContainers", [])]
+        (self.main,) = (create(pod, spec, disk, address) for spec in pod["spec"]["containers"])
         self.reported: Json = {}
 
     @property
@@ -93,7 +94,7 @@ class Runtime:
     @staticmethod
     def takes(pod: Json) -> bool:
         image = pod["spec"]["containers"][0]["image"]
-        return bool(RUNNABLE.search(image)) and "broken" not in image
+        return (bool(RUNNABLE.search(image)) or is_of_host(pod)) and "broken" not in image
 
     def run(self, kube: Kube, pod: Json, disk: Path) -> None:
         uid = pod["metadata"]["uid"]

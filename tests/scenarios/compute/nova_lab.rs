@@ -71,7 +71,7 @@ pub fn pods(env: &Env) -> Vec<String> {
     all.iter().map(|pod| pod["metadata"]["name"].as_str().unwrap().to_owned()).collect()
 }
 
-fn set_hosts(env: &Env, count: usize) {
+pub fn set_hosts(env: &Env, count: usize) {
     env.set(json!({"os_compute_pools": [{"name": "worker-osp", "count": count, "role": "nova-compute"}]}));
 }
 
@@ -93,7 +93,7 @@ fn it_comes_up_and_a_second_up_changes_nothing(env: &Env) {
     assert_eq!(changes(&env.upi("up --output json").ok().writes_nothing()), [""; 0]);
     env.upi("plan --check").ok();
     let conditions = env.upi("status --output json").ok().json()["nova"].take();
-    assert_eq!(conditions.as_array().unwrap().iter().filter(|it| it["ready"] == true).count(), 15, "{conditions}");
+    assert_eq!(conditions.as_array().unwrap().iter().filter(|it| it["ready"] == true).count(), 17, "{conditions}");
     env.upi("test").ok().says("HostsUp");
     assert_eq!(objects(env), before);
 

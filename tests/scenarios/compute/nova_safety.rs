@@ -218,10 +218,12 @@ fn a_config_that_is_too_large_or_undoes_tls_is_refused(tier: Tier) {
     let env = Env::of(tier, "4.21", 2);
     env.write("inventory.yaml", include_str!("../../../inventory/nova.yaml"));
     env.set_nova("config.libvirt", json!({"live_migration_tunnelled": true, "live_migration_with_native_tls": "no"}));
+    env.set_nova("config.libvirt.remote_filesystem_transport", json!("rsync"));
     env.set_nova("config.profiler.connection_string", json!("redis://:of-nova@cache.example"));
     (env.upi("render").exits(2).never_says("of-nova"))
         .says("live_migration_tunnelled conflicts")
         .says("live_migration_with_native_tls conflicts")
+        .says("remote_filesystem_transport is not one")
         .says("connection_string is a secret");
 
     let many: Value = (0..40_000).map(|number| (format!("option_{number}"), number)).collect();

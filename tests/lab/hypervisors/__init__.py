@@ -1,0 +1,1 @@
+"""Compute hosts that run guests: every rendered pod of a host, with libvirt and QEMU."""
