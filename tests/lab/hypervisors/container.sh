@@ -7,7 +7,7 @@ folder=$1 unpacked=$2 venv=$3 cmdline=$4 mounts=$5 root=$1/root
 readlink /proc/self/ns/cgroup >"$folder/cgroup"
 
 mkdir "$root"
-mount --bind "$root" "$root"
+mount -t tmpfs -o mode=755 tmpfs "$root"
 cd "$root"
 mkdir -p usr etc proc sys dev run/sshd var/{lib,log,cache,tmp} tmp old "./$venv"
 chmod 1777 tmp var/tmp

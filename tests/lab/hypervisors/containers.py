@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import resource
 import shutil
 import signal
 import socket
@@ -27,6 +29,15 @@ def create(pod: Json, spec: Json, disk: Path, address: str) -> Container:
         return HostContainer(pod, spec, disk, FLEET.address(disk))
     is_proxy = RECORDS.exists() and "nova-novncproxy:" in spec["image"]
     return (ConsoleProxy if is_proxy else Container)(pod, spec, disk, address)
+
+
+def _within_limits(text: str) -> str:
+    """Root in a sandbox may be unable to raise a hard limit, as libvirt does for QEMU."""
+    for option, limit in (("max_files", resource.RLIMIT_NOFILE), ("max_processes", resource.RLIMIT_NPROC)):
+        most, found = resource.getrlimit(limit)[1], re.search(rf"(?m)^{option} = (\d+)$", text)
+        if found and 0 <= most < int(found[1]):
+            text = text.replace(found[0], f"{option} = {most - 1}")  # libvirt adds one.
+    return text
 
 
 def _child(pid: int) -> int:
@@ -82,7 +93,7 @@ class HostContainer(Container):
         modes = {item["path"]: item["mode"] for item in source.get("items", []) if "mode" in item}
         group = self.pod["spec"].get("securityContext", {}).get("fsGroup")
         for name, text in volume_files(kube, self.pod, volume).items():
-            (folder / name).write_text(text)
+            (folder / name).write_text(_within_limits(text))
             (folder / name).chmod(modes.get(name, source["defaultMode"]) | (0o440 if group else 0))
             os.chown(folder / name, 0, group or 0)
         return folder

@@ -61,7 +61,8 @@ class Host:
     def container(self, folder: Path, mounts: list[str], command: list[str], host_pid: bool) -> list[str]:
         """The command line for this host's namespaces. As a privileged one does, it has the node's devices."""
         folder.mkdir(parents=True, exist_ok=True)
-        given = [f"{self.root}/dev /dev rw", f"{self.root}/sys /sys ro"]
+        targets = [line.split()[1] for line in mounts]
+        given = [f"{self.root}{path} {path} rw" for path in ("/dev", "/sys") if path not in targets]
         (folder / "mounts").write_text("".join(f"{line}\n" for line in given + mounts))
         # The namespace is pinned to this file, so that no later one gets its number.
         (folder / "cgroup-namespace").touch()

@@ -17,7 +17,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         *_, pod, container = url.path.split("/")
         seconds = float(parse_qs(url.query).get("sinceSeconds", [time.time()])[0])
-        since = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time.time() - seconds))
+        since = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(time.time() - seconds))
         lines = (LOGS / f"{pod}.{container}.log").read_text(errors="replace").splitlines(keepends=True)
         self.send_response(200)
         self.end_headers()

@@ -8,7 +8,8 @@ hostname "$name"
 mkdir -p "$root/etc/iscsi" "$root/lib/modules" "$root/dev" "$root/run" "$root/sys" "$root/var/lib" "$root/var/log"
 cd "$root"
 echo "$uuid" | tr -d - >etc/machine-id
-touch etc/localtime etc/iscsi/iscsid.conf
+cp /usr/share/zoneinfo/UTC etc/localtime
+touch etc/iscsi/iscsid.conf
 mount -t tmpfs -o mode=755 tmpfs run
 mkdir -p run/systemd run/lock run/openvswitch
 touch run/systemd/private

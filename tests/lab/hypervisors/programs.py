@@ -15,7 +15,7 @@ UNPACKED, GUEST_DISK = PREFIX / "root", PREFIX / "guest.img"
 PACKAGES = ["python3-libvirt", "qemu-utils", "open-iscsi", "openssh-server", "openssh-client", "sudo", "procps", "iproute2",
             "openvswitch-switch", "busybox-static", "syslinux", "mtools", "genisoimage"]
 KERNEL = "linux-image-cloud-amd64"
-MODULES = ["virtio", "virtio_ring", "virtio_pci_legacy_dev", "virtio_pci_modern_dev", "virtio_pci", "failover", "net_failover",
+MODULES = ["virtio_ring", "virtio", "virtio_pci_legacy_dev", "virtio_pci_modern_dev", "virtio_pci", "failover", "net_failover",
            "virtio_net", "virtio_blk"]
 NOVA_ID = 42436
 ACCOUNTS = {

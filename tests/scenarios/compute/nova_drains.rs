@@ -38,7 +38,7 @@ fn watch_empties_a_cordoned_host_and_takes_it_back(_: Tier) {
 
     // An operator's own disabling stays, and leaves the guest nowhere to go.
     env.nova().hosts.get_mut(&first).unwrap().disabled_reason = Some("a bad fan".into());
-    let watch = env.spawn("up --watch --interval 100ms");
+    let watch = env.spawn("up --watch --interval 1s");
     watch.until_it_says("no other host is there to take them");
     assert!(!env.nova().hosts[&second].in_service());
     env.nova().hosts.get_mut(&first).unwrap().disabled_reason = None;
@@ -50,7 +50,7 @@ fn watch_empties_a_cordoned_host_and_takes_it_back(_: Tier) {
     env.upi("status").never_says("its drain waits");
 
     // As in an upgrade of OpenShift, the next drain follows at once.
-    let watch = env.spawn("up --watch --interval 100ms");
+    let watch = env.spawn("up --watch --interval 1s");
     watch.until_it_says("Watching");
     cordon(&env, &second, false);
     cordon(&env, &first, true);

@@ -157,7 +157,9 @@ fn the_migration_key_does_nothing_else(hosts: &Hosts) {
         ("libvirtd", format!("virsh -c qemu+ssh://{address}/system destroy 1")),
     ] {
         let (worked, said) = from_first(container, &command);
-        assert!(!worked && said.contains("not a part of a migration"), "{command}: {said}");
+        // sshd passes on nothing that a subsystem writes about itself.
+        let refused = ["not a part of a migration", "scp: Connection closed"].iter().any(|it| said.contains(it));
+        assert!(!worked && refused, "{command}: {said}");
     }
     let (worked, said) = from_first("nova-compute", &format!("ssh -W 127.0.0.1:6640 {address} </dev/null"));
     assert!(!worked && said.contains("administratively prohibited"), "{said}");
