@@ -115,7 +115,8 @@ fn compute<'a>(out: &Renderer, pool: &'a HostPool) -> Result<Set<'a>> {
         ("/var/lib/nova", Share),
         ("/var/lib/libvirt", Share),
         ("/sys/fs/cgroup", Read),
-        ("/etc/iscsi", Read),
+        // Debian's and Ubuntu's iscsiadm keep their records of targets here.
+        ("/etc/iscsi", Write),
         ("/var/lib/iscsi", Write),
     ];
     let arguments = [NOVA_ID.to_string(), isolation::kernel_argument(pool).unwrap_or_default()];
