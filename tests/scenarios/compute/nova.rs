@@ -79,8 +79,8 @@ fn render_prints_the_objects_in_order_and_no_secret(tier: Tier) {
     assert_eq!(
         objects.names(&["Job", "Deployment", "DaemonSet"]).join(" ").replace("-worker-osp", ""),
         "nova-schema nova-cell-mapping nova-upgrade-check nova-conductor nova-cell1-conductor nova-scheduler \
-         nova-cell1-novncproxy nova-metadata nova-api virtlogd iscsid libvirtd nova-migration-target nova-compute \
-         nova-host-discovery nova-data-migrations"
+         nova-cell1-novncproxy nova-metadata nova-api virtlogd iscsid libvirtd nova-migration-target nova-guard-0 \
+         nova-guard-1 nova-compute nova-host-discovery nova-data-migrations"
     );
     for object in &objects.0 {
         assert_eq!(object["metadata"]["labels"]["app.kubernetes.io/managed-by"], "upi");
@@ -96,7 +96,7 @@ fn render_prints_the_objects_in_order_and_no_secret(tier: Tier) {
     );
     assert_eq!(compute["securityContext"]["privileged"], true);
     assert_eq!(objects.container("Deployment", "nova-api")["securityContext"]["allowPrivilegeEscalation"], false);
-    assert_eq!(objects.names(&["Ingress", "PodDisruptionBudget"]), ["nova-cell1-novncproxy", "nova-api", "nova-api"]);
+    assert_eq!(objects.names(&["Ingress", "PodDisruptionBudget"]), ["nova-cell1-novncproxy", "nova-api", "nova-api", "nova-guard"]);
 
     let config = objects.get("MachineConfig", objects.names(&["MachineConfig"])[0]);
     assert_eq!(config["spec"]["kernelArguments"], json!(["isolcpus=4-7"]));
@@ -154,7 +154,7 @@ fn hosts_join_with_the_users_config_map_and_secret(tier: Tier) {
     let bus = json!({"data": {"RabbitTransportURL": BASE64_STANDARD.encode(SECRETS[4].1)}});
     kube.call("PATCH", "/api/v1/namespaces/openstack/secrets/osp-secrets", bus);
     let objects = Objects::of(&env);
-    assert!(objects.names(&["Job", "Deployment", "MachineConfig"]).is_empty());
+    assert!(objects.names(&["Job", "Deployment", "MachineConfig"]).iter().all(|name| name.starts_with("nova-guard-")));
     let lines = [
         "auth_url = http://id.example/v3",
         "endpoint_override = http://images.example",
