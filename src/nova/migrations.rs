@@ -1,6 +1,7 @@
 //! Moving the guests off one host, and what is said and undone when that fails.
 
-use std::collections::BTreeSet;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use http::Method;
@@ -39,7 +40,7 @@ impl Nova {
             return progress.end(Ok(()));
         };
         if self.stop.reason().is_none() {
-            error.problems.extend(self.abort(&work, &progress).await.unwrap_or_else(|error| error.problems));
+            error.problems.extend(self.abort(&work, &progress).await);
         }
         progress.end(Err(if work.tried.lock().await.is_empty() { error } else { error.after_changes() }))
     }
@@ -90,36 +91,38 @@ impl Nova {
     }
 
     /// Ends our live migrations that are still under way, so that no guest moves after the command has given up.
-    async fn abort(&self, work: &Emptying<'_>, progress: &Progress) -> Result<Vec<Problem>> {
+    async fn abort(&self, work: &Emptying<'_>, progress: &Progress) -> Vec<Problem> {
         let (api, host, tried) = (work.api, &work.record.host, work.tried.lock().await);
         if tried.is_empty() {
-            return Ok(Vec::new());
+            return Vec::new();
         }
-        let ours = async || {
-            let all = api.migrations(host).await?.into_iter();
-            Ok::<_, Error>(Vec::from_iter(all.filter(|it| it.is_live() && tried.contains(&it.instance_uuid))))
+        let aborted = Mutex::new(BTreeMap::new());
+        // Nova refuses to abort one that it has only just accepted, so each look tries again.
+        let undone = async || {
+            let (mut aborted, all) = (aborted.lock().await, api.migrations(host).await?);
+            let ours = Vec::from_iter(all.iter().filter(|it| it.is_live() && tried.contains(&it.instance_uuid)));
+            for migration in &ours {
+                if let Entry::Vacant(entry) = aborted.entry(migration.id) {
+                    let left = api.memory_left(migration).await.ok().flatten();
+                    api.abort(migration).await?;
+                    entry.insert(unconverged(&migration.instance_uuid, left));
+                }
+            }
+            let guests = api.guests(work.record).await?;
+            let settling = guests.iter().any(|guest| guest.status == "MIGRATING" && tried.contains(&guest.id));
+            Ok(Standing::unless((settling || !ours.is_empty()).then(|| "aborting the migration".into())))
         };
-        let mut aborted = Vec::new();
-        for migration in ours().await? {
-            let left = api.memory_left(&migration).await.ok().flatten().filter(|bytes| *bytes > 0);
-            let left = left.map(|bytes| format!(" with {} MiB of memory left to copy", bytes.div_ceil(1 << 20)));
-            api.abort(&migration).await?;
-            let (guest, left) = (&migration.instance_uuid, left.unwrap_or_default());
-            let hint = "allow more time with --node-timeout, or set nova.compute.config.libvirt.\
-                        live_migration_permit_auto_converge, which slows a busy guest down";
-            let message = format!("the live migration of {guest} did not converge, and was aborted{left}");
-            aborted.push(Problem::new(message).hint(hint));
-        }
-        if !aborted.is_empty() {
-            let undone = async || {
-                let guests = api.guests(work.record).await?;
-                let moving = guests.iter().any(|guest| guest.task.is_some() && tried.contains(&guest.id));
-                Ok(Standing::unless((moving || !ours().await?.is_empty()).then(|| "aborting the migration".into())))
-            };
-            self.within(ROLLBACK).until(progress, undone).await?;
-        }
-        Ok(aborted)
+        let outcome = self.within(ROLLBACK).until(progress, undone).await;
+        aborted.into_inner().into_values().chain(outcome.err().into_iter().flat_map(|error| error.problems)).collect()
     }
+}
+
+fn unconverged(guest: &str, bytes_left: Option<u64>) -> Problem {
+    let left = bytes_left.filter(|bytes| *bytes > 0).map(|bytes| bytes.div_ceil(1 << 20));
+    let left = left.map(|left| format!(" with {left} MiB of memory left to copy")).unwrap_or_default();
+    let hint = "allow more time with --node-timeout, or slow busy guests down with \
+                nova.compute.config.libvirt.live_migration_permit_auto_converge";
+    Problem::new(format!("the live migration of {guest} did not converge, and was aborted{left}")).hint(hint)
 }
 
 fn cause_in(log: &str, guest: &str) -> Option<String> {

@@ -91,7 +91,7 @@ def sftp_permits(message: bytes) -> bool:
 def sftp() -> None:
     program = shutil.which("sftp-server", path="/usr/lib/openssh:/usr/libexec/openssh") or refuse()
     ours, theirs = socket.socketpair()
-    with subprocess.Popen([program], stdin=theirs), ours:
+    with subprocess.Popen([program], stdin=theirs.fileno()), ours:
         relay(messages(length_counts_itself=False), sftp_permits, ours.sendall)
 
 

@@ -96,7 +96,10 @@ fn render_prints_the_objects_in_order_and_no_secret(tier: Tier) {
     );
     assert_eq!(compute["securityContext"]["privileged"], true);
     assert_eq!(objects.container("Deployment", "nova-api")["securityContext"]["allowPrivilegeEscalation"], false);
-    assert_eq!(objects.names(&["Ingress", "PodDisruptionBudget"]), ["nova-cell1-novncproxy", "nova-api", "nova-api", "nova-guard"]);
+    assert_eq!(
+        objects.names(&["Ingress", "PodDisruptionBudget"]),
+        ["nova-cell1-novncproxy", "nova-api", "nova-api", "nova-guard"]
+    );
 
     let config = objects.get("MachineConfig", objects.names(&["MachineConfig"])[0]);
     assert_eq!(config["spec"]["kernelArguments"], json!(["isolcpus=4-7"]));

@@ -1,8 +1,11 @@
 //! Compute hosts whose every pod runs, with libvirt, QEMU and a guest that counts in its memory.
 
+use std::time::{Duration, Instant};
+
 use super::nova_lab::{known, nova, set_hosts};
 use crate::support::lab::{command as lab_command, run as lab_run};
 use crate::support::prelude::*;
+use crate::support::run::Run;
 
 /// A tier of their own, since they need root and take both cores.
 mod hypervisors {
@@ -38,11 +41,20 @@ impl Hosts {
         hypervisors(&["prepare", env.dir.to_str().unwrap()]);
         configure(env);
         env.guests();
-        env.upi("up --until install-complete").ok();
-        env.upi("up").ok();
+        hosts.upi("up --until install-complete").ok();
+        hosts.upi("up").ok();
         hypervisors(&["boot", "counter", &env.name("worker-osp-1")]);
         hosts.counts_on("worker-osp-1");
         hosts
+    }
+
+    /// With more patience than other scenarios have: a run here may start two dozen programs, and move a guest twice.
+    fn upi(&self, arguments: &str) -> Run {
+        let (run, began) = (self.env.spawn(arguments), Instant::now());
+        while run.is_running() && began.elapsed() < Duration::from_secs(900) {
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        run.wait()
     }
 
     /// The guest has booted once, has gone on counting, and is on this host.
@@ -80,8 +92,8 @@ impl Hosts {
         });
     }
 
-    fn replace(&self, host: &str, options: &str) -> crate::support::run::Run {
-        self.env.upi(&format!("replace {} --yes --no-surge --max-unavailable 1 {options}", self.env.name(host)))
+    fn replace(&self, host: &str, options: &str) -> Run {
+        self.upi(&format!("replace {} --yes --no-surge --max-unavailable 1 {options}", self.env.name(host)))
     }
 
     #[track_caller]
@@ -95,7 +107,7 @@ fn a_guest_boots_and_moves(tier: Tier) {
     let hosts = Hosts::up(tier, |_| ());
     assert!(hypervisors(&["console", "counter"]).contains("the guest has booted: 1"));
     set_hosts(&hosts.env, 1);
-    hosts.env.upi("up --prune --yes").ok();
+    hosts.upi("up --prune --yes").ok();
     hosts.counts_on("worker-osp-0");
     hosts.env.assert_blameless();
 }
@@ -171,7 +183,7 @@ fn pods_come_and_go_under_the_guest(hosts: &Hosts) {
     hosts.counts_on("worker-osp-1");
     hosts.env.set_nova("compute.libvirtd.image", json!("registry.example/kolla/nova-libvirt:next"));
     hosts.env.set_nova("compute.reserved_memory_mb", json!(600));
-    hosts.env.upi("up nova").ok().says("libvirtd-worker-osp").says("nova-compute-worker-osp");
+    hosts.upi("up nova").ok().says("libvirtd-worker-osp").says("nova-compute-worker-osp");
     hosts.counts_on("worker-osp-1");
     assert!(hypervisors(&["console", "counter"]).contains("the guest has booted: 1"));
 }
@@ -217,7 +229,7 @@ fn a_replacement_moves_guests_live_and_cold(hosts: &Hosts) {
 fn an_upgrade_moves_the_guest(hosts: &Hosts) {
     let pool = json!({"name": "worker-osp", "count": 2, "role": "nova-compute", "flavor": "m1.xlarge"});
     hosts.env.set(json!({"os_compute_pools": [pool]}));
-    hosts.env.upi("upgrade --yes --no-surge --max-unavailable 1").ok();
+    hosts.upi("upgrade --yes --no-surge --max-unavailable 1").ok();
     let place = known(&hosts.env).remove(0);
     hosts.counts_on(place.rsplit(' ').next().unwrap());
     hosts.all_are_in_service();
