@@ -11,7 +11,7 @@ from pathlib import Path
 from places import CACHE, HERE, VENV
 
 PREFIX = CACHE / "hypervisors"
-UNPACKED, GUEST_DISK = PREFIX / "root", PREFIX / "guest.img"
+UNPACKED, KERNEL_FILES, GUEST_DISK = PREFIX / "root", PREFIX / "kernel", PREFIX / "guest.img"
 PACKAGES = ["python3-libvirt", "qemu-utils", "open-iscsi", "openssh-server", "openssh-client", "sudo", "procps", "iproute2",
             "openvswitch-switch", "busybox-static", "syslinux", "mtools", "genisoimage"]
 KERNEL = "linux-image-cloud-amd64"
@@ -50,15 +50,14 @@ def _build_guest() -> None:
     env = {"PATH": f"{UNPACKED}/usr/bin:/usr/bin", "LD_LIBRARY_PATH": f"{UNPACKED}/usr/lib/x86_64-linux-gnu"}
     with tempfile.TemporaryDirectory() as name:
         folder, busybox = Path(name), shutil.which("busybox", path=env["PATH"])
-        _unpack(re.findall(r"Depends: (\S+)", _output("apt-cache", "depends", KERNEL)), folder / "kernel")
         files = shutil.copytree(HERE / "hypervisors/guest", folder / "files")
         shutil.copy(str(busybox), files)
         for number, module in enumerate(MODULES):
-            shutil.copy(next((folder / "kernel/usr").rglob(f"{module}.ko")), files / f"{number}.ko")
+            shutil.copy(next((KERNEL_FILES / "usr").rglob(f"{module}.ko")), files / f"{number}.ko")
         listing = "\n".join(str(path.relative_to(files)) for path in files.rglob("*")).encode()
         archive = subprocess.run([str(busybox), "cpio", "-o", "-H", "newc"], input=listing, cwd=files, check=True, capture_output=True)
         (folder / "initrd").write_bytes(gzip.compress(archive.stdout))
-        shutil.copy(next((folder / "kernel/boot").glob("vmlinuz-*")), folder / "linux")
+        shutil.copy(next((KERNEL_FILES / "boot").glob("vmlinuz-*")), folder / "linux")
         (folder / "syslinux.cfg").write_text("DEFAULT /linux initrd=/initrd console=ttyS0 quiet mitigations=off no_timer_check\n")
         for command in (["mformat", "-i", GUEST_DISK, "-C", "-t", "20", "-h", "64", "-s", "32"],
                         ["mcopy", "-i", GUEST_DISK, "linux", "initrd", "syslinux.cfg", "::"], ["syslinux", GUEST_DISK]):
@@ -93,9 +92,8 @@ def install() -> None:
         shutil.rmtree(PREFIX, ignore_errors=True)
         absent = re.findall(r"(?m)^Inst (\S+) \(", _output("apt-get", "-s", "install", "--no-install-recommends", *PACKAGES))
         _unpack(absent, UNPACKED)
+        _unpack(re.findall(r"Depends: (\S+)", _output("apt-cache", "depends", KERNEL)), KERNEL_FILES)
         record.write_text(" ".join(PACKAGES))
     _complete_image()
-    sources = (HERE / "hypervisors/guest").rglob("*")
-    if not GUEST_DISK.exists() or GUEST_DISK.stat().st_mtime < max(path.stat().st_mtime for path in sources):
-        GUEST_DISK.unlink(missing_ok=True)
-        _build_guest()
+    GUEST_DISK.unlink(missing_ok=True)
+    _build_guest()
