@@ -4,6 +4,7 @@ import gzip
 import os
 import re
 import shutil
+import struct
 import subprocess
 import tempfile
 from pathlib import Path
@@ -17,6 +18,7 @@ PACKAGES = ["python3-libvirt", "qemu-utils", "open-iscsi", "openssh-server", "op
 KERNEL = "linux-image-cloud-amd64"
 MODULES = ["virtio_ring", "virtio", "virtio_pci_legacy_dev", "virtio_pci_modern_dev", "virtio_pci", "failover", "net_failover",
            "virtio_net", "virtio_blk"]
+MEBIBYTE = 1 << 20
 NOVA_ID = 42436
 ACCOUNTS = {
     "passwd": f"root:x:0:0::/root:/bin/bash\nsshd:x:74:74::/:/bin/false\nnova:x:{NOVA_ID}:{NOVA_ID}::/var/lib/nova:/bin/bash\n"
@@ -59,8 +61,13 @@ def _build_guest() -> None:
         (folder / "initrd").write_bytes(gzip.compress(archive.stdout))
         shutil.copy(next((KERNEL_FILES / "boot").glob("vmlinuz-*")), folder / "linux")
         (folder / "syslinux.cfg").write_text("DEFAULT /linux initrd=/initrd console=ttyS0 quiet mitigations=off no_timer_check\n")
-        for command in (["mformat", "-i", GUEST_DISK, "-C", "-t", "20", "-h", "64", "-s", "32"],
-                        ["mcopy", "-i", GUEST_DISK, "linux", "initrd", "syslinux.cfg", "::"], ["syslinux", GUEST_DISK]):
+        # Nova refuses a boot sector that has no partition table.
+        table = struct.pack("<B3xB3xII48xH", 0x80, 0x06, MEBIBYTE // 512, 20 * MEBIBYTE // 512, 0xAA55)
+        code = (UNPACKED / "usr/lib/SYSLINUX/mbr.bin").read_bytes()
+        GUEST_DISK.write_bytes((code.ljust(446, b"\0") + table).ljust(21 * MEBIBYTE, b"\0"))
+        partition = f"{GUEST_DISK}@@{MEBIBYTE}"
+        for command in (["mformat", "-i", partition, "-t", 20, "-h", 64, "-s", 32, "-H", MEBIBYTE // 512],
+                        ["mcopy", "-i", partition, "linux", "initrd", "syslinux.cfg", "::"], ["syslinux", "-t", MEBIBYTE, GUEST_DISK]):
             subprocess.run([str(word) for word in command], cwd=folder, env=env, check=True)
 
 
@@ -95,5 +102,4 @@ def install() -> None:
         _unpack(re.findall(r"Depends: (\S+)", _output("apt-cache", "depends", KERNEL)), KERNEL_FILES)
         record.write_text(" ".join(PACKAGES))
     _complete_image()
-    GUEST_DISK.unlink(missing_ok=True)
     _build_guest()
