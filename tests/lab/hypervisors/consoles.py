@@ -1,6 +1,8 @@
 """A guest's screen, asked for as a browser does and as a stranger on the node subnet would."""
 
+import itertools
 import socket
+from collections.abc import Iterator
 from urllib.parse import parse_qs, urlsplit
 
 from hypervisors.hosts import RECORDS, SWITCH
@@ -27,14 +29,19 @@ def through_proxy(url: str) -> str:
         while replies.readline().strip():
             pass
 
-        def exchange(message: bytes) -> bytes:
+        def payloads() -> Iterator[int]:
+            while head := replies.read(2):
+                yield from replies.read(head[1])
+
+        def exchange(message: bytes, length: int) -> bytes:
             if message:
                 connection.sendall(bytes([0x82, 0x80 | len(message), 0, 0, 0, 0]) + message)
-            return replies.read(replies.read(2)[1])
+            return bytes(itertools.islice(stream, length))
 
-        exchange(exchange(b""))
-        exchange(bytes([NO_AUTHENTICATION]))
-        return exchange(b"\1")[24:].decode()
+        stream = payloads()
+        exchange(exchange(b"", 12), 2)
+        exchange(bytes([NO_AUTHENTICATION]), 4)
+        return exchange(b"", exchange(b"\1", 24)[-1]).decode()
 
 
 def directly(address: str, port: int) -> str:
