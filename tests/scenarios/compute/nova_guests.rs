@@ -169,8 +169,9 @@ fn the_migration_key_does_nothing_else(hosts: &Hosts) {
         ("libvirtd", format!("virsh -c qemu+ssh://{address}/system destroy 1")),
     ] {
         let (worked, said) = from_first(container, &command);
-        // sshd passes on nothing that a subsystem writes about itself.
-        let refused = ["not a part of a migration", "scp: Connection closed"].iter().any(|it| said.contains(it));
+        // Not every client passes on why it was cut off.
+        let signs = ["not a part of a migration", "scp: Connection closed", "system due to end of file"];
+        let refused = signs.iter().any(|sign| said.contains(sign));
         assert!(!worked && refused, "{command}: {said}");
     }
     let (worked, said) = from_first("nova-compute", &format!("ssh -W 127.0.0.1:6640 {address} </dev/null"));
