@@ -25,7 +25,7 @@ use crate::openstack::plan::{Draft, Finding, Planner};
 use crate::openstack::{Context, Op, World, floating_ip};
 
 /// With every field that a write of the whole list would otherwise set back.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Member {
     #[serde(default)]
     name: String,
@@ -189,7 +189,7 @@ async fn write(context: &Context, spec: &Spec, service: &Service, edit: &Edit, p
                 admin_state_up: Some(true),
                 weight: old.as_ref().and_then(|old| old.weight),
                 backup: old.and_then(|old| old.backup),
-                provisioning_status: String::new(),
+                provisioning_status: "ACTIVE".into(),
             });
         }
     };
@@ -211,8 +211,13 @@ impl Place {
         apply: impl Fn(&LoadBalancer, &mut Vec<Member>),
     ) -> Result<()> {
         let send = async |balancer: &LoadBalancer| {
-            let mut members = list_members(cloud, &self.pool_id).await?;
+            let before = list_members(cloud, &self.pool_id).await?;
+            let mut members = before.clone();
             apply(balancer, &mut members);
+            // The OVN provider answers only when it is done, so an attempt that timed out may well have worked.
+            if members.len() == before.len() && members.iter().all(|member| before.contains(member)) {
+                return Ok(());
+            }
             let request = Request::put(cloud::Service::LoadBalancer, &["lbaas", "pools", &self.pool_id, "members"]);
             cloud.send(request.json(json!({ "members": members }))).await.map(drop)
         };

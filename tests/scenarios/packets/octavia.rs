@@ -33,6 +33,8 @@ fn octavia_carries_the_traffic_and_keeps_the_config_server_inside() {
     }));
     // The real kubelets reach the API only through the balancer, the master's by way of itself.
     env.guests_with(GuestSettings { masters: 1, node_domain: Some(env.domain()), ..GuestSettings::default() });
+    // In two runs, since the provider takes seconds for each change.
+    env.upi("up --until bootstrap").ok();
     env.upi("up").ok();
     env.assert_balanced(&["master-0"], &["worker-0"]);
     assert!(env.kube().ready_nodes().iter().all(|name| name.ends_with(&env.domain())));
