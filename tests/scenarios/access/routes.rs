@@ -97,7 +97,9 @@ fn the_address_that_octavia_chose_is_known(tier: Tier) {
     env.upi("up network").ok();
     let address = env.in_octavia("loadbalancers", "api-lb").0["vip_address"].take();
     let _way = desk.host.reaches(&format!("{}:6443", address.text()), desk.api);
-    desk.upi("status").says(&format!("connects to {}", address.text()));
+    env.guests();
+    desk.upi("up").ok();
+    desk.upi("status").ok().says(&format!("connects to {}", address.text()));
 }
 
 fn an_install_goes_through_a_jump_host_and_a_dropped_tunnel(tier: Tier) {
