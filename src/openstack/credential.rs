@@ -62,8 +62,8 @@ pub async fn create(cloud: &Cloud, label: &str) -> Result<Credential> {
 fn explain(error: ApiError) -> Error {
     let hint = match error.status() {
         Some(400 | 404) => {
-            "Roles that come only from single sign-on's groups cannot be handed on. Ask the cloud's operator to give \
-             your user a role in the project, or the identity provider an authorization_ttl"
+            "Roles that come only from a trust or from single sign-on's groups cannot be handed on. Ask the cloud's \
+             operator to give your user a role in the project, or the identity provider an authorization_ttl"
         }
         Some(403) => {
             "A trust or this cloud's policy forbids it. Log in as yourself, or ask the operator for a service user"

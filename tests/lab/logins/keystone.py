@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import subprocess
+from contextlib import suppress
 from typing import Any
 
 from cloud.client import Cloud
@@ -63,7 +64,12 @@ class Project:
 
     def add_credential(self, name: str) -> dict[str, Any]:
         path = f"/v3/users/{self.find('users', self.name)[0]['id']}/application_credentials"
-        return Cloud(self.name).create("identity", path, "application_credential", name=name, secret=PASSWORD)
+        fields = {"name": name, "secret": PASSWORD}
+        for _ in range(5):
+            # A threaded Keystone now and then judges a request by the token of another that is open.
+            with suppress(RuntimeError):
+                return Cloud(self.name).create("identity", path, "application_credential", **fields)
+        return Cloud(self.name).create("identity", path, "application_credential", **fields)
 
 
 def totp_secret(user: str) -> str:

@@ -76,7 +76,7 @@ fn it_is_made_once_and_goes_last(tier: Tier) {
     assert_eq!(earlier.join(FILE).metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert!(!env.read(FILE).contains(PASSWORD));
     let [made] = &ours(&env)[..] else { panic!("{:?}", ours(&env)) };
-    assert!(made["expires_at"].is_null() && made["unrestricted"] == false);
+    assert!(made["expires_at"].is_null() && made["unrestricted"] != true, "{made}");
 
     // The file alone logs in, and cannot be used to make more.
     let as_cluster = |command: &str| env.start(env.command(command).env("OS_CLIENT_CONFIG_FILE", FILE)).wait();

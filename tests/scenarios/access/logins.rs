@@ -71,7 +71,9 @@ impl Login {
     fn write_with(&self, edit: impl FnOnce(&mut Value)) -> Value {
         let mut arguments = vec!["logins", "entry", self.kind, &self.env.project];
         arguments.extend(self.brief.then_some("--brief"));
-        let mut file: Value = serde_json::from_str(&real::run(&arguments)).unwrap();
+        // The provider fails at two sign-ups at once.
+        let entry = (real::lock("login-entries"), real::run(&arguments)).1;
+        let mut file: Value = serde_json::from_str(&entry).unwrap();
         edit(&mut file["clouds"][&self.env.project]["auth"]);
         fs::write(self.env.clouds_yaml(), file.to_string()).unwrap();
         file["clouds"][&self.env.project].take()
