@@ -20,6 +20,18 @@ scenarios! {
 const FILE: &str = "auth/clouds.yaml";
 const ROOT: &str = "/api/v1/namespaces/kube-system/secrets/openstack-credentials";
 const COPY: &str = "/api/v1/namespaces/default/secrets/openstack-cloud-credentials";
+const REQUESTS: &str = "/apis/cloudcredential.openshift.io/v1/namespaces/default/credentialsrequests";
+
+/// The lab's Kubernetes outlives a test, and the next one's `upi test` would find these.
+struct Tidy<'a>(&'a Env);
+
+impl Drop for Tidy<'_> {
+    fn drop(&mut self) {
+        for path in [ROOT, COPY, &format!("{REQUESTS}/mine")] {
+            self.0.kube().attempt("DELETE", path, Value::Null).ok();
+        }
+    }
+}
 
 fn ours(env: &Env) -> Vec<Value> {
     let all = env.in_keystone("application_credentials").into_iter();
@@ -63,7 +75,7 @@ fn store(env: &Env, auth: Value) {
 fn request_a_copy(env: &Env) {
     let spec = json!({"providerSpec": {"kind": "OpenStackProviderSpec"}, "secretRef": {"namespace": "default", "name": "openstack-cloud-credentials"}});
     let request = json!({"apiVersion": "cloudcredential.openshift.io/v1", "kind": "CredentialsRequest", "metadata": {"name": "mine"}, "spec": spec});
-    env.kube().call("POST", "/apis/cloudcredential.openshift.io/v1/namespaces/default/credentialsrequests", request);
+    env.kube().call("POST", REQUESTS, request);
 }
 
 fn it_is_made_once_and_goes_last(tier: Tier) {
@@ -100,6 +112,7 @@ fn it_is_made_once_and_goes_last(tier: Tier) {
 
 fn it_is_rotated_without_a_moment_in_which_the_cluster_has_none(tier: Tier) {
     let env = Env::installed(tier, 2, json!({}));
+    let _tidy = Tidy(&env);
     env.upi("test").ok().never_says("credential");
     env.upi("credentials rotate").exits(2).blames("nothing to rotate").writes_nothing();
     store(&env, env.auth());
