@@ -18,7 +18,7 @@ use crate::base::step::Step;
 use crate::base::stop::Stop;
 use crate::clients::cloud::{self, Cloud, Request};
 use crate::clients::kubernetes::some_of;
-use crate::config::inventory::Machine;
+use crate::config::inventory::{Machine, Provider};
 use crate::openstack::kind::{Key, Kind};
 use crate::openstack::naming::{Names, step_of};
 use crate::openstack::plan::{Draft, Finding, Planner};
@@ -54,6 +54,11 @@ impl Member {
     fn is_on(&self) -> bool {
         self.admin_state_up != Some(false)
     }
+}
+
+/// Under a monitor, OVN's provider accepts the change and leaves the member offline for good. It has to be made anew.
+fn can_enable_again(balancer: &LoadBalancer) -> bool {
+    balancer.family() != Provider::Ovn
 }
 
 /// Tells the cluster's members from others'.
@@ -175,6 +180,13 @@ async fn write(context: &Context, spec: &Spec, service: &Service, edit: &Edit, p
         balancer_id: context.id(&spec.key(owner))?,
         pool_id: context.id(&Kind::MemberPool.key(service.name(owner)))?,
     };
+    if !edit.mend.is_empty() {
+        let make_way = |balancer: &LoadBalancer, members: &mut Vec<Member>| {
+            let is_mended = |member: &Member| edit.mend.iter().any(|(_, address)| *address == member.address);
+            members.retain(|member| can_enable_again(balancer) || member.is_on() || !is_mended(member));
+        };
+        pool.edit((&context.cloud, &context.stop), progress, make_way).await?;
+    }
     let apply = |balancer: &LoadBalancer, members: &mut Vec<Member>| {
         members.retain(|member| edit.leave.iter().all(|(_, place)| *place != member.place()));
         for (name, address) in &wanted {
@@ -231,6 +243,7 @@ pub struct Selection {
     /// The pool's.
     pub name: String,
     pub machines: Vec<String>,
+    pub can_enable_again: bool,
     place: Place,
     members: Vec<(IpAddr, u16)>,
 }
@@ -243,7 +256,7 @@ pub fn select(world: &World, names: Names, pick: impl Fn(&str, Step, bool) -> bo
         let picked = ours.filter(|((name, step), member)| pick(name, *step, member.is_on()));
         let (machines, members) = picked.map(|((name, _), member)| (name.clone(), member.place())).unzip();
         let place = Place { balancer_id: balancer.common.id.clone(), pool_id: text(&pool.fields, "id").to_owned() };
-        Selection { name: service.name(owner), machines, place, members }
+        Selection { name: service.name(owner), machines, can_enable_again: can_enable_again(balancer), place, members }
     };
     let of_balancer = |purpose| {
         service::of(purpose).filter_map(move |service| {

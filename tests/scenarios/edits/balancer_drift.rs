@@ -5,7 +5,7 @@ use crate::support::prelude::*;
 
 scenarios! {
     both: [each_edit_and_loss_is_mended, what_others_add_stays_unless_it_opens_the_config_server],
-    fake: [a_wider_rule_for_the_config_server_is_drift],
+    fake: [a_wider_rule_for_the_config_server_is_drift, no_member_of_ovn_is_disabled_and_enabled_again],
     slow: [a_balancer_in_error_is_made_anew],
 }
 
@@ -27,6 +27,23 @@ fn set_members(env: &Env, service: &str, fields: Value, more: &[Value]) {
     let members = members.iter().map(|member| crate::fake::http::merged(kept(member), &fields)).chain(more.to_vec());
     let path = format!("{}/members", env.in_octavia("pools", service).1);
     env.change_octavia("PUT", &path, json!({"members": Vec::from_iter(members)}));
+}
+
+fn no_member_of_ovn_is_disabled_and_enabled_again(tier: Tier) {
+    let env = Env::with(tier, Setup::small_on(Options { providers: vec!["ovn"], ..Options::default() }));
+    env.set(json!({"os_load_balancer": "Octavia"}));
+    env.guests();
+    env.upi("up").ok();
+    let before = env.members("https");
+    env.upi("stop --yes").ok();
+    assert_eq!(env.members("https"), before);
+    env.upi("start").ok();
+
+    set_members(&env, "https", json!({"admin_state_up": false}), &[]);
+    let disabled = env.members("https").remove(0);
+    env.upi("up").ok();
+    let mended = env.members("https").remove(0);
+    assert!(mended["id"] != disabled["id"] && mended["admin_state_up"] == true, "{mended}");
 }
 
 fn each_edit_and_loss_is_mended(tier: Tier) {

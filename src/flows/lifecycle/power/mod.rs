@@ -59,7 +59,10 @@ fn members(world: &World, enable: bool) -> Vec<(Task, Selection)> {
         Task::new(Step::ControlPlane, Verb::Update, Kind::Members.name(), &it.name).detail(detail)
     };
     let due = members::select(world, Names::new(world, None), |_, _, enabled| enabled != enable);
-    due.into_iter().map(|selection| (task(&selection), selection)).collect()
+    due.into_iter()
+        .filter(|selection| selection.can_enable_again)
+        .map(|selection| (task(&selection), selection))
+        .collect()
 }
 
 impl RunningCluster<'_> {
