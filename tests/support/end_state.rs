@@ -45,7 +45,10 @@ impl Env {
 
     /// The snapshot and what is in Keystone, without the IDs that differ from one run to the next.
     pub fn end_state(&self) -> Vec<String> {
-        let mut lines = self.snapshot();
+        let balancer = regex::Regex::new("octavia-lb-[0-9a-f-]{36}").unwrap();
+        let mut lines =
+            Vec::from_iter(self.snapshot().iter().map(|line| balancer.replace(line, "octavia-lb").into_owned()));
+        lines.sort();
         for line in lines.iter_mut().filter(|line| line.starts_with("metadata ")) {
             if let Some(at) = line.find("upi-ignition=").or(line.find("upi-credential=")) {
                 line.truncate(at + line[at..].find('=').unwrap());
