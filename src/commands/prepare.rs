@@ -9,12 +9,13 @@ use super::{App, Exit, credentials};
 use crate::base::error::{Error, Result};
 use crate::base::redact::shell_word;
 use crate::base::step::Step;
+use crate::clients::cloud::{Cloud, Settings};
 use crate::clients::installer::{self, INSTALLER};
 use crate::config::install::credential::Credential;
 use crate::config::install::install_config::{Attachment, InstallConfig, Named, Placement};
 use crate::config::install::{INSTALL_CONFIG, Metadata, earlier_cluster, manifests};
 use crate::config::inventory::{
-    self, API_OFFSET, Balancer, Generation, INGRESS_OFFSET, Inventory, Network, Vip, nth_address,
+    self, API_OFFSET, Balancer, Cluster, Generation, INGRESS_OFFSET, Inventory, Network, Vip, nth_address,
 };
 use crate::flows::Run;
 use crate::openstack::kind::Kind;
@@ -149,16 +150,9 @@ async fn prepare_install_config(app: &App, args: &Args) -> Result<Inventory> {
     // Where the edits need no cloud, a fault in its settings is for the installer to tell.
     let settings =
         app.settings(config.cloud()).await.or_else(|error| if needs_cloud { Err(error) } else { Ok(None) })?;
-    let stored = settings.as_ref().filter(|_| !config.has_no_platform());
-    let is_unfit = stored.is_some_and(|it| !it.installer_can_log_in() || Credential::load(dir).is_some());
-    let cloud = match needs_cloud || is_unfit {
-        true => Some(app.connect(settings.as_ref(), cluster.infra_id.as_deref()).await?),
-        false => None,
-    };
-    let delegation = stored.zip(cloud.clone()).filter(|(_, cloud)| is_unfit || cloud.took_passcode());
-    if let Some((_, cloud)) = delegation.as_ref().filter(|_| Credential::load(dir).is_none()) {
-        credential::check_login(cloud)?;
-    }
+    let (cloud, delegates) =
+        choose_login(app, cluster, (settings.as_ref(), !config.has_no_platform()), needs_cloud).await?;
+    let delegation = settings.as_ref().zip(cloud.clone()).filter(|_| delegates);
     let placement = if let Some(cloud) = cloud.filter(|_| needs_cloud) {
         let mut run = Run::new(app.session(cloud), cluster.clone(), dir.clone(), Vec::new());
         run.checks = args.checks.clone();
@@ -177,7 +171,12 @@ async fn prepare_install_config(app: &App, args: &Args) -> Result<Inventory> {
         observed_placement(&cluster.network, &run.observe(&[]).await?)?
     } else {
         let (ranges, network) = (cluster.network.ipv4.map(IpNet::from).into_iter().collect(), &cluster.network);
-        Placement { ranges, api_vips: given(network.api), ingress_vips: given(network.ingress), attachment: None }
+        Placement {
+            ranges,
+            api_vips: network.api.addresses(),
+            ingress_vips: network.ingress.addresses(),
+            attachment: None,
+        }
     };
     config.edit(&inventory, &placement);
     app.global.cloud.iter().for_each(|name| config.name_cloud(name));
@@ -189,8 +188,25 @@ async fn prepare_install_config(app: &App, args: &Args) -> Result<Inventory> {
     Ok(inventory)
 }
 
-fn given(vip: Vip) -> Vec<IpAddr> {
-    vip.ipv4.map(IpAddr::from).into_iter().chain(vip.ipv6.map(IpAddr::from)).collect()
+/// The connection, if one is needed, and whether the cluster gets a credential of its own in place of the user's login.
+async fn choose_login(
+    app: &App,
+    cluster: &Cluster,
+    (settings, is_stored): (Option<&Settings>, bool),
+    needs_cloud: bool,
+) -> Result<(Option<Cloud>, bool)> {
+    let stored = settings.filter(|_| is_stored);
+    let has_credential = stored.is_some() && Credential::load(&app.global.dir).is_some();
+    let is_unfit = has_credential || stored.is_some_and(|it| !it.installer_can_log_in());
+    if !needs_cloud && !is_unfit {
+        return Ok((None, false));
+    }
+    let cloud = app.connect(settings, cluster.infra_id.as_deref()).await?;
+    let delegates = is_unfit || (stored.is_some() && cloud.took_passcode());
+    if delegates && !has_credential {
+        credential::check_login(&cloud)?;
+    }
+    Ok((Some(cloud), delegates))
 }
 
 /// IPv4 first.
@@ -225,7 +241,7 @@ fn observed_placement(network: &Network, world: &World) -> Result<Placement> {
     let vips = |port_name: &str, vip: Vip, offset: u32| {
         let port = world.ports.iter().find(|port| port.common.name == port_name && port.network_id == network_id);
         let mut addresses: Vec<IpAddr> =
-            port.map_or_else(|| given(vip), |port| port.fixed_ips.iter().map(|ip| ip.ip_address).collect());
+            port.map_or_else(|| vip.addresses(), |port| port.fixed_ips.iter().map(|ip| ip.ip_address).collect());
         // Neutron also gives a port an address in each SLAAC subnet of its network.
         addresses.retain(|address| port.is_none() || ranges.iter().any(|range| range.contains(address)));
         if has_own_vips && !addresses.iter().any(IpAddr::is_ipv4) {

@@ -1,6 +1,5 @@
 //! Where the API is, for when its name does not resolve.
 
-use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -37,7 +36,7 @@ async fn locate(cloud: Cloud, owner: Owner, network: Network) -> Option<KnownAdd
             Some(ours.max_by_key(|ip| ip.port_id.is_some())?.address)
         }
     };
-    let mut fixed: Vec<IpAddr> = vip.ipv4.map(IpAddr::from).into_iter().chain(vip.ipv6.map(IpAddr::from)).collect();
+    let mut fixed = vip.addresses();
     if fixed.is_empty() && network.balancer.is_octavia() {
         let balancers = load_balancer::list(&cloud).await.ok()?;
         fixed.extend(

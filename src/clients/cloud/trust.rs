@@ -12,6 +12,8 @@ use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use x509_parser::certificate::X509Certificate;
 
+use crate::clients::route;
+
 type Certificate = CertificateDer<'static>;
 
 /// A client certificate with its chain, and its key.
@@ -56,7 +58,7 @@ impl Trust {
     }
 
     pub fn has_met(&self, host: &str) -> bool {
-        self.shown.lock().unwrap_or_else(PoisonError::into_inner).contains_key(host.trim_matches(['[', ']']))
+        self.shown.lock().unwrap_or_else(PoisonError::into_inner).contains_key(route::bare(host))
     }
 
     /// The trusted certificates, in PEM, that the hosts met so far lead up to.

@@ -12,6 +12,7 @@ use super::nodes::Node;
 use super::objects::{Conditions, text};
 use crate::base::error::Result;
 use crate::base::wait::Obstacle;
+use crate::clients::route;
 
 pub(super) const NAMESPACE: &str = "openshift-etcd";
 pub(super) const ETCD: &str = "/apis/operator.openshift.io/v1/etcds/cluster";
@@ -55,7 +56,7 @@ impl EtcdMember {
     }
 
     pub fn is_on(&self, node: &Node) -> bool {
-        let host = |url: &String| reqwest::Url::parse(url).ok()?.host_str()?.trim_matches(['[', ']']).parse().ok();
+        let host = |url: &String| route::bare(reqwest::Url::parse(url).ok()?.host_str()?).parse().ok();
         let is_there = || self.peer_urls.iter().filter_map(host).any(|ip: IpAddr| node.has_address(ip));
         if self.name.is_empty() { is_there() } else { self.name == node.name() }
     }

@@ -8,7 +8,7 @@ use kube::config::{AuthInfo, Cluster, Kubeconfig};
 use reqwest::Url;
 
 use crate::base::error::{Error, Result};
-use crate::clients::route::ApiWay;
+use crate::clients::route::{self, ApiWay};
 use crate::config::files::read_text;
 
 /// kube's own loader would choose the proxy, by other rules than `oc`'s, and fail on a `NO_PROXY` that `oc` takes.
@@ -27,7 +27,7 @@ pub async fn load(path: &Path, way: &ApiWay) -> Result<Config> {
     let proxy = way.proxy(&server, cluster.proxy_url.clone().filter(|url| !url.is_empty()))?;
     let mut name = cluster.tls_server_name.clone();
     if let Some(address) = way.address() {
-        name = name.or(server.host_str().map(|host| host.trim_matches(['[', ']']).to_owned()));
+        name = name.or(server.host_str().map(|host| route::bare(host).to_owned()));
         server.set_ip_host(address).map_err(|()| no_url())?;
     }
     let mut config = Config::new(server.as_str().parse().map_err(|_| no_url())?);

@@ -112,6 +112,6 @@ fn unresolved() -> io::Error {
 }
 
 /// A URL's host as a socket takes it.
-fn bare(host: &str) -> &str {
+pub fn bare(host: &str) -> &str {
     host.trim_matches(['[', ']'])
 }

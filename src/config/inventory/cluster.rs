@@ -185,6 +185,13 @@ pub struct Vip {
     pub floating: Option<Floating>,
 }
 
+impl Vip {
+    /// The fixed ones that the inventory gives, IPv4 first.
+    pub fn addresses(self) -> Vec<IpAddr> {
+        self.ipv4.map(IpAddr::from).into_iter().chain(self.ipv6.map(IpAddr::from)).collect()
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Floating {
     /// Allocated by `upi`, and so released by it.

@@ -6,6 +6,7 @@ use super::{Case, Findings};
 use crate::base::error::Result;
 use crate::config::inventory::Balancer;
 use crate::openstack::kind::Kind;
+use crate::openstack::load_balancer::LoadBalancer;
 use crate::openstack::port::{Port, Spec};
 use crate::openstack::subnet::Subnet;
 use crate::openstack::{Op, load_balancer, neutron};
@@ -52,7 +53,9 @@ pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
     let claims = claims(case);
     let filters: Vec<String> = claims.iter().map(|claim| format!("ip_address={}", claim.address)).collect();
     let holders = neutron::list_by::<Port>(&case.run.handle.cloud, "fixed_ips", &filters).await;
-    let holders = findings.readable("the VIPs and fixed addresses", holders)?.unwrap_or_default();
+    let mut holders = findings.readable("the VIPs and fixed addresses", holders)?.unwrap_or_default();
+    let late = late_arrivals(case, &holders).await?;
+    holders.retain(|port| !late.contains(&port.common.id));
 
     for Claim { what, subnet, address, is_vip, shuns_pools } in claims {
         let (label, range) = (subnet.common.label(), subnet.cidr);
@@ -98,6 +101,24 @@ pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
         }
     }
     check_balancers_addresses(case, findings).await
+}
+
+/// The ports of what a killed run had asked for, where that landed after the observation. Creating it again finds it.
+async fn late_arrivals(case: &Case<'_>, holders: &[Port]) -> Result<Vec<String>> {
+    let owner = &case.world.owner;
+    let is_planned = |port: &&Port| {
+        owner.marked(&port.common.description) && case.new_ports().any(|spec| spec.key.name == port.common.name)
+    };
+    let mut late: Vec<String> = holders.iter().filter(is_planned).map(|port| port.common.id.clone()).collect();
+    if late.len() < holders.len() && case.new_balancers().next().is_some() {
+        let balancers = load_balancer::list(&case.run.handle.cloud).await?;
+        let is_planned = |it: &LoadBalancer| {
+            case.new_balancers()
+                .any(|spec| it.purpose(owner) == Some(spec.purpose) && it.vip_address == Some(spec.address))
+        };
+        late.extend(balancers.into_iter().filter(is_planned).map(|it| it.vip_port_id));
+    }
+    Ok(late)
 }
 
 /// With the user's own balancer `upi` makes no VIP port, so nothing keeps Neutron from giving a VIP to a node.

@@ -147,7 +147,7 @@ impl Vips {
         let present = case.plan.known.get(&key).map(|known| known.addresses.iter().copied().map(Some).collect());
         let planned = case.new_ports().find(|spec| spec.key == key);
         let planned = planned.map(|spec| spec.addresses.iter().map(|(_, address)| *address).collect());
-        let given = || vip.ipv4.map(IpAddr::from).into_iter().chain(vip.ipv6.map(IpAddr::from)).map(Some).collect();
+        let given = || vip.addresses().into_iter().map(Some).collect();
         Self(present.or(planned).unwrap_or_else(given))
     }
 

@@ -1,13 +1,11 @@
 //! Which of Neutron's things are the cluster's groups, network, subnets, router and VIP ports.
 
-use std::net::IpAddr;
-
 use ipnet::IpNet;
 
 use super::{give, is_built};
 use crate::base::error::Result;
 use crate::base::step::Step;
-use crate::config::inventory::{API_OFFSET, Balancer, Cluster, Generation, INGRESS_OFFSET, nth_address};
+use crate::config::inventory::{API_OFFSET, Balancer, Cluster, Generation, INGRESS_OFFSET, Vip, nth_address};
 use crate::openstack::World;
 use crate::openstack::kind::Kind;
 use crate::openstack::lease::is_lease;
@@ -192,7 +190,7 @@ fn restore_vips(world: &mut World, cluster: &Cluster) {
         (&names.ingress_port, settings.ingress, INGRESS_OFFSET, "worker"),
     ] {
         let ipv4 = vip.ipv4.or(settings.ipv4.or(brought).map(|range| nth_address(range, offset)));
-        let wanted: Vec<IpAddr> = ipv4.map(IpAddr::from).into_iter().chain(vip.ipv6.map(IpAddr::from)).collect();
+        let wanted = Vip { ipv4, ..vip }.addresses();
         let group = world.groups.iter().find(|group| owner.suffix(&group.common.name) == Some(role));
         let fits = |port: &Port| {
             let listed = &port.common.name;

@@ -11,9 +11,9 @@ use crate::support::pki::PKI;
 use crate::support::prelude::*;
 
 scenarios! {
+    both: [a_profile_is_fetched_from_its_site],
     fake: [
         each_built_in_profile_gives_its_address,
-        a_profile_is_fetched_from_its_site,
         what_a_vendor_cannot_do_is_found_before_any_change,
     ],
 }

@@ -9,7 +9,10 @@ use crate::scenarios::access::routes::{Desk, JUMP};
 use crate::support::hosts::Host;
 use crate::support::prelude::*;
 
-scenarios! { slow: [the_bundle_comes_by_the_floating_ip_or_a_jump_host, a_failed_bootstrap_names_its_first_failed_service] }
+scenarios! {
+    lab: [the_bundle_comes_by_the_floating_ip_or_a_jump_host, a_failed_bootstrap_names_its_first_failed_service],
+    slow: [the_bundle_comes_by_the_floating_ip_or_a_jump_host, a_failed_bootstrap_names_its_first_failed_service],
+}
 
 const DIAGNOSIS: &str = "bootkube.service failed at the stage etcd-bootstrap: no such image";
 
