@@ -126,6 +126,13 @@ impl Nova {
             }
             error.context("the Keystone of the cluster's Nova")
         })?;
+        cloud.check_endpoint(Service::Compute).map_err(|error| {
+            let hint = match cloud.has(Service::Compute) {
+                true => "register an HTTPS endpoint, or accept the internal one with nova.keystone.admin.interface: internal",
+                false => "set nova.region to the region of the control plane that the hosts join",
+            };
+            Error::refused(error.to_string()).hint(hint).context("the cluster's Nova")
+        })?;
         Ok(Api { cloud })
     }
 }

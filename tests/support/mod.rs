@@ -85,7 +85,10 @@ pub mod prelude {
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
 /// Only ends a test that hangs. It says nothing about speed.
-pub const PATIENCE: Duration = Duration::from_secs(300);
+/// `UPI_TEST_PATIENCE` gives more seconds to a busy machine.
+pub static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    Duration::from_secs(std::env::var("UPI_TEST_PATIENCE").map_or(300, |seconds| seconds.parse().unwrap()))
+});
 
 /// Waits until `done` holds.
 #[track_caller]
@@ -97,7 +100,7 @@ pub fn eventually(what: &str, done: impl FnMut() -> bool) {
 fn patiently(mut done: impl FnMut() -> bool) -> bool {
     let began = Instant::now();
     while !done() {
-        if began.elapsed() >= PATIENCE {
+        if began.elapsed() >= *PATIENCE {
             return false;
         }
         std::thread::sleep((began.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(500)));

@@ -153,7 +153,7 @@ impl Running {
         let status = loop {
             match self.process.status() {
                 Some(status) => break status,
-                None => assert!(began.elapsed() < PATIENCE, "`upi {}` hangs:\n{}", self.arguments, self.output()),
+                None => assert!(began.elapsed() < *PATIENCE, "`upi {}` hangs:\n{}", self.arguments, self.output()),
             }
             std::thread::sleep(Duration::from_millis(3));
         };

@@ -120,6 +120,11 @@ impl Cloud {
         self.inner.keystone.catalog.has(service)
     }
 
+    /// Why no request can be sent to it, whatever its state.
+    pub fn check_endpoint(&self, service: Service) -> Result<(), ApiError> {
+        self.inner.keystone.catalog.root(service).map(drop)
+    }
+
     /// Whether `has_<service>: false` hides it, whatever the catalog says.
     pub fn is_turned_off(&self, service: Service) -> bool {
         self.inner.keystone.catalog.turned_off.contains(&service)

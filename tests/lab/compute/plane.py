@@ -79,7 +79,8 @@ def start_by_hand() -> None:
         spawn(f"by-hand-{program}", program, "--config-file", file)
     admin = Cloud()
     (service,) = admin.call("GET", "identity", "/v3/services?type=compute")["services"]
-    admin.create("identity", "/v3/endpoints", "endpoint", service_id=service["id"], interface="public", url=API_URL, region=REGION)
+    for interface in ("public", "internal"):
+        admin.create("identity", "/v3/endpoints", "endpoint", service_id=service["id"], interface=interface, url=API_URL, region=REGION)
     for _ in range(600):
         with suppress(requests.ConnectionError):
             Region().list("compute", "/os-services", "services")

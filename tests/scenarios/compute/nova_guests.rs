@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::nova_lab::{known, nova, set_hosts};
+use crate::support::PATIENCE;
 use crate::support::lab::{command as lab_command, run as lab_run};
 use crate::support::prelude::*;
 use crate::support::run::Run;
@@ -51,7 +52,7 @@ impl Hosts {
     /// With more patience than other scenarios have: a run here may start two dozen programs, and move a guest twice.
     fn upi(&self, arguments: &str) -> Run {
         let (run, began) = (self.env.spawn(arguments), Instant::now());
-        while run.is_running() && began.elapsed() < Duration::from_secs(900) {
+        while run.is_running() && began.elapsed() < *PATIENCE * 2 {
             std::thread::sleep(Duration::from_millis(200));
         }
         run.wait()
@@ -106,10 +107,27 @@ impl Hosts {
 fn a_guest_boots_and_moves(tier: Tier) {
     let hosts = Hosts::up(tier, |_| ());
     assert!(hypervisors(&["console", "counter"]).contains("the guest has booted: 1"));
+    a_forgotten_mount_shows(&hosts);
     set_hosts(&hosts.env, 1);
     hosts.upi("up --prune --yes").ok();
     hosts.counts_on("worker-osp-0");
     hosts.env.assert_blameless();
+}
+
+/// The proof that these scenarios can fail: without libvirt's socket, the target takes no guest.
+fn a_forgotten_mount_shows(hosts: &Hosts) {
+    let (kube, path) = (hosts.env.kube(), "/apis/apps/v1/namespaces/nova/daemonsets/nova-migration-target-worker-osp");
+    let mut containers = kube.get(path)["spec"]["template"]["spec"]["containers"].take();
+    containers[0]["volumeMounts"].as_array_mut().unwrap().retain(|mount| mount["mountPath"] != "/run/libvirt");
+    kube.call("PATCH", path, json!({"spec": {"template": {"spec": {"containers": containers}}}}));
+    eventually("its pods have rolled", || {
+        let set = kube.get(path);
+        let counts = ["updatedNumberScheduled", "numberReady"].map(|count| &set["status"][count]);
+        set["status"]["observedGeneration"] == set["metadata"]["generation"] && counts == [2, 2]
+    });
+    hosts.replace("worker-osp-1", "").exits(1).says("could not move counter (");
+    hosts.counts_on("worker-osp-1");
+    hosts.upi("up nova").ok().says("nova-migration-target-worker-osp");
 }
 
 fn guests_outlive_pods_hosts_and_failed_migrations(tier: Tier) {

@@ -34,6 +34,7 @@ fn a_control_plane_gains_a_cell_new_passwords_and_the_next_release(tier: Tier) {
     let env = Env::of(tier, "4.21", 1);
     let _region = prepare(&env);
     env.guests();
+    env.upi("up --until install-complete").ok();
     env.upi("up").ok();
     nova(&["boot", "first"]);
     let one_cell = env.read("inventory.yaml");
@@ -159,6 +160,9 @@ fn hosts_join_a_control_plane_elsewhere(tier: Tier) {
     env.set_nova("control_plane", Value::Null);
     env.set_nova("compute.transport_url", json!({"file": "secrets/cell1-bus"}));
     env.guests();
+    env.upi("up --until install-complete").ok();
+    env.upi("up").exits(2).blames("would travel in clear").blames("nova.keystone.admin.interface").writes_nothing();
+    env.set_nova("keystone.admin.interface", json!("internal"));
     env.upi("up").ok().says("discover_hosts");
     assert_eq!(env.kube().list("/apis/apps/v1/namespaces/nova/deployments"), [] as [Value; 0]);
     plane(&["by-hand", "discover"]);
@@ -170,5 +174,5 @@ fn hosts_join_a_control_plane_elsewhere(tier: Tier) {
     nova(&["delete", "theirs"]);
     env.upi("down --yes").ok();
     assert_eq!(known(&env), [""; 0], "their API is gone from the catalog, or keeps our host");
-    assert_eq!(sql("SELECT COUNT(*) FROM keystone.endpoint WHERE url LIKE '%:8774/%'"), "1");
+    assert_eq!(sql("SELECT COUNT(*) FROM keystone.endpoint WHERE url LIKE '%:8774/%'"), "2");
 }
