@@ -6,17 +6,18 @@ use std::io::{self, BufReader, Read};
 use bytes::Bytes;
 use flate2::bufread::MultiGzDecoder;
 use lzma_rust2::XzReader;
-use ring::digest::{Context, SHA256, SHA512};
+use ring::digest::{SHA256, SHA512};
 use tokio::sync::{mpsc, oneshot};
 
 use super::fetch;
 use super::format::{Shape, is_web_page};
+use super::hasher::Hasher;
 use super::source::Source;
 use crate::base::error::{Error, Result};
 use crate::base::events::Progress;
 
 const CHUNK: usize = 1 << 20;
-const CHUNKS_IN_FLIGHT: usize = 4;
+const CHUNKS_IN_FLIGHT: usize = 2;
 const GZIP: &[u8] = b"\x1f\x8b";
 const XZ: &[u8] = b"\xfd7zXZ\0";
 const OTHER_COMPRESSIONS: [(&[u8], &str); 2] = [(b"\x28\xb5\x2f\xfd", "zstd"), (b"BZh", "bzip2")];
@@ -110,7 +111,7 @@ fn verified(source: &Source, digests: Digests) -> Result<Digests> {
 /// Counts and hashes the file as it is fetched.
 struct Fetched<'a> {
     input: Box<dyn Read>,
-    sha256: Context,
+    sha256: Hasher,
     bytes: &'a Cell<u64>,
     total: Option<u64>,
     progress: Option<Progress>,
@@ -118,14 +119,14 @@ struct Fetched<'a> {
 
 impl<'a> Fetched<'a> {
     fn new(input: Box<dyn Read>, bytes: &'a Cell<u64>, total: Option<u64>, progress: Option<Progress>) -> Self {
-        Self { input, sha256: Context::new(&SHA256), bytes, total, progress }
+        Self { input, sha256: Hasher::new(&SHA256), bytes, total, progress }
     }
 }
 
 impl Read for Fetched<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.input.read(buffer)?;
-        self.sha256.update(&buffer[..count]);
+        self.sha256.update(Bytes::copy_from_slice(&buffer[..count]));
         let (before, bytes) = (self.bytes.get(), self.bytes.get() + count as u64);
         self.bytes.set(bytes);
         check_size(bytes, 0)?;
@@ -145,8 +146,8 @@ fn unpack(mut fetched: Fetched, sender: &mpsc::Sender<io::Result<Bytes>>) -> io:
             "it is compressed with {name}, and only gzip and xz are read; decompress it first"
         )));
     }
-    let mut sha256 = [GZIP, XZ].iter().any(|start| magic.starts_with(start)).then(|| Context::new(&SHA256));
-    let (mut sha512, mut size, mut shape, packed) = (Context::new(&SHA512), 0, Shape::default(), fetched.bytes);
+    let sha256 = [GZIP, XZ].iter().any(|start| magic.starts_with(start)).then(|| Hasher::new(&SHA256));
+    let (sha512, mut size, mut shape, packed) = (Hasher::new(&SHA512), 0, Shape::default(), fetched.bytes);
     {
         let input = BufReader::with_capacity(CHUNK / 4, Read::chain(magic.as_slice(), &mut fetched));
         let mut plain: Box<dyn Read> = if magic.starts_with(GZIP) {
@@ -169,18 +170,19 @@ fn unpack(mut fetched: Fetched, sender: &mpsc::Sender<io::Result<Bytes>>) -> io:
             }
             size += chunk.len() as u64;
             check_size(packed.get(), size)?;
-            sha256.iter_mut().chain([&mut sha512]).for_each(|hash| hash.update(&chunk));
-            sender.blocking_send(Ok(chunk.into())).map_err(|_| io::ErrorKind::BrokenPipe)?;
+            let chunk = Bytes::from(chunk);
+            sha256.iter().chain([&sha512]).for_each(|hash| hash.update(chunk.clone()));
+            sender.blocking_send(Ok(chunk)).map_err(|_| io::ErrorKind::BrokenPipe)?;
         }
     }
     if size == 0 {
         return Err(io::Error::other("it is empty"));
     }
-    let source_sha256 = hex(fetched.sha256);
+    let source_sha256 = fetched.sha256.finish()?;
     Ok(Digests {
-        sha256: sha256.map_or_else(|| source_sha256.clone(), hex),
+        sha256: sha256.map_or_else(|| Ok(source_sha256.clone()), Hasher::finish)?,
         source_sha256,
-        sha512: hex(sha512),
+        sha512: sha512.finish()?,
         size,
         shape,
     })
@@ -201,10 +203,6 @@ fn name_memory_limit(error: io::Error) -> io::Error {
         return error;
     }
     io::Error::other(format!("unpacking it takes more memory than the limit of {MAX_XZ_MEMORY_MIB} MiB"))
-}
-
-fn hex(hash: Context) -> String {
-    data_encoding::HEXLOWER.encode(hash.finish().as_ref())
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ mod compare;
 mod content;
 mod fetch;
 mod format;
+mod hasher;
 mod source;
 mod upload;
 
