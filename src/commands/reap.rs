@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use futures::future::try_join_all;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
 use super::{App, Exit, list};
@@ -15,7 +14,7 @@ use crate::flows::{self, ClusterHandle, ClusterSummary, Down, Goal, Session, lis
 use crate::planning::teardown::Removal;
 use crate::report;
 
-/// Each polls Nova for itself, so more would only queue behind `--concurrency`.
+/// Each holds its own observation of the project, and more would only queue behind `--concurrency`.
 const CLUSTERS_AT_ONCE: usize = 10;
 
 #[derive(clap::Args)]
@@ -49,7 +48,8 @@ pub async fn run(app: &App, args: Args) -> Result<Exit> {
     }
     if args.dry_run || !app.global.yes {
         let look = Removal { hurried: !args.dry_run, ..removal.clone() };
-        let plans = try_join_all(clusters.iter().map(|cluster| plan(handle(cluster), &look))).await?;
+        let plans = stream::iter(&clusters).map(|cluster| plan(handle(cluster), &look));
+        let plans: Vec<Planned> = plans.buffered(CLUSTERS_AT_ONCE).try_collect().await?;
         if args.dry_run {
             Error::all(plans.iter().flat_map(|plan| plan.unread.clone()))?;
         }

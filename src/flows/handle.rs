@@ -104,6 +104,7 @@ impl ClusterHandle {
             watch: ServerWatch::new(&self.cloud, &self.stop, world),
             port_slots: port::Slots::new(world),
             ignition,
+            shim: Default::default(),
             knowledge: Mutex::new(plan.known.clone()),
         });
         let mut pass = Pass { notes: plan.notes.clone(), ..Pass::default() };

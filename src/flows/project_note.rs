@@ -52,6 +52,11 @@ impl ClusterHandle {
         self.owner.marks().contains(&note.mark)
     }
 
+    /// Whether a run in this folder has seen the cluster, or begun it.
+    pub(super) fn expects_cluster(&self) -> bool {
+        self.note().is_ok_and(|note| note.is_some_and(|note| self.is_about_us(&note)))
+    }
+
     pub fn refuse_another_project(&self) -> Result<()> {
         let (Some(note), here) = (self.note()?.filter(|note| self.is_about_us(note)), self.here()) else {
             return Ok(());
@@ -82,8 +87,7 @@ impl ClusterHandle {
 
     /// For when nothing of the cluster is left here.
     pub(super) fn forget_project(&self) {
-        let is_ours = self.note().is_ok_and(|note| note.is_some_and(|note| self.is_about_us(&note)));
-        if let Some(file) = self.note_file().filter(|_| is_ours) {
+        if let Some(file) = self.note_file().filter(|_| self.expects_cluster()) {
             _ = fs::remove_file(file);
         }
     }

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::lease::Lease;
 use super::owner::Owner;
-use super::port;
 use super::server_watch::ServerWatch;
+use super::{ignition, port};
 use crate::base::error::{Error, Result};
 use crate::base::events::Events;
 use crate::base::stop::Stop;
@@ -23,6 +23,7 @@ pub struct Context {
     pub watch: ServerWatch,
     pub port_slots: port::Slots,
     pub ignition: IgnitionInputs,
+    pub shim: ignition::EarlyShim,
     /// Starts as the plan's knowledge, and grows as things are made.
     pub knowledge: Mutex<Knowledge>,
 }

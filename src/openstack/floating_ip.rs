@@ -63,6 +63,11 @@ impl FloatingIp {
         read_mark(&self.common.description).filter(|_| ours)?.1
     }
 
+    /// Its revision, if it is on no port.
+    fn free_at(&self) -> Option<u64> {
+        self.revision_number.filter(|_| self.port_id.is_none())
+    }
+
     fn known(&self) -> Known {
         Known { id: self.common.id.clone(), addresses: vec![self.address] }
     }
@@ -156,7 +161,7 @@ fn plan_binding(spec: &Spec, freed: Vec<Key>, world: &World, planner: &mut Plann
             match ip.port_id.as_ref().filter(|_| !planner.provided(&unbound(ip))) {
                 None => {
                     needs.push(unbound(ip));
-                    let draft = Draft::new(step, Verb::Update, key, Op::BindFloatingIp(spec.clone()));
+                    let draft = Draft::new(step, Verb::Update, key, Op::BindFloatingIp(spec.clone(), ip.free_at()));
                     planner.add(draft.detail(format!("bind {} to {}", ip.address, spec.port.name)).needs(needs));
                 }
                 Some(holder) if !on_port(ip) => planner.refuse(step, taken(&setting, ip, holder)),
@@ -214,26 +219,35 @@ pub async fn allocate(context: &Context, spec: &Spec) -> Result<()> {
 }
 
 /// Neutron moves a bound address without complaint, so the write holds only if nothing came after the look before it.
-pub async fn bind(context: &Context, spec: &Spec) -> Result<()> {
+/// `free_at` is the revision at which the observation saw it free, which spares the first look.
+pub async fn bind(context: &Context, spec: &Spec, free_at: Option<u64>) -> Result<()> {
     let (cloud, id, port_id) = (&context.cloud, context.id(&spec.key)?, context.id(&spec.port)?);
+    let is_guarded = cloud.has_extension("revision-if-match").await?;
+    let mut revision = free_at.filter(|_| is_guarded);
     for _ in 0..BIND_ATTEMPTS {
-        let ip: FloatingIp = neutron::get(cloud, &id).await?.ok_or_else(|| Error::failed("it has been released"))?;
-        match &ip.port_id {
-            Some(holder) if *holder == port_id => return Ok(()),
-            Some(holder) => return Error::refuse_any(vec![taken(&format!("os_{}_fip", spec.key.name), &ip, holder)]),
-            None => {}
+        if revision.is_none() {
+            let ip: FloatingIp =
+                neutron::get(cloud, &id).await?.ok_or_else(|| Error::failed("it has been released"))?;
+            match &ip.port_id {
+                Some(holder) if *holder == port_id => return Ok(()),
+                Some(holder) => {
+                    return Error::refuse_any(vec![taken(&format!("os_{}_fip", spec.key.name), &ip, holder)]);
+                }
+                None => revision = ip.revision_number,
+            }
         }
         let mut request = neutron::update_request(Kind::FloatingIp, &id, json!({ "port_id": port_id }));
-        if let Some(revision) = ip.revision_number {
+        if let Some(revision) = revision {
             request = request.header("If-Match", format!("revision_number={revision}"));
         }
         match cloud.send(request).await {
             Err(error) if error.status() == Some(412) => {}
             Err(error) => return Err(error.into()),
-            Ok(_) if ip.revision_number.is_some() && cloud.has_extension("revision-if-match").await? => return Ok(()),
+            Ok(_) if revision.is_some() && is_guarded => return Ok(()),
             // Where the header means nothing, the next look reads the address back.
             Ok(_) => {}
         }
+        revision = None;
     }
     Err(Error::failed("something else keeps changing the floating IP"))
 }

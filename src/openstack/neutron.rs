@@ -128,14 +128,15 @@ fn passes(item: &Value, key: &str, wanted: &str) -> bool {
 /// Filters with different keys must all match; of those with one key, any. They are applied here too, since a
 /// Neutron without filter validation silently ignores those that its plugin does not know.
 pub async fn list<T: Resource>(cloud: &Cloud, filters: &[(&str, &str)]) -> Result<Vec<T>, ApiError> {
-    if !is_offered(cloud, T::KIND).await? {
-        return Ok(Vec::new());
-    }
     let fields = COMMON_FIELDS.iter().chain(T::FIELDS).map(|field| ("fields", *field));
     let request = Request::get(Service::Network, &[collection(T::KIND)]);
     let request =
         filters.iter().copied().chain(fields).fold(request, |request, (key, value)| request.query(key, value));
-    let listed: Vec<Listed<T>> = cloud.list(request, &plural(T::KIND)).await?;
+    // Asking for the extension first would cost every cloud a round trip.
+    let listed: Vec<Listed<T>> = match cloud.list(request, &plural(T::KIND)).await {
+        Err(error) if !error.is_outage() && !is_offered(cloud, T::KIND).await? => return Ok(Vec::new()),
+        listed => listed?,
+    };
     let keys: BTreeSet<&str> = filters.iter().map(|(key, _)| *key).collect();
     let selected = |item: &Value| {
         keys.iter().all(|key| filters.iter().any(|(other, wanted)| other == key && passes(item, key, wanted)))

@@ -13,7 +13,8 @@ pub enum Op {
     Send(Box<dyn Requests>),
     CreatePorts(Vec<port::Spec>),
     AllocateFloatingIp(floating_ip::Spec),
-    BindFloatingIp(floating_ip::Spec),
+    /// With the revision at which the address was seen free.
+    BindFloatingIp(floating_ip::Spec, Option<u64>),
     CreateBalancer(load_balancer::Spec),
     UploadImage(rhcos::Upload),
     /// Brings a server to ACTIVE, starting from the one that a killed run left, if any.
@@ -54,7 +55,7 @@ impl Op {
             Op::Send(requests) => requests.send(context, progress).await,
             Op::CreatePorts(specs) => port::create(context, specs).await,
             Op::AllocateFloatingIp(spec) => floating_ip::allocate(context, spec).await,
-            Op::BindFloatingIp(spec) => floating_ip::bind(context, spec).await,
+            Op::BindFloatingIp(spec, free_at) => floating_ip::bind(context, spec, *free_at).await,
             Op::CreateBalancer(spec) => load_balancer::create(context, spec).await,
             Op::UploadImage(upload) => Box::pin(rhcos::upload(context, upload, progress)).await,
             Op::Boot(spec, from) => Box::pin(server::boot(context, spec, from.clone(), progress)).await,

@@ -1,25 +1,20 @@
 //! One observation for `up`. Every listing that could be long is filtered by the service.
 
-use crate::openstack::reference;
+mod neutron;
+
 use std::collections::HashSet;
 
 use super::Run;
-use crate::base::error::{Class, Error, Result};
-use crate::clients::cloud::{ApiError, Cloud};
+use crate::base::error::{Class, Result};
+use crate::clients::cloud::ApiError;
 use crate::config::install;
-use crate::config::inventory::{Balancer, Floating, Generation, IgnitionHost, Machine, Role};
-use crate::openstack::floating_ip::{self, FloatingIp};
+use crate::config::inventory::{IgnitionHost, Machine, Role};
 use crate::openstack::kind::Kind;
-use crate::openstack::naming::{extra_port_prefix, step_of};
-use crate::openstack::network::Network;
-use crate::openstack::neutron::{self, Resource, list_by, list_in_project, list_named, merged};
-use crate::openstack::port::{self, Port};
+use crate::openstack::naming::step_of;
 use crate::openstack::record::Phase;
 use crate::openstack::server::Server;
-use crate::openstack::subnet::Subnet;
 use crate::openstack::{
-    World, container, dns, flavor, identity, ignition, image, load_balancer, rhcos, root_volume, security_group,
-    server, server_group, token,
+    World, container, dns, flavor, ignition, image, rhcos, root_volume, server, server_group, token,
 };
 use crate::planning::desired::plan::bootstrap_is_retired;
 
@@ -152,213 +147,4 @@ impl Run {
         };
         Ok((Some(place), record_sets))
     }
-
-    async fn observe_neutron(&self, machines: &[Machine]) -> Result<World> {
-        let (cloud, owner, settings) = (&self.handle.cloud, &self.handle.owner, &self.cluster.network);
-        let (names, own) = (&settings.names, settings.existing_subnets.is_empty());
-        let kuryr = |suffix: &str| owner.named(suffix).filter(|_| settings.kuryr.is_some());
-        let extras = || machines.iter().flat_map(|machine| &machine.pool.networks);
-
-        let users_groups = machines
-            .iter()
-            .flat_map(|m| &m.pool.security_groups)
-            .chain(extras().flat_map(|extra| &extra.security_groups));
-        let own_groups: Vec<String> = ["master", "worker"].iter().filter_map(|role| owner.named(role)).collect();
-        let groups: Vec<String> = own_groups.iter().chain(users_groups).cloned().collect();
-        let own_networks = own.then(|| names.network.clone()).into_iter().chain(kuryr("kuryr-service-network"));
-        let own_networks: Vec<String> = own_networks.collect();
-        let users_networks = settings.external.iter().chain(extras().map(|extra| &extra.network));
-        let networks: Vec<String> = own_networks.iter().chain(users_networks).cloned().collect();
-        let families = [(&names.subnet, settings.ipv4.is_some()), (&names.subnet6, settings.ipv6.is_some())];
-        let own_subnets = families.into_iter().filter(|(_, used)| own && *used).map(|(name, _)| name.clone());
-        let own_subnets: Vec<String> = own_subnets.chain(kuryr("kuryr-service-subnet")).collect();
-        let subnets = [names.subnet.clone(), names.subnet6.clone()].into_iter().filter(|_| own);
-        let subnets: Vec<String> =
-            subnets.chain(kuryr("kuryr-service-subnet")).chain(settings.existing_subnets.clone()).collect();
-        let own_routers = Vec::from_iter(settings.router.then(|| names.router.clone()));
-        let own_pools = Vec::from_iter(kuryr("kuryr-pod-subnetpool"));
-
-        let (ports_take_tags, groups, networks, subnets, routers, subnet_pools) = tokio::try_join!(
-            cloud.has_extension(port::TAGS_ON_CREATE),
-            self.with_candidates(list_named(cloud, &groups), &own_groups),
-            self.with_candidates(list_named::<Network>(cloud, &networks), &own_networks),
-            self.with_candidates(list_named::<Subnet>(cloud, &subnets), &own_subnets),
-            self.with_candidates(list_by(cloud, "name", &own_routers), &own_routers),
-            self.with_candidates(list_by(cloud, "name", &own_pools), &own_pools),
-        )?;
-        let mut strangers: HashSet<String> =
-            [groups.1, networks.1, subnets.1, routers.1, subnet_pools.1].into_iter().flatten().collect();
-        let (groups, subnets, routers, subnet_pools) = (groups.0, subnets.0, routers.0, subnet_pools.0);
-        let named = subnets.iter().filter(|subnet| !own && !strangers.contains(&subnet.common.id));
-        let brought: Vec<String> = named.map(|subnet| subnet.network_id.clone()).collect();
-        strangers.retain(|id| !brought.contains(id));
-        let networks = merged([networks.0, list_by(cloud, "id", &brought).await?]);
-        let mut world =
-            World { ports_take_tags, groups, networks, subnets, routers, subnet_pools, ..World::empty(owner.clone()) };
-
-        // With that generation, the network may be the user's, and only our ports may show which it is.
-        let may_be_ours = |network: &Network| {
-            network.common.name == names.network
-                || owner.owns(&network.common, false)
-                || self.cluster.generation == Generation::Named
-        };
-        if !own || world.networks.iter().any(may_be_ours) || extras().next().is_some() {
-            world.ports = self.observe_ports(machines, &world).await?;
-        }
-        let mut world = identity::restore_network(world, Some(&self.cluster))?;
-        strangers.retain(|id| world.renamed.iter().all(|renamed| renamed.id != *id));
-        world.groups.retain(|it| !strangers.contains(&it.common.id));
-        world.networks.retain(|it| !strangers.contains(&it.common.id));
-        world.subnets.retain(|it| !strangers.contains(&it.common.id));
-        world.subnet_pools.retain(|it| !strangers.contains(&it.common.id));
-        world.routers.retain(|it| !strangers.contains(&it.common.id));
-        world.ports.retain(|port| !strangers.contains(&port.device_id));
-        // One that the inventory has dropped is drift.
-        let dropped = Vec::from_iter((own && !settings.router).then(|| names.router.clone()));
-        world.routers.extend(list_by(cloud, "name", &dropped).await?);
-        world.balancers = Box::pin(self.observe_balancers(&world)).await?;
-        let security = &self.cluster.security;
-        let restricts = settings.balancer.is_octavia()
-            || !security.api_sources.is_empty()
-            || !security.ssh_sources.is_empty()
-            || security.extra_rules.iter().any(|rule| rule.source.is_some());
-        let added = when(restricts, security_group::list_added(cloud, &world)).await?;
-        world.groups.extend(added);
-
-        let parents: Vec<String> = world
-            .ports
-            .iter()
-            .filter(|port| owner.owns(&port.common, true) && !port.is_router_interface())
-            .map(|port| port.common.id.clone())
-            .collect();
-        let (trunks, floating_ips) = tokio::try_join!(
-            when(settings.kuryr.is_some(), list_by(cloud, "port_id", &parents)),
-            self.observe_floating_ips(&world),
-        )?;
-        (world.trunks, world.floating_ips) = tokio::try_join!(
-            self.seen.neutron(cloud, trunks, |_| true),
-            self.seen.neutron(cloud, floating_ips, |_| true),
-        )?;
-        Ok(world)
-    }
-
-    /// Also those that the inventory has dropped, which are drift.
-    async fn observe_balancers(&self, world: &World) -> Result<Vec<load_balancer::LoadBalancer>> {
-        let used = self.cluster.network.balancer.is_octavia() || world.record.has_balancers;
-        let listing = load_balancer::list_with_parts(&self.handle.cloud, &world.owner);
-        match when(used && world.owner.infra_id.is_some(), listing).await {
-            Err(error) if error.is_closed_to_user() => {
-                Err(Error::refused(super::preflight::NO_BALANCER_ROLE.0).hint(super::preflight::NO_BALANCER_ROLE.1))
-            }
-            listed => Ok(listed?),
-        }
-    }
-
-    /// `listing`; and unless something of ours has each of `given`, the project's others too, with their IDs.
-    async fn with_candidates<T: Resource>(
-        &self,
-        listing: impl Future<Output = Result<Vec<T>, ApiError>>,
-        given: &[String],
-    ) -> Result<(Vec<T>, Vec<String>), ApiError> {
-        let (cloud, owner) = (&self.handle.cloud, &self.handle.owner);
-        let mut items = self.seen.neutron(cloud, listing.await?, |_| true).await?;
-        let has = |name: &String| items.iter().any(|it| it.common().name == *name && owner.owns(it.common(), true));
-        let mut others: Vec<T> = when(!given.iter().all(has), list_in_project(cloud)).await?;
-        others.retain(|other| items.iter().all(|item| item.common().id != other.common().id));
-        // One with a given name was wrongly left out of the first listing.
-        let strangers = others.iter().map(|it| it.common()).filter(|it| !given.contains(&it.name));
-        let strangers = strangers.map(|it| it.id.clone()).collect();
-        items.extend(others);
-        Ok((items, strangers))
-    }
-
-    async fn observe_ports(&self, machines: &[Machine], world: &World) -> Result<Vec<Port>, ApiError> {
-        let (cloud, owner, settings) = (&self.handle.cloud, &self.handle.owner, &self.cluster.network);
-        let routers: Vec<String> = world.routers.iter().map(|router| router.common.id.clone()).collect();
-        let marks = owner.marks();
-        let (marked, mut interfaces) =
-            tokio::try_join!(list_by::<Port>(cloud, "description", &marks), list_by(cloud, "device_id", &routers))?;
-        // No ID is known of an interface that this run has just added.
-        if interfaces.is_empty() && self.seen.has_any(Kind::Router) {
-            interfaces = list_by(cloud, "device_id", &routers).await?;
-        }
-
-        // The rest were made by the playbooks or by the user, or are still to be made.
-        let found: HashSet<&str> = marked.iter().map(|port| port.common.name.as_str()).collect();
-        let mut names = vec![settings.names.api_port.clone(), settings.names.ingress_port.clone()];
-        names.extend(owner.named("bootstrap-port"));
-        for machine in machines {
-            names.push(machine.port_name.clone());
-            let count: usize = machine.pool.networks.iter().map(|extra| extra.count).sum();
-            for id in machine
-                .pool
-                .networks
-                .iter()
-                .flat_map(|extra| reference::candidates(world, &Kind::Network.key(&extra.network)))
-            {
-                names.extend((0..count).map(|index| format!("{}-{index}", extra_port_prefix(machine, id))));
-            }
-        }
-        names.retain(|name| !found.contains(name.as_str()));
-        let unmarked = list_by(cloud, "name", &names).await?;
-        let wanted: HashSet<&str> = names.iter().map(String::as_str).chain([""]).collect();
-        let ports =
-            self.seen.neutron(cloud, merged([marked, interfaces, unmarked]), |name| wanted.contains(name)).await?;
-
-        // One without our mark that was renamed has only its tag left. Bootstrap's port is gone in any older cluster.
-        let found: HashSet<&String> = ports.iter().map(|port| &port.common.name).collect();
-        let is_adopted =
-            world.groups.iter().any(|it| owner.owns(&it.common, false) && !owner.marked(&it.common.description));
-        let vips = [&settings.names.api_port, &settings.names.ingress_port];
-        let is_hidden = |name: &String| {
-            let is_vip = vips.contains(&name);
-            !found.contains(name)
-                && if is_vip {
-                    settings.balancer == Balancer::BuiltIn
-                } else {
-                    is_adopted && !name.ends_with("-bootstrap-port")
-                }
-        };
-        let tags = Vec::from_iter(owner.tag().into_iter().chain(owner.borrowed_port_tag())).join(",");
-        let by_tag = [("tags-any", tags.as_str())];
-        let tagged = when(!tags.is_empty() && names.iter().any(is_hidden), neutron::list(cloud, &by_tag)).await?;
-        Ok(merged([ports, tagged]))
-    }
-
-    async fn observe_floating_ips(&self, world: &World) -> Result<Vec<FloatingIp>, ApiError> {
-        let (cloud, owner, settings) = (&self.handle.cloud, &self.handle.owner, &self.cluster.network);
-        let wanted = [settings.api.floating, settings.ingress.floating, settings.bootstrap_floating];
-        let given = wanted.iter().flatten().filter_map(|floating| match floating {
-            Floating::Given(address) => Some(address.to_string()),
-            Floating::Auto => None,
-        });
-        let given: Vec<String> = given.collect();
-        let marks =
-            [floating_ip::API, floating_ip::INGRESS, floating_ip::BOOTSTRAP].map(|purpose| owner.mark_with(purpose));
-        let founded = world.master_group().is_some();
-        let (given, allocated) = tokio::try_join!(
-            list_by(cloud, "floating_ip_address", &given),
-            when(founded, list_by(cloud, "description", &marks))
-        )?;
-        let known = merged([given, allocated]);
-        Ok(merged([bound_to_others(cloud, world, &known, settings).await?, known]))
-    }
-}
-
-/// Addresses on the VIP ports that the inventory does not know of.
-async fn bound_to_others(
-    cloud: &Cloud,
-    world: &World,
-    known: &[FloatingIp],
-    settings: &crate::config::inventory::Network,
-) -> Result<Vec<FloatingIp>, ApiError> {
-    let names = [&settings.names.api_port, &settings.names.ingress_port];
-    // Otherwise the inventory has no way to name an address.
-    let routed = settings.external.is_some() && (settings.router || !settings.existing_subnets.is_empty());
-    let may_have_one = |port: &&Port| routed && names.contains(&&port.common.name);
-    let ids = world.ports.iter().filter(may_have_one).map(|port| port.common.id.clone());
-    let balancers = world.balancers.iter().filter(|balancer| routed && balancer.purpose(&world.owner).is_some());
-    let ids = ids.chain(balancers.map(|balancer| balancer.vip_port_id.clone()));
-    let bare: Vec<String> = ids.filter(|id| !known.iter().any(|ip| ip.port_id.as_ref() == Some(id))).collect();
-    neutron::list_by(cloud, "port_id", &bare).await
 }

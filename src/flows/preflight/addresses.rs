@@ -174,7 +174,7 @@ fn check_external(case: &Case, findings: &mut Findings) {
     }
     // Only the router that upi makes is known to lead to that network alone.
     for op in case.ops().filter(|_| settings.router) {
-        let Op::BindFloatingIp(spec) = op else { continue };
+        let Op::BindFloatingIp(spec, _) = op else { continue };
         let found = case.find(&case.world.floating_ips, &spec.key.name);
         if let Some((ip, network)) = found.and_then(|ip| Some((ip, ip.floating_network_id.as_ref()?)))
             && *network != external.common.id

@@ -82,7 +82,7 @@ async fn check_users_router(case: &Case<'_>, subnet: &Subnet, findings: &mut Fin
     let (cloud, world) = (&case.run.handle.cloud, case.world);
     let wanted = case.ops().filter_map(|op| match op {
         Op::AllocateFloatingIp(spec) => Some((&spec.key.name, case.id(Kind::Network, &spec.external.name)?)),
-        Op::BindFloatingIp(spec) => {
+        Op::BindFloatingIp(spec, _) => {
             let ip = case.find(&world.floating_ips, &spec.key.name)?;
             Some((&spec.key.name, ip.floating_network_id.as_deref()?))
         }

@@ -1,14 +1,16 @@
 //! The bootstrap config, which is too large for user data: where it is hosted, and the shim that points there.
 
+mod early;
 mod shim;
 mod swift;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use early::{EarlyShim, plan_shim, shim};
 use ring::digest;
 use serde_json::json;
-pub use shim::{check, shim};
+pub use shim::check;
 pub use swift::{is_copied, remove_copy};
 
 use super::image::{self, Image};

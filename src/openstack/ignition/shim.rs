@@ -44,7 +44,7 @@ pub fn check(cloud: &Cloud, ignition: &IgnitionInputs, spec: &Spec, machine: &Ma
         .map(drop)
 }
 
-pub async fn shim(context: &Context, spec: &Spec, machine: &Machine, progress: &Progress) -> Result<UserData> {
+pub(super) async fn make(context: &Context, spec: &Spec, machine: &Machine, progress: &Progress) -> Result<UserData> {
     let (cloud, content) = (&context.cloud, spec.content.clone()?);
     progress.say("preparing its shim");
     let source = |url: String| Source { cloud, ignition: &context.ignition, spec, machine, content: &content, url };

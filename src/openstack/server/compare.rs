@@ -15,7 +15,7 @@ use crate::openstack::owner::CLUSTER_KEY;
 use crate::openstack::plan::{Draft, Finding, Planner};
 use crate::openstack::port::Port;
 use crate::openstack::repair::listed;
-use crate::openstack::{Op, World, neutron, reference, root_volume, token};
+use crate::openstack::{Op, World, ignition, neutron, reference, root_volume, token};
 
 /// `may_create` says whether a machine that is absent should be made.
 pub fn plan(specs: &[Spec], world: &World, planner: &mut Planner, may_create: impl Fn(&Machine) -> bool) {
@@ -134,7 +134,8 @@ fn plan_boot(spec: &Spec, found: Option<&Server>, world: &World, planner: &mut P
         }
     };
     let spares = if found.is_none() { root_volume::plan_spares(spec, world, planner) } else { Vec::new() };
-    let needs = spec.needs.iter().chain(&spec.ports).chain(&spec.group).cloned().chain([spec.image()]);
+    let shim = spec.hosted.as_ref().filter(|_| found.is_none()).and_then(|it| ignition::plan_shim(it, spec, planner));
+    let needs = spec.needs.iter().chain(&spec.ports).chain(&spec.group).cloned().chain([spec.image()]).chain(shim);
     let draft = Draft::new(step, verb, key, Op::Boot(Box::new(spec.clone()), from));
     planner.add(draft.detail(detail).needs(needs).after(spares).provides([key.clone()]));
 }

@@ -8,7 +8,8 @@ scenarios! {
     both: [the_default_cluster_stays_within_its_budget],
     fake: [
         tags_in_the_creating_call_save_a_write_a_port, full_bulk_calls_go_one_after_another,
-        an_approval_asks_nova_about_the_requesting_nodes_alone,
+        an_approval_asks_nova_about_the_requesting_nodes_alone, looking_takes_two_round_trips_after_the_login,
+        the_shim_does_not_wait_for_the_network,
     ],
     slow: [a_worker_costs_two_requests, a_crowded_project_costs_nothing, the_lease_is_renewed_ahead_of_a_long_queue],
 }
@@ -114,6 +115,36 @@ fn an_approval_asks_nova_about_the_requesting_nodes_alone(tier: Tier) {
     let by_name = format!("/servers/detail?name=%5E{}%24", env.name("worker-0"));
     let asked = requests.iter().filter(|request| request.path.contains(&by_name)).count();
     assert!(asked >= 2, "its two certificates took {asked} listings of the worker: {requests:#?}");
+}
+
+/// A request that is sent although the replies before it never come does not wait for them.
+fn looking_takes_two_round_trips_after_the_login(tier: Tier) {
+    for workers in [3, 100] {
+        let env = large_cloud(tier, workers, None);
+        env.upi(BUILD).ok();
+        for command in [BUILD, "plan --until compute-nodes", "status"] {
+            env.faults(json!({}));
+            let all = env.upi(command).ok().requests;
+            println!("{command}: {all:#?}");
+            let later = all.iter().filter(|request| request.path.contains("/ports?device_id=")).count();
+            for (held, expected) in [(".", all.len() - later), ("/ports.device_id=", all.len())] {
+                env.faults(json!({"rules": [{"method": "GET", "path": held, "action": "hang"}]}));
+                let run = env.spawn(command);
+                run.until(&format!("{command} sends {expected}"), || run.requests().len() >= expected);
+            }
+        }
+    }
+}
+
+fn the_shim_does_not_wait_for_the_network(tier: Tier) {
+    let env = Env::small(tier);
+    env.faults(json!({"rules": [{"method": "POST", "path": "/networks$", "action": "hang"}]}));
+    let is_proof = |request: &Logged| request.method == "GET" && request.path.ends_with("/file");
+    env.spawn(BUILD).until("the shim is proven", || env.requests().iter().any(is_proof));
+    env.faults(json!({}));
+    env.upi("up --until network").ok();
+    env.upi("down --yes").ok();
+    env.assert_nothing_left();
 }
 
 /// The servers' calls take longer together than the 20 seconds after which the lease is renewed.

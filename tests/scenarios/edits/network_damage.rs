@@ -145,10 +145,9 @@ fn a_cloud_without_routers_is_built_and_torn_down(tier: Tier) {
         "reap --older-than 0s --yes",
     ]) {
         let run = env.upi(command).ok();
-        assert!(
-            !run.requests.iter().any(|it| it.path.contains("/routers") || it.path.contains("/floatingips")),
-            "{run}"
-        );
+        let mut absent =
+            run.requests.iter().filter(|it| it.path.contains("/routers") || it.path.contains("/floatingips"));
+        assert!(absent.all(|it| it.method == "GET" && it.status == 404), "{run}");
     }
     env.fake().options.extensions.insert("router");
     assert_same(&env.end_state(), &before);

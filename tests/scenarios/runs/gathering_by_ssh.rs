@@ -92,12 +92,14 @@ fn a_failed_bootstrap_names_its_first_failed_service(tier: Tier) {
     let bootstrap = machine(&desk, "bootstrap");
     let way = desk.host.reaches_sshd(&floating(env), &bootstrap);
     desk.upi("up --until compute-nodes -e os_disposable=true").ok();
-    desk.upi("up -e os_disposable=true --timeout 3s").exits(1).says("bootstrap").never_says(DIAGNOSIS);
+    // Long enough to reach the wait for bootstrap.
+    let limit = if tier == Tier::Lab { "45s" } else { "5s" };
+    desk.upi(&format!("up -e os_disposable=true --timeout {limit}")).exits(1).says("bootstrap").never_says(DIAGNOSIS);
     assert_eq!(way.connections(), 0, "SSH was tried although no rule lets it in");
 
     env.set(json!({"os_ssh_sources": ["192.0.2.0/24"], "os_disposable": true}));
     desk.upi("up security-groups").ok();
-    let run = desk.upi("up --timeout 5s --down-on-failure -o json").exits(1).blames(DIAGNOSIS);
+    let run = desk.upi(&format!("up --timeout {limit} --down-on-failure -o json")).exits(1).blames(DIAGNOSIS);
     let archive = run.events().into_iter().find(|event| event["name"] == "archive").unwrap();
     assert_bundle(&unpack(&env.dir.join(archive["value"].text())));
     assert_eq!(env.api().list(Compute, "/servers"), [] as [Value; 0]);
