@@ -10,18 +10,17 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
 import results
 from contenders import Setting, turn
-from process import ROOT, lab, prepared_upi
+from process import ROOT, lab, lab_set, prepared_upi
 from results import NAMES, PHASES, Sample
 
 from places import STATE
 
-OTHERS = "The other benchmarks are `scripts/bench approval` and `scripts/bench scale`."
+OTHERS = "tests/peers/README.md lists the other benchmarks."
 
 
 def arguments() -> argparse.Namespace:
@@ -50,17 +49,6 @@ def arguments() -> argparse.Namespace:
         if not (shutil.which("ansible-playbook") and shutil.which("openstack")):
             parser.error("put an environment with tests/peers/playbook-requirements.txt on PATH")
     return args
-
-
-@contextmanager
-def lab_set(command: str, key: str, value: float) -> Iterator[None]:
-    if value:
-        lab(command, json.dumps({key: value}))
-    try:
-        yield
-    finally:
-        if value:
-            lab(command, "{}")
 
 
 def run(args: argparse.Namespace) -> Iterator[Sample]:

@@ -1,6 +1,5 @@
 """One turn of one contender: a new project, each phase timed, and the end state after each."""
 
-import json
 import re
 import sys
 import time
@@ -13,16 +12,16 @@ sys.path.insert(0, str(TESTS / "lab"))
 import playbooks
 import tofu
 from floor import Floor
-from process import Cost, lab_environment, measure
+from process import Cost, cloud_cpu_seconds, lab_environment, logged_requests, measure
 from results import Sample
 
-from places import STATE
 from project import cluster, snapshot
 
 UPI = {
     "up": ["up", "--until", "compute-nodes"],
     "again": ["up", "--until", "compute-nodes"],
     "plan": ["plan", "--until", "compute-nodes", "--check"],
+    "status": ["status"],
     "down": ["down", "--yes"],
 }
 # How each is known in the proxy's log.
@@ -45,23 +44,21 @@ class Setting:
 
 def turn(name: str, setting: Setting, folder: Path) -> Iterator[Sample]:
     project, infra_id, phases = prepare(name, setting, folder)
-    log = STATE / "requests.jsonl"
     for phase, run in phases.items():
-        offset = log.stat().st_size
-        cost = run(phase)
-        with log.open() as file:
-            file.seek(offset)
-            seen = [json.loads(line) for line in file if line.endswith("\n")]
+        before = cloud_cpu_seconds()
+        with logged_requests() as seen:
+            cost = run(phase)
+        cpu = cloud_cpu_seconds() - before
         requests = [request for request in seen if re.search(AGENTS[name], request["agent"])]
         changes = [request for request in requests if request["method"] not in ("GET", "HEAD")]
         logins = sum(request["method"] == "POST" and "/auth/tokens" in request["path"] for request in changes)
         writes = len(changes) - logins
         facts = [fact.replace(infra_id, "ID") for fact in snapshot.facts(project)]
         differences = check(name, phase, facts, setting.workers)
-        if name == "upi" and phase in ("again", "plan") and writes:
+        if name == "upi" and phase in ("again", "plan", "status") and writes:
             sys.exit(f"upi {phase} wrote {writes} times with nothing to do; see {folder}")
         others = len(seen) - len(requests)
-        yield Sample(name, phase, cost.seconds, cost.peak_mb, len(requests), writes, logins, others, differences)
+        yield Sample(name, phase, cost.seconds, cost.peak_mb, cpu, len(requests), writes, logins, others, differences)
 
 
 def prepare(name: str, setting: Setting, folder: Path) -> tuple[str, str, dict[str, Callable[[str], Cost]]]:

@@ -1,11 +1,15 @@
 """Runs a contender's program and measures it."""
 
+import json
 import os
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from places import STATE
 
@@ -28,6 +32,40 @@ class Cost:
 
 def lab(*words: str) -> None:
     subprocess.run([LAB, *words], check=True, stdout=sys.stderr)
+
+
+def cloud_cpu_seconds() -> float:
+    """What the lab's OpenStack has used so far. Each of its services leads a session of its own."""
+    sessions = {record.read_text().split()[0] for record in (STATE / "pids").iterdir()}
+    ticks = 0
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            fields = stat.read_text().rpartition(")")[2].split()
+            if fields[3] in sessions:
+                ticks += sum(map(int, fields[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+@contextmanager
+def logged_requests() -> Iterator[list[dict[str, Any]]]:
+    """Filled, when the block ends, with what the lab's proxy answered meanwhile."""
+    log, requests = STATE / "requests.jsonl", list[dict[str, Any]]()
+    offset = log.stat().st_size
+    yield requests
+    with log.open() as file:
+        file.seek(offset)
+        requests += [json.loads(line) for line in file if line.endswith("\n")]
+
+
+@contextmanager
+def lab_set(command: str, key: str, value: object) -> Iterator[None]:
+    if value:
+        lab(command, json.dumps({key: value}))
+    try:
+        yield
+    finally:
+        if value:
+            lab(command, "{}")
 
 
 def prepared_upi(given: Path | None) -> Path:

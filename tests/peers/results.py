@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from statistics import median
 from xml.sax.saxutils import escape
 
+from ratios import ratio
+
 NAMES = {"upi": "upi", "floor": "Floor", "tofu": "OpenTofu", "playbooks": "Playbooks"}
-PHASES = {"up": "Build", "again": "Run again", "plan": "Plan", "down": "Remove"}
+PHASES = {"up": "Build", "again": "Run again", "plan": "Plan", "status": "Status", "down": "Remove"}
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,7 @@ class Sample:
     phase: str
     seconds: float
     peak_mb: float | None
+    cloud_cpu_seconds: float
     requests: int
     writes: int
     logins: int
@@ -30,18 +33,26 @@ def seconds(group: list[Sample]) -> float:
     return median(sample.seconds for sample in group)
 
 
+def compare(group: list[Sample], other: list[Sample] | None, field: str) -> str:
+    if other is None or other is group:
+        return ""
+    return ratio([getattr(sample, field) for sample in group], [getattr(sample, field) for sample in other])
+
+
 def table(samples: list[Sample]) -> str:
     """Markdown. Counts are medians too, and memory is the highest seen."""
-    head = ["", "", "Runs", "Median s", "Range s", "÷ floor", "÷ upi", "Requests", "Writes", "Logins", "Peak MB"]
-    rows = [head]
+    head = ["", "", "Runs", "Median s", "Range s", "÷ floor", "÷ upi", "Cloud's CPU s", "÷ floor's"]
+    rows = [[*head, "Requests", "Writes", "Logins", "Peak MB"]]
     for phase, title in PHASES.items():
         groups = of(samples, phase)
         for name, group in groups.items():
             times = [sample.seconds for sample in group]
-            ratios = [f"{seconds(group) / seconds(groups[by]):.2f}" if by in groups else "" for by in ("floor", "upi")]
+            ratios = [compare(group, groups.get(by), "seconds") for by in ("floor", "upi")]
+            ratios.append(f"{median(sample.cloud_cpu_seconds for sample in group):.1f}")
+            ratios.append(compare(group, groups.get("floor"), "cloud_cpu_seconds"))
             counts = [f"{median(getattr(s, key) for s in group):g}" for key in ("requests", "writes", "logins")]
             peak = max(sample.peak_mb or 0 for sample in group)
-            timing = [str(len(group)), f"{seconds(group):.1f}", f"{min(times):.1f} to {max(times):.1f}"]
+            timing = [str(len(group)), f"{seconds(group):.2f}", f"{min(times):.2f} to {max(times):.2f}"]
             rows.append([title, NAMES[name], *timing, *ratios, *counts, f"{peak:.0f}" if peak else ""])
     widths = [max(map(len, column)) for column in zip(*rows)]
     rows.insert(1, ["-" * width for width in widths])

@@ -1,4 +1,4 @@
-//! `scripts/bench scale`. It belongs to no tier, since it prints times and judges none.
+//! `scripts/bench scale` and `reap`. They belong to no tier, since they print times and judge none.
 
 use std::io::Write;
 use std::process::Command;
@@ -34,7 +34,7 @@ fn round(workers: usize) -> [[f64; 4]; 3] {
 
 #[test]
 #[ignore = "run by scripts/bench scale"]
-fn on_the_fake() {
+fn many_workers() {
     let mut table = "| Workers | | Median s | CPU s | Peak MB | Requests |\n|---|---|---|---|---|---|\n".to_owned();
     for workers in [100, 300, 1000] {
         let rounds = [(); ROUNDS].map(|()| round(workers));
@@ -48,5 +48,25 @@ fn on_the_fake() {
         }
     }
     // Past the harness, which keeps what `println!` prints.
+    write!(std::io::stdout(), "\n{table}").unwrap();
+}
+
+#[test]
+#[ignore = "run by scripts/bench reap"]
+fn many_clusters() {
+    let mut table = "| Clusters | | Seconds | CPU s | Peak MB | Requests |\n|---|---|---|---|---|---|\n".to_owned();
+    for clusters in [20, 200] {
+        let setup = || Setup { cloud: Options { page_size: 1000, ..Options::default() }, ..Setup::default() };
+        let first = Env::with(Tier::Fake, setup());
+        let others = Vec::from_iter((1..clusters).map(|_| first.neighbour(setup())));
+        for env in others.iter().chain([&first]) {
+            measure(env, &format!("{BUILD} -e os_disposable=true"));
+        }
+        for command in ["list", "reap --older-than 0s --dry-run", "reap --older-than 0s --yes"] {
+            let [seconds, cpu, peak, requests] = measure(&first, command);
+            table += &format!("| {clusters} | `{command}` | {seconds:.2} | {cpu:.2} | {peak:.0} | {requests} |\n");
+        }
+        assert_eq!(first.api().list(Compute, "/servers"), [] as [Value; 0]);
+    }
     write!(std::io::stdout(), "\n{table}").unwrap();
 }
