@@ -49,13 +49,13 @@ fn counted(run: &Run, tier: Tier) -> Vec<&Logged> {
 fn the_default_cluster_stays_within_its_budget(tier: Tier) {
     let env = Env::new(tier);
     let build = env.upi(BUILD).ok();
-    assert_at_most(110 + VIP_WRITES, "requests to build", &counted(&build, tier));
+    assert_at_most(85, "requests to build", &counted(&build, tier));
     // The lab's Neutron drops the tags of a port's creating call, so each of the nine ports takes one more write.
     assert_at_most(35 + VIP_WRITES + 9, "writes to build", &writes(&build));
     assert!(build.logins() <= 2, "{} logins", build.logins());
     for command in [BUILD, "plan", "plan --until compute-nodes --check"] {
         let run = env.upi(command).ok().writes_nothing();
-        assert_at_most(25, command, &run.requests.iter().collect::<Vec<_>>());
+        assert_at_most(15, command, &run.requests.iter().collect::<Vec<_>>());
     }
     assert_at_most(90, "requests to remove", &counted(&env.upi("down --yes").ok(), tier));
     env.assert_nothing_left();
