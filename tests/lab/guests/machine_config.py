@@ -1,6 +1,6 @@
 """The machine-config operator's habits with workers in a pool of their own.
 
-It renders each pool's MachineConfigs, and drains and reboots one node at a time for them. It passes over a cordoned
+It renders each pool's MachineConfigs, and drains and reboots one node at a time for them, by name. It passes over a cordoned
 node, and its counts lag. It moves no guest of Nova's: rebooting a host that has one is the provisioner's fault,
 `rebooted-in-service`. So is rebooting one that could get a guest, for the provisioner's own isolation of CPUs.
 """
@@ -42,7 +42,7 @@ class MachineConfigOperator:
 
     def step(self, view: Snapshot, kubelets: list[Kubelet]) -> list[Kubelet]:
         """Returns the kubelets whose machine is not rebooting."""
-        workers = [each for each in kubelets if each.role == "worker" and each.name in view.nodes]
+        workers = sorted((each for each in kubelets if each.role == "worker" and each.name in view.nodes), key=lambda each: each.name)
         notes = {each.name: view.nodes[each.name]["metadata"].get("annotations", {}) for each in workers}
         for name in (name for name in notes if STATE not in notes[name]):
             self._note(name, {CURRENT: PLAIN, DESIRED: PLAIN, STATE: "Done"})

@@ -91,6 +91,16 @@ impl Hosts {
             pods().iter().filter(is_new).filter(|pod| pod["status"]["containerStatuses"][0]["ready"] == true).count()
                 == old.len()
         });
+        self.await_service();
+    }
+
+    /// Nova disables a host whose libvirt has gone, and enables it when it next connects.
+    fn await_service(&self) {
+        eventually("the hosts are in service", || known(&self.env).iter().all(|line| !line.contains("disabled")));
+    }
+
+    fn of_the_guest(&self) -> String {
+        known(&self.env)[0].rsplit(' ').next().unwrap().to_owned()
     }
 
     fn replace(&self, host: &str, options: &str) -> Run {
@@ -107,27 +117,10 @@ impl Hosts {
 fn a_guest_boots_and_moves(tier: Tier) {
     let hosts = Hosts::up(tier, |_| ());
     assert!(hypervisors(&["console", "counter"]).contains("the guest has booted: 1"));
-    a_forgotten_mount_shows(&hosts);
     set_hosts(&hosts.env, 1);
     hosts.upi("up --prune --yes").ok();
     hosts.counts_on("worker-osp-0");
     hosts.env.assert_blameless();
-}
-
-/// The proof that these scenarios can fail: without libvirt's socket, the target takes no guest.
-fn a_forgotten_mount_shows(hosts: &Hosts) {
-    let (kube, path) = (hosts.env.kube(), "/apis/apps/v1/namespaces/nova/daemonsets/nova-migration-target-worker-osp");
-    let mut containers = kube.get(path)["spec"]["template"]["spec"]["containers"].take();
-    containers[0]["volumeMounts"].as_array_mut().unwrap().retain(|mount| mount["mountPath"] != "/run/libvirt");
-    kube.call("PATCH", path, json!({"spec": {"template": {"spec": {"containers": containers}}}}));
-    eventually("its pods have rolled", || {
-        let set = kube.get(path);
-        let counts = ["updatedNumberScheduled", "numberReady"].map(|count| &set["status"][count]);
-        set["status"]["observedGeneration"] == set["metadata"]["generation"] && counts == [2, 2]
-    });
-    hosts.replace("worker-osp-1", "").exits(1).says("could not move counter (");
-    hosts.counts_on("worker-osp-1");
-    hosts.upi("up nova").ok().says("nova-migration-target-worker-osp");
 }
 
 fn guests_outlive_pods_hosts_and_failed_migrations(tier: Tier) {
@@ -139,6 +132,7 @@ fn guests_outlive_pods_hosts_and_failed_migrations(tier: Tier) {
     one_that_never_converges_is_aborted(&hosts);
     a_replacement_moves_guests_live_and_cold(&hosts);
     an_upgrade_moves_the_guest(&hosts);
+    a_forgotten_mount_shows(&hosts);
     hosts.env.assert_blameless();
 }
 
@@ -203,6 +197,7 @@ fn pods_come_and_go_under_the_guest(hosts: &Hosts) {
     hosts.env.set_nova("compute.libvirtd.image", json!("registry.example/kolla/nova-libvirt:next"));
     hosts.env.set_nova("compute.reserved_memory_mb", json!(600));
     hosts.upi("up nova").ok().says("libvirtd-worker-osp").says("nova-compute-worker-osp");
+    hosts.await_service();
     hosts.counts_on("worker-osp-1");
     assert!(hypervisors(&["console", "counter"]).contains("the guest has booted: 1"));
 }
@@ -249,9 +244,25 @@ fn an_upgrade_moves_the_guest(hosts: &Hosts) {
     let pool = json!({"name": "worker-osp", "count": 2, "role": "nova-compute", "flavor": "m1.xlarge"});
     hosts.env.set(json!({"os_compute_pools": [pool]}));
     hosts.upi("upgrade --yes --no-surge --max-unavailable 1").ok();
-    let place = known(&hosts.env).remove(0);
-    hosts.counts_on(place.rsplit(' ').next().unwrap());
+    hosts.counts_on(&hosts.of_the_guest());
     hosts.all_are_in_service();
+}
+
+/// The proof that these scenarios can fail: without libvirt's socket, the target takes no guest.
+fn a_forgotten_mount_shows(hosts: &Hosts) {
+    let (kube, path) = (hosts.env.kube(), "/apis/apps/v1/namespaces/nova/daemonsets/nova-migration-target-worker-osp");
+    let mut containers = kube.get(path)["spec"]["template"]["spec"]["containers"].take();
+    containers[0]["volumeMounts"].as_array_mut().unwrap().retain(|mount| mount["mountPath"] != "/run/libvirt");
+    kube.call("PATCH", path, json!({"spec": {"template": {"spec": {"containers": containers}}}}));
+    eventually("its pods have rolled", || {
+        let set = kube.get(path);
+        let counts = ["updatedNumberScheduled", "numberReady"].map(|count| &set["status"][count]);
+        set["status"]["observedGeneration"] == set["metadata"]["generation"] && counts == [2, 2]
+    });
+    let host = hosts.of_the_guest();
+    hosts.replace(&host, "").exits(1).says("could not move counter (");
+    hosts.counts_on(&host);
+    hosts.upi("up nova").ok().says("nova-migration-target-worker-osp");
 }
 
 fn openshifts_reboots_wait_for_the_guests(tier: Tier) {

@@ -53,7 +53,7 @@ fn a_second_cell_takes_a_guest(env: &Env) {
     env.set_nova("control_plane.cells.cell2", cell);
     env.set_nova("compute.pools", json!({"worker-osp": {"cell": "cell1"}, "far": {"cell": "cell2"}}));
     set_pools(env, &["worker-osp", "far"]);
-    env.upi("up --timeout 4m").ok();
+    env.upi("up").ok();
     nova(&["boot", "second", "--host", &env.name("far-0")]);
     assert_eq!(sql("SELECT display_name FROM two_cell2.instances WHERE host IS NOT NULL"), "second");
 }
