@@ -164,7 +164,8 @@ fn hosts_join_a_control_plane_elsewhere(tier: Tier) {
     env.upi("up").exits(2).blames("would travel in clear").blames("nova.keystone.admin.interface").writes_nothing();
     env.set_nova("keystone.admin.interface", json!("internal"));
     env.upi("up").ok().says("discover_hosts");
-    assert_eq!(env.kube().list("/apis/apps/v1/namespaces/nova/deployments"), [] as [Value; 0]);
+    let deployments = env.kube().list("/apis/apps/v1/namespaces/nova/deployments");
+    assert_eq!(Vec::from_iter(deployments.iter().map(|it| it["metadata"]["name"].text())), ["nova-guard-worker-osp-0"]);
     plane(&["by-hand", "discover"]);
     env.upi("test").ok();
     nova(&["boot", "theirs"]);
