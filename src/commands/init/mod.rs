@@ -32,7 +32,7 @@ pub struct Args {
     /// The flavor of the masters and of bootstrap [default: install-config.yaml's, or the smallest that suits]
     #[arg(long, value_name = "NAME")]
     pub master_flavor: Option<String>,
-    /// The flavor of the workers [default: likewise]
+    /// The flavor of the workers [default: install-config.yaml's, or the smallest that suits]
     #[arg(long, value_name = "NAME")]
     pub worker_flavor: Option<String>,
     /// How many workers [default: install-config.yaml's replicas]

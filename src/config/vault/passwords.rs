@@ -18,7 +18,7 @@ pub struct Options {
     /// A file that holds a password of Ansible Vault, or a program that prints one
     #[arg(long, alias = "vault-pass-file", global = true, value_name = "FILE")]
     vault_password_file: Vec<String>,
-    /// The same with a label, or LABEL@prompt to be asked
+    /// Such a file or program with a label, or LABEL@prompt to be asked
     #[arg(long, global = true, value_name = "LABEL@SOURCE")]
     vault_id: Vec<String>,
     /// Ask for a password of Ansible Vault

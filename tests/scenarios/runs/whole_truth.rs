@@ -177,7 +177,7 @@ fn spans(label: &str, port: &str) -> bool {
         && (port.0 != last.0 || port <= last)
 }
 
-/// A task's own write, or one of the parts that docs/commands.md lists for it.
+/// A task's own write, or one of the parts that `upi help plan` lists for it.
 fn falls_under(write: &Write, verb: &str, kind: &str, name: &str) -> bool {
     let (does, on, is_named) = (write.verb, write.kind.as_str(), write.name == name);
     let is_of_machine = || {
