@@ -1,6 +1,15 @@
 //! Gives each observed thing back the name that the cluster gave it, so that no planner has to think of renames.
 //!
 //! Anyone in the project can rename anything, so a thing is known by its mark and by what it is attached to.
+//!
+//! | Kind | Known by |
+//! |---|---|
+//! | Master group | Its record, else the masters' ports. The worker group is the other marked one, or the workers' |
+//! | Network, subnet, router, subnet pool | The mark, or the tag and what is attached |
+//! | VIP port | The mark or tag, and its address |
+//! | Server | `upi-machine`, else its port, else being its pool's only missing machine. If none tells, `up` refuses |
+//! | Node's port, trunk, root volume | The server or port that it is attached to |
+//! | Image | `upi_name`, else the bootstrap server's `upi-ignition`, or the source's checksum |
 
 mod machines;
 mod network;
