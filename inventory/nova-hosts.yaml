@@ -1,4 +1,4 @@
-# Two compute hosts that join a Nova control plane which runs elsewhere. docs/nova.md has every key.
+# Two compute hosts that join a Nova control plane which runs elsewhere. See docs/nova.md.
 all:
   hosts:
     localhost:

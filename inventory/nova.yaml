@@ -1,4 +1,4 @@
-# Nova on the cluster: its control plane, and two compute hosts. docs/nova.md has every key.
+# Nova on the cluster: its control plane, and two compute hosts. See docs/nova.md.
 all:
   hosts:
     localhost:
