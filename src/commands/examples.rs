@@ -10,11 +10,11 @@ Start in the folder that holds install-config.yaml:
   upi down       # remove it
 
 Exit status:
-  0         Done
-  1         Failed; finished work is kept
-  2         Refused; nothing was changed
-  3         `plan --check` found work to do, or `test` found a fault
-  130, 143  Interrupted; finished work is kept";
+  0              Done
+  1              Failed; finished work is kept
+  2              Refused; nothing was changed
+  3              `plan --check` found work to do, or `test` found a fault
+  129, 130, 143  Interrupted; finished work is kept";
 
 /// Arguments, and what they do. Each is shown under the command that it begins with.
 const EXAMPLES: &[(&str, &str)] = &[
@@ -90,14 +90,5 @@ mod tests {
                 assert!(command.get_after_help().unwrap().to_string().contains(arguments));
             }
         }
-    }
-
-    #[test]
-    fn the_reference_has_every_command_and_flag() {
-        let (reference, cli) = (std::fs::read_to_string("docs/commands.md").unwrap(), Cli::command());
-        let names = cli.get_subcommands().map(|command| format!("`{}`", command.get_name()));
-        let arguments = cli.get_subcommands().chain([&cli]).flat_map(Command::get_arguments);
-        let words = names.chain(arguments.filter_map(|argument| Some(format!("--{}", argument.get_long()?))));
-        assert_eq!(words.filter(|word| !reference.contains(word)).collect::<Vec<_>>(), [""; 0]);
     }
 }

@@ -6,6 +6,8 @@ pub mod check;
 pub mod cli;
 pub mod config;
 pub mod credentials;
+#[cfg(test)]
+mod docs;
 mod down;
 mod down_on_failure;
 pub mod examples;

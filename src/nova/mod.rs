@@ -31,12 +31,12 @@ use std::time::Duration;
 pub use check::check;
 pub use conditions::Condition;
 use serde_json::Value;
+pub use settings::Settings;
 pub use teardown::Extent;
 pub use workload::refuse_undeclared;
 
 use self::inputs::{Data, Inputs};
 use self::keys::Generated;
-use self::settings::Settings;
 use crate::base::error::{Error, Result};
 use crate::base::events::{Events, Progress, Task, Verb};
 use crate::base::redact::object_without_secrets;
