@@ -6,7 +6,7 @@
 //!    hands a request to the plan. For a kind of Neutron's, `neutron.rs` lists, tags and deletes it, and the quota
 //!    check counts it, once `neutron::collection` has its path.
 //! 2. Register it: a variant of `Kind`, and a list in `World` and in `Graph`.
-//! 3. List it in `flows/observe.rs` and `flows/survey/`, and call its `plan` in `planning/desired/plan.rs`.
+//! 3. List it in `flows/observe/` and `flows/survey/`, and call its `plan` in `planning/desired/plan.rs`.
 //! 4. Place its removal in `planning/teardown/`. Whether it is ours is decided there, in `owned.rs`, for all kinds.
 //!
 //! The sweeps over renames and fields fail until they know it.
