@@ -13,6 +13,7 @@ use crate::base::step::Step;
 const CHECK: &str = "check";
 const MAX_TASKS: usize = 50_000;
 const MAX_FAILURES: usize = 100;
+const MAX_POSTPONED: usize = 5_000;
 const MAX_CHECKS: usize = 5_000;
 const MAX_PATH: usize = 40;
 const TRANSFER_INTERVAL: Duration = Duration::from_secs(5);
@@ -47,6 +48,8 @@ pub struct Tally {
     pub failures: BTreeMap<String, Vec<Problem>>,
     /// In a replacement, the nodes that are done and all of them. Its tasks are planned as it goes, and say less.
     pub nodes: Option<(usize, usize)>,
+    /// The labels of skipped tasks, until a later pass plans them again.
+    postponed: Vec<String>,
     busy: Duration,
     busy_since: Option<Instant>,
 }
@@ -59,6 +62,17 @@ impl Tally {
 
     pub fn is_over(&self) -> bool {
         self.finished + self.skipped + self.failed >= self.planned
+    }
+
+    fn plan(&mut self, task: &Task) {
+        let label = words::label(task);
+        match self.postponed.iter().position(|other| *other == label) {
+            Some(at) => {
+                self.postponed.swap_remove(at);
+                self.skipped -= 1;
+            }
+            None => self.planned += 1,
+        }
     }
 
     fn start(&mut self, now: Instant) {
@@ -82,7 +96,12 @@ impl Tally {
                     self.failures.insert(words::label(task), problems.clone());
                 }
             }
-            _ => self.skipped += 1,
+            _ => {
+                self.skipped += 1;
+                if self.postponed.len() < MAX_POSTPONED {
+                    self.postponed.push(words::label(task));
+                }
+            }
         }
     }
 }
@@ -196,7 +215,7 @@ impl Ledger {
     }
 
     fn plan(&mut self, task: &Task) {
-        self.tally(task).planned += 1;
+        self.tally(task).plan(task);
         self.waiting.insert(task.id, Arc::new(task.clone()));
         if self.waiting.len() > MAX_TASKS {
             self.waiting.pop_first();
@@ -297,6 +316,21 @@ pub mod tests {
         assert!(ledger.critical_path().len() <= MAX_PATH);
         assert_eq!(ledger.steps[&Step::ApproveCsrs].failures.len(), MAX_FAILURES);
         assert_eq!(ledger.counts, [(Verb::Create, "csr", 5_000)]);
+    }
+
+    #[test]
+    fn a_task_that_a_later_pass_does_is_not_left_undone() {
+        let now = Instant::now();
+        let mut ledger = Ledger::new(now);
+        let planned = |id, name| Event::Planned { tasks: vec![task(id, Step::Network, "router", name, &[])] };
+        let first = [planned(0, "again"), planned(1, "never"), Event::Skipped { task: 0 }, Event::Skipped { task: 1 }];
+        for event in
+            first.into_iter().chain([planned(2, "again"), Event::Started { task: 2 }, Event::Finished { task: 2 }])
+        {
+            ledger.record(&event, now);
+        }
+        let tally = &ledger.steps[&Step::Network];
+        assert_eq!((tally.planned, tally.finished, tally.skipped), (2, 1, 1));
     }
 
     #[test]
