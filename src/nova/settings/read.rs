@@ -257,6 +257,9 @@ fn control_plane(map: &Map, shared: &Shared, namespace: &str) -> Option<ControlP
     let (conductor, console_proxy, cells) = (map.map("conductor"), map.map("console_proxy"), map.map("cells"));
     if cells.keys().is_empty() {
         map.report("cells", "names no cell", "add `cell1` with its `database` and `transport_url`");
+        // Otherwise only a cell reads them, and each of their keys would be called unknown.
+        vital_service(&[&conductor], shared, "nova-conductor", false);
+        service(&[&console_proxy], shared, "nova-novncproxy", true);
     }
     let cell = |name: &str| {
         if name == "cell0" {

@@ -190,6 +190,10 @@ fn every_fault_of_the_block_is_named_at_once(tier: Tier) {
     faults.iter().fold(upi(&env, "up").exits(2).writes_nothing(), |run, (.., message)| run.says(message));
     upi(&env, "config").ok();
 
+    env.set_nova("control_plane.cells", Value::Null);
+    env.set_nova("control_plane.console_proxy", json!({"replicas": 2, "colour": 1}));
+    upi(&env, "up").exits(2).says("names no cell").says("service_type").never_says("console_proxy.replicas");
+
     env.set(json!({"nova": null}));
     upi(&env, "up").exits(2).writes_nothing().blames("the inventory has no `nova` block");
 }
