@@ -123,3 +123,6 @@ if __name__ == "__main__":
         main(os.environ.get("SSH_ORIGINAL_COMMAND", ""))
     except (ValueError, IndexError, struct.error):
         refuse()
+    except OSError as error:
+        # libvirt passes on one line of this as the cause.
+        sys.exit(f"nova-migration-target: {error}")

@@ -260,7 +260,8 @@ fn a_forgotten_mount_shows(hosts: &Hosts) {
         set["status"]["observedGeneration"] == set["metadata"]["generation"] && counts == [2, 2]
     });
     let host = hosts.of_the_guest();
-    hosts.replace(&host, "").exits(1).says("could not move counter (");
+    // The test that follows the undoing cannot pass either, and is tried for that long.
+    hosts.replace(&host, "--node-timeout 2m").exits(1).says("could not move counter (");
     hosts.counts_on(&host);
     hosts.upi("up nova").ok().says("nova-migration-target-worker-osp");
 }
