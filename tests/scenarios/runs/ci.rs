@@ -253,7 +253,7 @@ fn the_release_archive_unpacks_and_runs(tier: Tier) {
     let env = Env::new(tier);
     let script = format!(
         r#"archive=$("{ROOT}/scripts/release" --binary "$(command -v upi)" --out dist)
-        (cd dist && sha256sum -c "${{archive#dist/}}.sha256")
+        (cd dist && sha256sum -c SHA256SUMS)
         mkdir prefix && tar -C prefix --strip-components 1 -xf "$archive"
         prefix/bin/upi plan --dir cluster
         set +e; source prefix/share/bash-completion/completions/upi
