@@ -16,6 +16,7 @@ def install(release: Release) -> None:
         install(DEFAULT)
     installed = release.prefix / "requirements.txt"
     if not installed.exists() or installed.read_text() != release.pins.read_text():
+        print(f"lab: installing OpenStack {release.name}", file=sys.stderr)
         create_environment(release)
         # Old source packages build only with the setuptools of their time.
         subprocess.run([VENV / "bin/uv", "pip", "install", "-q", "--compile-bytecode", "--python", release.prefix / "bin/python",

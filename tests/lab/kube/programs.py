@@ -19,6 +19,7 @@ def fetch_programs() -> None:
     with (paths.CACHE / "kube.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not all((BIN / name).exists() for name in PROGRAMS):
+            print("lab: installing Kubernetes and etcd", file=sys.stderr)
             create = ["micromamba", "create", "-qy", "-p", str(paths.KUBE_PREFIX), "--override-channels"]
             subprocess.run([*create, "-c", "conda-forge", *PACKAGES], check=True, stdout=sys.stderr)
 

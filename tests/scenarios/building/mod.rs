@@ -2,7 +2,6 @@
 
 mod adoption;
 mod console;
-mod demo;
 mod dns;
 pub mod field_failures;
 pub mod image;

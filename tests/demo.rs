@@ -1,15 +1,16 @@
-//! `scripts/demo --fake`. It belongs to no tier, since `upi` writes straight to the terminal.
+//! `scripts/demo --fake`. It is a program of its own, so that a newcomer need not wait for the scenarios to compile.
 
-use std::io::Write;
+#![allow(dead_code, unused_imports, unused_macros, reason = "most of the harness is for the scenarios")]
+
+mod fake;
+mod support;
 
 use crate::support::prelude::*;
 
-#[test]
-#[ignore = "run by scripts/demo --fake"]
-fn on_the_fake() {
+fn main() {
     let env = Env::new(Tier::Fake);
     let show = |arguments: &str| {
-        writeln!(std::io::stderr(), "\n$ upi {arguments}").unwrap();
+        eprintln!("\n$ upi {arguments}");
         let terminal = std::env::vars().filter(|(name, _)| ["TERM", "NO_COLOR", "LANG"].contains(&name.as_str()));
         assert!(env.command(arguments).envs(terminal).status().unwrap().success(), "`upi {arguments}` failed");
     };
