@@ -25,14 +25,14 @@ need_conda() {
   echo "${*:2}" >"$tools/$1/wanted"
 }
 
-need_zig() {
+need_pip() {
   need_packages python3-venv
   [ -x "$tools/bin/pip" ] || /usr/bin/python3 -m venv "$tools"
-  pip install --quiet --disable-pip-version-check cargo-zigbuild==0.24.1 ziglang==0.15.2
+  pip install --quiet --disable-pip-version-check "$@"
 }
 
-need_cyclonedx() {
-  cargo install --quiet --locked --debug --config profile.dev.debug=false --root "$tools" cargo-cyclonedx@0.5.10
+need_zig() {
+  need_pip cargo-zigbuild==0.24.1 ziglang==0.15.2
 }
 
 has_target() {
