@@ -13,6 +13,7 @@ import threading
 import time
 import urllib.request
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -28,6 +29,16 @@ from cloud.client import Cloud
 from project import cluster
 
 MIB = 1 << 20
+
+
+class Files(SimpleHTTPRequestHandler):
+    def handle(self) -> None:
+        # upi first reads only the start, for the image's format.
+        with suppress(ConnectionError):
+            super().handle()
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass
 
 
 def make_image(folder: Path, megabytes: int) -> str:
@@ -83,7 +94,7 @@ def main() -> None:
     site = Path(tempfile.mkdtemp(prefix="upi-bench-"))
     try:
         sha256 = make_image(site, args.megabytes)
-        server = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=str(site)))
+        server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Files, directory=str(site)))
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/image.gz"
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
