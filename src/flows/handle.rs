@@ -102,7 +102,7 @@ impl ClusterHandle {
             stop: self.stop.clone(),
             lease: self.lease.clone(),
             watch: ServerWatch::new(&self.cloud, &self.stop, world),
-            port_slots: port::Slots::new(world),
+            port_slots: port::Slots::new(world, plan),
             ignition,
             shim: Default::default(),
             knowledge: Mutex::new(plan.known.clone()),

@@ -1,5 +1,8 @@
 //! Networks.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
 use serde::Deserialize;
 use serde_json::json;
 
@@ -58,8 +61,12 @@ impl Network {
 pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
     let key = &spec.key;
     let found = neutron::choose(planner, world, STEP, key, &world.networks, |network| network.subnets.len());
+    let unrecorded = found.as_ref().map(|found| found.item).filter(|network| network.first_mtu().is_none());
+    let first_mtu = unrecorded.and_then(|network| spec.mtu.filter(|_| world.servers.is_empty()).or(network.mtu));
+    // For a new network, the reply to its creation tells.
+    let shared = (spec.clone(), Rc::new(Cell::new(first_mtu)));
     match &found {
-        None => planner.add(Draft::create(STEP, key, Op::with(spec, create))),
+        None => planner.add(Draft::create(STEP, key, Op::with(&shared, create))),
         Some(found) if !found.ours => {
             let message = "was not made for this cluster; it is used, and `down` leaves it";
             planner.note(STEP, Finding::Remark, &key.name, message);
@@ -71,7 +78,7 @@ pub fn plan(spec: &Spec, world: &World, planner: &mut Planner) {
     let tags: Vec<String> = spec.tags.iter().filter(lacks).cloned().collect();
     if !tags.is_empty() {
         let detail = format!("tag {}", tags.join(", "));
-        let op = Op::with(key, async move |context, key| tag(context, key, &tags).await);
+        let op = Op::with(&shared, async move |context, (spec, mtu)| tag(context, &spec.key, mtu.get(), &tags).await);
         planner.add(Draft::new(STEP, Verb::Update, key, op).detail(detail).needs([key.clone()]));
     }
 }
@@ -110,20 +117,19 @@ fn plan_repair(spec: &Spec, network: &Network, world: &World, planner: &mut Plan
 }
 
 /// The MTU's tag goes first, since only a lack of the others brings a later run back here.
-async fn tag(context: &Context, key: &Key, tags: &[String]) -> Result<()> {
-    let (cloud, id) = (&context.cloud, context.id(key)?);
-    let unrecorded = neutron::get::<Network>(cloud, &id).await?.filter(|network| network.first_mtu().is_none());
-    let mtu = unrecorded.and_then(|network| network.mtu).map(|mtu| format!("{MTU_TAG}{mtu}"));
+async fn tag(context: &Context, key: &Key, mtu: Option<u32>, tags: &[String]) -> Result<()> {
+    let (cloud, id, mtu) = (&context.cloud, context.id(key)?, mtu.map(|mtu| format!("{MTU_TAG}{mtu}")));
     Ok(neutron::add_tags(cloud, Kind::Network, &id, &[mtu.as_slice(), tags].concat()).await?)
 }
 
-async fn create(context: &Context, spec: &Spec) -> Result<()> {
+async fn create(context: &Context, (spec, first_mtu): &(Spec, Rc<Cell<Option<u32>>>)) -> Result<()> {
     let mut fields = spec.mtu.map_or(json!({}), |mtu| json!({ "mtu": mtu }));
     // Where it is off by default, no security group would apply.
     if context.cloud.has_extension("port-security").await? {
         fields["port_security_enabled"] = true.into();
     }
     let made: Network = neutron::create(context, &spec.key, fields).await?;
+    first_mtu.set(made.mtu);
     if let Some(warning) = made.mtu.filter(|_| spec.mtu.is_none()).and_then(|mtu| small_mtu(&spec.key.name, mtu)) {
         context.events.warn(warning);
     }

@@ -1,13 +1,12 @@
 //! What all of Neutron's kinds share: their common fields, and listing, creating and tagging.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use futures::future::try_join_all;
 use ipnet::IpNet;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use super::owner::Claim;
@@ -61,6 +60,8 @@ pub trait Resource: DeserializeOwned + Send {
     const KIND: Kind;
     /// The fields read beside the common ones. Any that a listing filters by must be among them.
     const FIELDS: &'static [&'static str];
+    /// Further ones, which would be most of the cost of listing a crowded project.
+    const BULKY_FIELDS: &'static [&'static str] = &[];
     fn common(&self) -> &Common;
 }
 
@@ -102,16 +103,6 @@ pub fn singular(kind: Kind) -> String {
     plural(kind).trim_end_matches('s').to_owned()
 }
 
-/// An item, and its fields as Neutron sent them.
-struct Listed<T>(T, Value);
-
-impl<'de, T: DeserializeOwned> Deserialize<'de> for Listed<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let fields = Value::deserialize(deserializer)?;
-        Ok(Self(T::deserialize(&fields).map_err(serde::de::Error::custom)?, fields))
-    }
-}
-
 fn passes(item: &Value, key: &str, wanted: &str) -> bool {
     let all = |field: &str| item[field].as_array().into_iter().flatten();
     match (key, &item[key]) {
@@ -128,24 +119,45 @@ fn passes(item: &Value, key: &str, wanted: &str) -> bool {
 /// Filters with different keys must all match; of those with one key, any. They are applied here too, since a
 /// Neutron without filter validation silently ignores those that its plugin does not know.
 pub async fn list<T: Resource>(cloud: &Cloud, filters: &[(&str, &str)]) -> Result<Vec<T>, ApiError> {
-    let fields = COMMON_FIELDS.iter().chain(T::FIELDS).map(|field| ("fields", *field));
-    let request = Request::get(Service::Network, &[collection(T::KIND)]);
-    let request =
-        filters.iter().copied().chain(fields).fold(request, |request, (key, value)| request.query(key, value));
-    // Asking for the extension first would cost every cloud a round trip.
-    let listed: Vec<Listed<T>> = match cloud.list(request, &plural(T::KIND)).await {
-        Err(error) if !error.is_outage() && !is_offered(cloud, T::KIND).await? => return Ok(Vec::new()),
-        listed => listed?,
-    };
-    let keys: BTreeSet<&str> = filters.iter().map(|(key, _)| *key).collect();
-    let selected = |item: &Value| {
-        keys.iter().all(|key| filters.iter().any(|(other, wanted)| other == key && passes(item, key, wanted)))
-    };
-    Ok(listed.into_iter().filter(|Listed(_, fields)| selected(fields)).map(|Listed(item, _)| item).collect())
+    list_fields(cloud, filters, T::BULKY_FIELDS).await
 }
 
+/// Without their bulky fields; see [`read_whole`].
 pub async fn list_in_project<T: Resource>(cloud: &Cloud) -> Result<Vec<T>, ApiError> {
-    list(cloud, &[("project_id", cloud.project_id())]).await
+    list_fields(cloud, &[("project_id", cloud.project_id())], &[]).await
+}
+
+async fn list_fields<T: Resource>(cloud: &Cloud, filters: &[(&str, &str)], more: &[&str]) -> Result<Vec<T>, ApiError> {
+    let request = listing(T::KIND, filters, &[&COMMON_FIELDS, T::FIELDS, more].concat());
+    // Asking for the extension first would cost every cloud a round trip.
+    match cloud.list_where(request, &plural(T::KIND), &|item| passes_all(item, filters)).await {
+        Err(error) if !error.is_outage() && !is_offered(cloud, T::KIND).await? => Ok(Vec::new()),
+        listed => listed,
+    }
+}
+
+fn listing(kind: Kind, filters: &[(&str, &str)], fields: &[&str]) -> Request {
+    let query = filters.iter().copied().chain(fields.iter().map(|field| ("fields", *field)));
+    query.fold(Request::get(Service::Network, &[collection(kind)]), |request, (key, value)| request.query(key, value))
+}
+
+fn passes_all(item: &Value, filters: &[(&str, &str)]) -> bool {
+    let passes_key = |key: &str| filters.iter().any(|(other, wanted)| *other == key && passes(item, key, wanted));
+    filters.chunk_by(|a, b| a.0 == b.0).all(|same| passes_key(same[0].0))
+}
+
+/// Gives those of a project's listing that are `wanted` their bulky fields, and leaves out any that has gone since.
+pub async fn read_whole<T: Resource>(
+    cloud: &Cloud,
+    items: Vec<T>,
+    wanted: &dyn Fn(&Common) -> bool,
+) -> Result<Vec<T>, ApiError> {
+    if T::BULKY_FIELDS.is_empty() {
+        return Ok(items);
+    }
+    let whole =
+        async |item: T| if wanted(item.common()) { get(cloud, &item.common().id).await } else { Ok(Some(item)) };
+    Ok(try_join_all(items.into_iter().map(whole)).await?.into_iter().flatten().collect())
 }
 
 /// Those whose `field` has any of `values`. With no value there is no request.

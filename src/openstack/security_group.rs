@@ -46,7 +46,8 @@ pub struct SecurityGroup {
 
 impl Resource for SecurityGroup {
     const KIND: Kind = Kind::SecurityGroup;
-    const FIELDS: &'static [&'static str] = &["security_group_rules", "shared", "stateful"];
+    const FIELDS: &'static [&'static str] = &["shared", "stateful"];
+    const BULKY_FIELDS: &'static [&'static str] = &["security_group_rules"];
 
     fn common(&self) -> &Common {
         &self.common
@@ -126,7 +127,8 @@ async fn found_cluster(context: &Context, key: &Key, disposable: bool, tags: &[S
     let fields = if disposable { json!({"description": context.owner.mark_with(DISPOSABLE)}) } else { json!({}) };
     let made: SecurityGroup = neutron::create(context, key, fields).await?;
     let id = &made.common.id;
-    match context.lease.attempt(id, tags).await? {
+    let due = context.port_slots.founding_tag();
+    match context.lease.attempt(id, &[tags, due.as_slice()].concat()).await? {
         Attempt::Won { groups: ..=1 } => return open_egress(context, key, &made).await,
         Attempt::Lost { same_group: true } => {}
         Attempt::Won { .. } | Attempt::Lost { .. } => {

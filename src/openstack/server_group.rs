@@ -41,7 +41,7 @@ pub async fn list(cloud: &Cloud) -> Result<Vec<ServerGroup>, ApiError> {
     loop {
         let request = Request::get(Service::Compute, &["os-server-groups"]).microversion(SOFT_POLICIES);
         let request = if groups.is_empty() { request } else { request.query("offset", groups.len()) };
-        let mut page: Vec<ServerGroup> = cloud.send(request).await?.field("server_groups")?;
+        let mut page: Vec<ServerGroup> = cloud.list(request, "server_groups").await?;
         page.retain(|new| !groups.iter().any(|group| group.id == new.id));
         let last = page.len() < full_page;
         full_page = full_page.max(page.len());

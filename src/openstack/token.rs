@@ -90,7 +90,7 @@ fn name_prefix(infra_id: &str) -> String {
 }
 
 /// A listing of the user's own. A cloud that lacks or forbids it has let us make nothing there.
-async fn list_own<T: serde::de::DeserializeOwned>(cloud: &Cloud, collection: &str) -> Result<Vec<T>, ApiError> {
+async fn list_own<T: serde::de::DeserializeOwned + Send>(cloud: &Cloud, collection: &str) -> Result<Vec<T>, ApiError> {
     match cloud.list(Request::get(Service::Identity, &["users", cloud.user_id(), collection]), collection).await {
         Err(error) if matches!(error.status(), Some(403 | 404 | 405 | 501)) => Ok(Vec::new()),
         result => result,

@@ -17,11 +17,13 @@ use tokio::sync::{Mutex, OnceCell};
 use super::error::{ApiError, Cause, Tolerant};
 use super::keystone::{Keystone, Shared};
 use super::login::Named;
+use super::paging::Listing;
 use super::request::{Reply, Request};
 use super::reservations::Reservations;
 use super::retry::Retry;
 use super::service::{Service, is_version};
 use super::settings::{Habits, Settings};
+use super::sharing::Sharing;
 use super::throttle::Priority;
 use super::transport::{Call, Redirects, Transport, client};
 use super::trust::Trust;
@@ -43,7 +45,7 @@ const TRAIN: ApiVersion = ApiVersion(2, 79);
 pub struct Cloud {
     pub(super) inner: Arc<Inner>,
     pub(super) stop: Stop,
-    priority: Priority,
+    pub(super) priority: Priority,
     pub(super) impatient: bool,
 }
 
@@ -61,6 +63,7 @@ pub(super) struct Inner {
     compute_version: OnceCell<ApiVersion>,
     doubted: AtomicUsize,
     reservations: Reservations,
+    pub listings: Sharing<Listing>,
 }
 
 impl Cloud {
@@ -89,6 +92,7 @@ impl Cloud {
             compute_version: OnceCell::new(),
             doubted: AtomicUsize::new(0),
             reservations: Reservations::default(),
+            listings: Sharing::default(),
         };
         Ok(Cloud { inner: Arc::new(inner), stop, priority: Priority::InTurn, impatient: false })
     }
@@ -230,16 +234,16 @@ impl Cloud {
     }
 
     /// A GET, which is sent again if `parse` finds its reply garbled.
-    pub(super) async fn read<T>(
+    pub(super) async fn read(
         &self,
         request: Request,
-        parse: impl Fn(&Reply) -> Result<T, ApiError>,
-    ) -> Result<T, ApiError> {
+        parse: &mut (dyn FnMut(&Reply) -> Result<(), ApiError> + Send),
+    ) -> Result<(), ApiError> {
         let url = self.url(&request).await?;
         let mut retry = self.retry(&request, &url);
         loop {
             let garbled = match parse(&self.send_to(&request, &url, &mut retry).await?) {
-                Ok(parsed) => return Ok(parsed),
+                Ok(()) => return Ok(()),
                 Err(error) => error,
             };
             retry.pause(garbled).await?;
@@ -247,8 +251,10 @@ impl Cloud {
     }
 
     /// The object under `key`, or `None` for a 404.
-    pub async fn find<T: DeserializeOwned>(&self, request: Request, key: &str) -> Result<Option<T>, ApiError> {
-        self.read(request, |reply| reply.field(key)).await.unless(404)
+    pub async fn find<T: DeserializeOwned + Send>(&self, request: Request, key: &str) -> Result<Option<T>, ApiError> {
+        let mut found = None;
+        self.read(request, &mut |reply| reply.field(key).map(|item| found = Some(item))).await.unless(404)?;
+        Ok(found)
     }
 
     /// What is gone already counts as deleted.
@@ -336,11 +342,11 @@ impl Cloud {
         }
     }
 
-    fn retry(&self, request: &Request, url: &Url) -> Retry<'_> {
+    pub(super) fn retry(&self, request: &Request, url: &Url) -> Retry<'_> {
         self.inner.transport.retry(request, url, &self.stop).brief(self.impatient)
     }
 
-    async fn url(&self, request: &Request) -> Result<Url, ApiError> {
+    pub(super) async fn url(&self, request: &Request) -> Result<Url, ApiError> {
         let catalog = &self.inner.keystone.catalog;
         catalog.root(request.service)?;
         let segments = path_segments(request.service, &request.segments)?;

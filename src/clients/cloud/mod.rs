@@ -23,6 +23,7 @@ mod reservations;
 mod retry;
 mod service;
 mod settings;
+mod sharing;
 mod success;
 mod throttle;
 mod time;

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::client::Cloud;
 use super::error::{ApiError, Cause};
-use super::request::{Reply, Request};
+use super::request::{Reply, Request, drop_nulls};
 use super::service::Service;
 
 /// A listing starts again when the item that marks its place is deleted under it.
@@ -22,7 +22,49 @@ type Cursor = (String, String);
 
 impl Cloud {
     /// The items under `key` on all pages. Swift's are bare arrays, so its key is empty.
-    pub async fn list<T: DeserializeOwned>(&self, mut request: Request, key: &str) -> Result<Vec<T>, ApiError> {
+    pub async fn list<T: DeserializeOwned + Send>(&self, request: Request, key: &str) -> Result<Vec<T>, ApiError> {
+        self.list_where(request, key, &|_| true).await
+    }
+
+    /// The same, but only those that are `wanted`.
+    pub async fn list_where<T: DeserializeOwned + Send>(
+        &self,
+        request: Request,
+        key: &str,
+        wanted: &(dyn Fn(&Value) -> bool + Sync),
+    ) -> Result<Vec<T>, ApiError> {
+        let mut items = Vec::new();
+        let mut parse = |listed: &[Value]| {
+            items.clear();
+            for item in listed.iter().filter(|item| wanted(item)) {
+                items.push(T::deserialize(item)?);
+            }
+            Ok(())
+        };
+        self.read_listing(request, key, &mut parse).await?;
+        Ok(items)
+    }
+
+    /// It is asked for again if `parse` finds it garbled.
+    async fn read_listing(
+        &self,
+        request: Request,
+        key: &str,
+        parse: &mut (dyn FnMut(&[Value]) -> serde_json::Result<()> + Send),
+    ) -> Result<(), ApiError> {
+        let url = self.url(&request).await?;
+        let mut retry = self.retry(&request, &url);
+        let same = format!("{url} {:?} {:?} {}", request.headers, self.priority, self.impatient);
+        loop {
+            let listing = self.inner.listings.share(same.clone(), Box::pin(self.pages(request.clone(), key)));
+            let listing = self.stop.or_abandon(listing).await.map_err(|_| ApiError::stopped())??;
+            let Err(why) = parse(&listing.items) else { return Ok(()) };
+            let garbled = ApiError::new(request.service.name(), Cause::Unreadable, format!("in `{key}`, {why}"));
+            retry.pause(garbled.at(&url).with_request_id(listing.request_id.clone())).await?;
+        }
+    }
+
+    async fn pages(&self, mut request: Request, key: &str) -> Result<Listing, ApiError> {
         let swift = request.service == Service::ObjectStore;
         if swift && !request.query.iter().any(|(name, _)| name == "format") {
             request = request.query("format", "json");
@@ -35,8 +77,7 @@ impl Cloud {
                 page.query.retain(|(name, _)| *name != cursor.0);
                 page.query.push(cursor.clone());
             }
-            match self.read(page, |reply| Page::read(reply, key, swift)).await {
-                Ok(page) => listing.add(page),
+            match self.read(page, &mut |reply| listing.add(reply, key, swift)).await {
                 Err(error)
                     if listing.next.is_some()
                         && matches!(error.status(), Some(400 | 404))
@@ -46,10 +87,10 @@ impl Cloud {
                     listing = Listing::default();
                     continue;
                 }
-                Err(error) => return Err(error),
+                result => result?,
             }
             if listing.next.is_none() {
-                return Ok(listing.items);
+                return Ok(listing);
             }
             if listing.cursors.len() >= MOST_PAGES || listing.bytes > LARGEST_LISTING {
                 let (path, mebibytes) = (request.segments.join("/"), LARGEST_LISTING >> 20);
@@ -60,59 +101,41 @@ impl Cloud {
     }
 }
 
-struct Listing<T> {
-    items: Vec<T>,
-    /// What earlier pages held, in case a service ignores the marker.
+#[derive(Default)]
+pub(super) struct Listing {
+    items: Vec<Value>,
+    /// The IDs on earlier pages, or in Swift the names, in case a service ignores the marker.
     seen: HashSet<String>,
     cursors: HashSet<Cursor>,
     next: Option<Cursor>,
     bytes: usize,
+    request_id: Option<String>,
 }
 
-impl<T> Default for Listing<T> {
-    fn default() -> Self {
-        Self { items: Vec::new(), seen: HashSet::new(), cursors: HashSet::new(), next: None, bytes: 0 }
-    }
-}
-
-impl<T> Listing<T> {
-    fn add(&mut self, page: Page<T>) {
-        let identities: Vec<String> = page.items.iter().filter_map(|(identity, _)| identity.clone()).collect();
-        let new = page.items.into_iter().filter(|(id, _)| id.as_ref().is_none_or(|id| !self.seen.contains(id)));
-        self.items.extend(new.map(|(_, item)| item));
-        self.seen.extend(identities);
-        self.bytes += page.bytes;
-        let next = page.next.filter(|_| page.total != Some(self.items.len()));
-        self.next = next.filter(|cursor| self.cursors.insert(cursor.clone()));
-    }
-}
-
-struct Page<T> {
-    /// Each with its ID, or in Swift its name.
-    items: Vec<(Option<String>, T)>,
-    next: Option<Cursor>,
-    /// Swift gives no link, but its count saves asking for an empty last page.
-    total: Option<usize>,
-    bytes: usize,
-}
-
-impl<T: DeserializeOwned> Page<T> {
-    fn read(reply: &Reply, key: &str, swift: bool) -> Result<Self, ApiError> {
-        let body: Value = if swift && reply.body.is_empty() { Value::Array(Vec::new()) } else { reply.json()? };
-        let page = if key.is_empty() { Some(&body) } else { body.get(key) };
-        let page = page.and_then(Value::as_array).ok_or_else(|| reply.unreadable(format!("it has no list `{key}`")))?;
-        let item = |item: &Value| {
-            let identity = item.get(if swift { "name" } else { "id" }).and_then(Value::as_str).map(str::to_owned);
-            Ok((identity, reply.item(key, item.clone())?))
+impl Listing {
+    fn add(&mut self, reply: &Reply, key: &str, swift: bool) -> Result<(), ApiError> {
+        let mut body: Value = if swift && reply.body.is_empty() { Value::Array(Vec::new()) } else { reply.json()? };
+        let link = linked(&body, key);
+        let page = if key.is_empty() { Some(&mut body) } else { body.get_mut(key) };
+        let Some(Value::Array(mut page)) = page.map(Value::take) else {
+            return Err(reply.unreadable(format!("it has no list `{key}`")));
         };
+        let next = if swift { after_last_name(&page) } else { link };
+        // Swift gives no link, but its count saves asking for an empty last page. A sharded container's count lags,
+        // so a page that may be full is never taken for the last.
         let count = reply.header("x-container-object-count").or(reply.header("x-account-container-count"));
-        Ok(Self {
-            items: page.iter().map(item).collect::<Result<_, ApiError>>()?,
-            next: if swift { after_last_name(page) } else { linked(&body, key) },
-            // A sharded container's count lags, so a page that may be full is never taken for the last.
-            total: count.filter(|_| page.len() < 1000).and_then(|count| count.parse().ok()),
-            bytes: reply.body.len(),
-        })
+        let total = count.filter(|_| page.len() < 1000).and_then(|count| count.parse().ok());
+        let identity = if swift { "name" } else { "id" };
+        page.retain(|item| item[identity].as_str().is_none_or(|id| !self.seen.contains(id)));
+        page.iter_mut().for_each(drop_nulls);
+        let next = next.filter(|_| total != Some(self.items.len() + page.len()));
+        self.next = next.filter(|cursor| self.cursors.insert(cursor.clone()));
+        if self.next.is_some() {
+            self.seen.extend(page.iter().filter_map(|item| item[identity].as_str()).map(str::to_owned));
+        }
+        self.items.append(&mut page);
+        (self.bytes, self.request_id) = (self.bytes + reply.body.len(), reply.request_id());
+        Ok(())
     }
 }
 
@@ -156,10 +179,10 @@ mod tests {
         let body = json!({"things": [{"id": "a"}], "next": "?marker=a"}).to_string().into();
         let url = "https://cloud.example".parse().unwrap();
         let reply = Reply { status: 200, headers: Default::default(), body, service: "Glance", url };
-        let mut listing = Listing::<Value>::default();
-        listing.add(Page::read(&reply, "things", false).unwrap());
+        let mut listing = Listing::default();
+        listing.add(&reply, "things", false).unwrap();
         assert!(listing.next.is_some());
-        listing.add(Page::read(&reply, "things", false).unwrap());
+        listing.add(&reply, "things", false).unwrap();
         assert_eq!((listing.items.len(), listing.next), (1, None));
     }
 }

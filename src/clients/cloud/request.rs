@@ -149,8 +149,7 @@ impl Reply {
         self.item(key, value)
     }
 
-    /// Services send null where their references promise an empty value, so a null field counts as absent.
-    pub(super) fn item<T: DeserializeOwned>(&self, key: &str, mut value: Value) -> Result<T, ApiError> {
+    fn item<T: DeserializeOwned>(&self, key: &str, mut value: Value) -> Result<T, ApiError> {
         drop_nulls(&mut value);
         serde_json::from_value(value).map_err(|error| self.unreadable(format!("in `{key}`, {error}")))
     }
@@ -169,7 +168,8 @@ impl Reply {
     }
 }
 
-fn drop_nulls(value: &mut Value) {
+/// Services send null where their references promise an empty value, so a null field counts as absent.
+pub(super) fn drop_nulls(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(drop_nulls),
         Value::Object(fields) => fields.retain(|_, field| {

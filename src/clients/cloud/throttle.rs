@@ -8,7 +8,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 /// One burst of refusals is one signal.
 const BURST: Duration = Duration::from_millis(500);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Priority {
     InTurn,
     /// Passes the queue, which in a large build is minutes long. It still needs a slot.

@@ -1,4 +1,4 @@
-//! One observation for `up`. Every listing that could be long is filtered by the service.
+//! One observation for `up`. Ports and servers are always filtered by the service, and the rest where their names are found.
 
 mod neutron;
 

@@ -12,7 +12,7 @@ use crate::openstack::floating_ip::FloatingIp;
 use crate::openstack::kind::Kind;
 use crate::openstack::naming::extra_port_prefix;
 use crate::openstack::network::Network;
-use crate::openstack::neutron::{self, Resource, list_by, list_in_project, list_named, merged};
+use crate::openstack::neutron::{self, Resource, list_by, list_in_project, list_named, merged, read_whole};
 use crate::openstack::port::{self, Port};
 use crate::openstack::subnet::Subnet;
 use crate::openstack::{World, identity, load_balancer, reference, security_group};
@@ -59,15 +59,15 @@ impl Run {
         let pools = Names { given: Vec::from_iter(kuryr("kuryr-pod-subnetpool")), ..Names::default() };
         // One that the inventory has dropped is drift.
         let dropped = Vec::from_iter((own && !settings.router).then(|| names.router.clone()));
-        let marks = owner.marks();
+        let (marks, is_expected) = (owner.marks(), self.handle.expects_cluster());
 
         let (ports_take_tags, groups, networks, subnets, routers, subnet_pools, dropped, marked, floating_ips) = tokio::try_join!(
             cloud.has_extension(port::TAGS_ON_CREATE),
-            self.with_candidates(&groups),
-            self.with_candidates::<Network>(&networks),
-            self.with_candidates::<Subnet>(&subnets),
-            self.with_candidates(&routers),
-            self.with_candidates(&pools),
+            self.with_candidates(&groups, is_expected),
+            self.with_candidates::<Network>(&networks, is_expected),
+            self.with_candidates::<Subnet>(&subnets, is_expected),
+            self.with_candidates(&routers, is_expected),
+            self.with_candidates(&pools, is_expected),
             list_by(cloud, "name", &dropped),
             list_by::<Port>(cloud, "description", &marks),
             // They are scarce, so the project's listing is short, and it answers every question at once.
@@ -136,11 +136,15 @@ impl Run {
     }
 
     /// Those of these names; and unless something of ours has each given name, the project's others too, with their IDs.
-    async fn with_candidates<T: Resource>(&self, names: &Names) -> Result<(Vec<T>, Vec<String>), ApiError> {
+    async fn with_candidates<T: Resource>(
+        &self,
+        names: &Names,
+        is_expected: bool,
+    ) -> Result<(Vec<T>, Vec<String>), ApiError> {
         let (cloud, owner, given) = (&self.handle.cloud, &self.handle.owner, &names.given);
         let own = [given.as_slice(), &names.dropped].concat();
         // A new cluster lacks every name, so the project's listing is all that it needs.
-        let (items, mut others): (Vec<T>, Vec<T>) = if given.is_empty() || self.handle.expects_cluster() {
+        let (mut items, mut others): (Vec<T>, Vec<T>) = if given.is_empty() || is_expected {
             let items = list_named(cloud, &[own.as_slice(), &names.users].concat()).await?;
             let items: Vec<T> = self.seen.neutron(cloud, items, |_| true).await?;
             let has = |name: &String| items.iter().any(|it| it.common().name == *name && owner.owns(it.common(), true));
@@ -149,13 +153,16 @@ impl Run {
         } else {
             let (users, all) = tokio::try_join!(list_named(cloud, &names.users), list_in_project::<T>(cloud))?;
             let (named, others) = all.into_iter().partition(|it| own.contains(&it.common().name));
+            let named = read_whole(cloud, named, &|_| true).await?;
             (self.seen.neutron(cloud, merged([named, users]), |_| true).await?, others)
         };
         others.retain(|other| items.iter().all(|item| item.common().id != other.common().id));
+        let mut others = read_whole(cloud, others, &|it| given.contains(&it.name) || owner.owns(it, false)).await?;
         // One with a given name was wrongly left out of the first listing.
         let strangers = others.iter().map(|it| it.common()).filter(|it| !given.contains(&it.name));
         let strangers = strangers.map(|it| it.id.clone()).collect();
-        Ok((merged([items, others]), strangers))
+        items.append(&mut others);
+        Ok((items, strangers))
     }
 
     async fn observe_ports(

@@ -14,6 +14,7 @@ use crate::clients::cloud::ApiError;
 use crate::config::inventory::Cluster;
 use crate::openstack::neutron::{self, Resource, list_by, list_in_project, merged};
 use crate::openstack::port::Port;
+use crate::openstack::security_group::SecurityGroup;
 use crate::openstack::server::Server;
 use crate::openstack::{World, credential, identity, ignition, image, root_volume, server, server_group, token};
 use crate::planning::teardown::owned::{EGRESS_OWNER, Owned};
@@ -27,6 +28,7 @@ impl ClusterHandle {
     /// A quick look, for a reader that removes nothing. Also returns why any optional service was not read.
     pub async fn survey(&self, cluster: Option<&Cluster>, removal: &Removal) -> Result<(World, Vec<Error>)> {
         let (world, gaps) = self.observe_for_down(cluster, &Removal { hurried: true, ..removal.clone() }).await?;
+        let world = self.with_rules(world).await?;
         let skipped = gaps.skipped.iter().map(|note| Error::failed(format!("{} was not read", note.name)));
         Ok((world, gaps.unread.into_iter().chain(skipped).collect()))
     }
@@ -53,7 +55,22 @@ impl ClusterHandle {
         if removal.is_whole() {
             world.cluster_credentials = credential::list(&self.cloud, &credential::labels(&world, cluster)).await?;
         }
+        // They may be all that shows a pool to hold Nova's hosts.
+        let world = if world.record.pools.is_empty() { world } else { self.with_rules(world).await? };
         Ok((world, gaps))
+    }
+
+    /// Reads the rules of the cluster's groups, which a removal seldom needs.
+    async fn with_rules(&self, mut world: World) -> Result<World> {
+        let unread = Owned::new(&world, None).among(&world.groups).into_iter().filter(|group| group.rules.is_empty());
+        let unread = ids(unread.collect());
+        for whole in try_join_all(unread.iter().map(|id| neutron::get::<SecurityGroup>(&self.cloud, id))).await? {
+            let Some(whole) = whole else { continue };
+            if let Some(group) = world.groups.iter_mut().find(|group| group.common.id == whole.common.id) {
+                group.rules = whole.rules;
+            }
+        }
+        Ok(world)
     }
 
     async fn survey_required(&self, cluster: Option<&Cluster>, removal: &Removal) -> Result<World> {

@@ -26,11 +26,13 @@ pub fn plan_shim(hosted: &Spec, server: &server::Spec, planner: &mut Planner) ->
         return None;
     }
     let (key, needs) = (Kind::Token.key(&server.key.name), [hosted.key.clone(), server.image()]);
-    let (hosted, machine) = (hosted.clone(), server.machine.clone());
+    let (is_new, hosted, machine) = (planner.known(&hosted.key).is_none(), hosted.clone(), server.machine.clone());
     let op = Op::new(async move |context, progress| {
         // The server's request also waits for Nova's version, and reports it if that cannot be had.
-        let (shim, _) =
-            tokio::join!(Box::pin(make(context, &hosted, &machine, progress)), context.cloud.compute_supports(1));
+        let (shim, _) = tokio::join!(
+            Box::pin(make(context, &hosted, &machine, is_new, progress)),
+            context.cloud.compute_supports(1)
+        );
         *context.shim.0.lock().await = Some((Instant::now(), shim?));
         Ok(())
     });
@@ -46,5 +48,5 @@ pub async fn shim(context: &Context, spec: &Spec, machine: &Machine, progress: &
         Some(_) => token::revoke(context, None, &[]).await?,
         None => {}
     }
-    make(context, spec, machine, progress).await
+    make(context, spec, machine, false, progress).await
 }

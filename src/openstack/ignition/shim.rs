@@ -44,7 +44,14 @@ pub fn check(cloud: &Cloud, ignition: &IgnitionInputs, spec: &Spec, machine: &Ma
         .map(drop)
 }
 
-pub(super) async fn make(context: &Context, spec: &Spec, machine: &Machine, progress: &Progress) -> Result<UserData> {
+/// `is_untouched` says that this plan has just uploaded the config.
+pub(super) async fn make(
+    context: &Context,
+    spec: &Spec,
+    machine: &Machine,
+    is_untouched: bool,
+    progress: &Progress,
+) -> Result<UserData> {
     let (cloud, content) = (&context.cloud, spec.content.clone()?);
     progress.say("preparing its shim");
     let source = |url: String| Source { cloud, ignition: &context.ignition, spec, machine, content: &content, url };
@@ -61,7 +68,7 @@ pub(super) async fn make(context: &Context, spec: &Spec, machine: &Machine, prog
         IgnitionHost::Glance => {
             let id = context.id(&spec.key)?;
             let mut source = source(cloud.public_url(Service::Image, &["images", &id, "file"])?.into());
-            match image::get(cloud, &id).await? {
+            match if is_untouched { None } else { image::get(cloud, &id).await? } {
                 // An image that the user uploaded holds their own edit of the config.
                 Some(image) if !uploaded_by_us(&image, &context.owner) => source.content = &[],
                 Some(image) if swift::is_copied(&image) => swift::remove_copy(cloud, infra_id(context), &id).await?,

@@ -13,7 +13,7 @@ use crate::openstack::plan::{Draft, Finding, Planner};
 use crate::openstack::{Op, World, network, reference};
 
 /// `balancers` hold addresses on the same subnet, and so are made first.
-pub fn plan(specs: &[Spec], balancers: &[Key], world: &World, planner: &mut Planner) {
+pub fn plan(specs: &[Spec], balancers: &[Key], routes: &[Key], world: &World, planner: &mut Planner) {
     let (present, missing) = find(specs, world, planner);
     check_networks(specs, world, planner);
     let (present_vips, nodes): (Vec<_>, Vec<_>) = present.into_iter().partition(|(spec, _)| spec.is_vip());
@@ -26,8 +26,12 @@ pub fn plan(specs: &[Spec], balancers: &[Key], world: &World, planner: &mut Plan
         compare::plan_repair(spec, found, &mut parents, world, planner);
     }
     new_vips.iter_mut().for_each(|spec| parents.restore_addresses(spec, planner));
-    plan_batches(new_vips, balancers, &mut parents, world, planner);
-    plan_batches(new_nodes, balancers, &mut parents, world, planner);
+    plan_batches(new_vips, balancers, &[], &mut parents, world, planner);
+    // An install waits for the bootstrap server, so no other machine's port competes with what that one needs.
+    let bootstrap = Kind::Port.key(world.owner.named("bootstrap-port").unwrap_or_default());
+    let is_new = new_nodes.iter().any(|spec| spec.key == bootstrap);
+    let urgent = if is_new { [routes, &[bootstrap]].concat() } else { Vec::new() };
+    plan_batches(new_nodes, balancers, &urgent, &mut parents, world, planner);
     for (spec, found) in &nodes {
         compare::check_addresses(spec, found, planner);
         compare::plan_repair(spec, found, &mut parents, world, planner);
@@ -74,7 +78,14 @@ fn check_networks(specs: &[Spec], world: &World, planner: &mut Planner) {
     }
 }
 
-fn plan_batches(specs: Vec<Spec>, balancers: &[Key], parents: &mut Parents, world: &World, planner: &mut Planner) {
+fn plan_batches(
+    specs: Vec<Spec>,
+    balancers: &[Key],
+    urgent: &[Key],
+    parents: &mut Parents,
+    world: &World,
+    planner: &mut Planner,
+) {
     // A call is all or nothing, so a node's port with an address of its own, which may be taken, goes alone.
     // Those go first, before Neutron hands their addresses to others.
     let mut batches: BTreeMap<_, Vec<Spec>> = BTreeMap::new();
@@ -96,7 +107,10 @@ fn plan_batches(specs: Vec<Spec>, balancers: &[Key], parents: &mut Parents, worl
     let mut reserving = [&parents.vips, balancers].concat();
     for ((_, step, _, alone), specs) in &batches {
         for batch in specs.chunks(PORTS_PER_CALL) {
-            let after = if alone.is_some() { parents.vips.clone() } else { reserving.clone() };
+            let mut after = if alone.is_some() { parents.vips.clone() } else { reserving.clone() };
+            if batch.iter().all(|spec| !urgent.contains(&spec.key)) && alone.is_none() {
+                after.extend_from_slice(urgent);
+            }
             plan_batch(*step, batch, after, world, planner);
             batch.iter().filter(|spec| !spec.pairs.is_empty()).for_each(|spec| parents.add(spec, planner));
         }

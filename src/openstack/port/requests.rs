@@ -10,7 +10,8 @@ use super::{NodeSubnet, PORTS_PER_CALL, Port, Spec, fixed_ip, vips};
 use crate::base::error::{Error, Result};
 use crate::clients::cloud::{Request, Service};
 use crate::openstack::kind::Kind;
-use crate::openstack::{Context, World, neutron};
+use crate::openstack::plan::Plan;
+use crate::openstack::{Context, Op, World, neutron};
 
 /// One full call beside the small ones. Full calls side by side only slow each other, until they all time out.
 const PORTS_AT_ONCE: usize = 30;
@@ -23,16 +24,29 @@ const BULK_IS_SOUND: &str = "tag-creation";
 /// What the calls for ports share.
 pub struct Slots {
     creating: Semaphore,
+    /// Set once the master group says so, or will before anything else is made.
     pub(super) vips_due: OnceCell<()>,
+    makes_pairs: bool,
 }
 
 impl Slots {
-    pub fn new(world: &World) -> Self {
+    pub fn new(world: &World, plan: &Plan) -> Self {
+        let makes_pairs = |op: &Op| matches!(op, Op::CreatePorts(specs) if have_pairs(specs));
         Self {
+            makes_pairs: plan.actions.iter().any(|action| makes_pairs(&action.op)),
             creating: Semaphore::new(PORTS_AT_ONCE),
             vips_due: OnceCell::new_with(vips::is_due(world).then_some(())),
         }
     }
+
+    /// What a new master group should bear from the start, which spares the first node's port a call.
+    pub fn founding_tag(&self) -> Option<String> {
+        (self.makes_pairs && self.vips_due.set(()).is_ok()).then(|| vips::DUE_TAG.to_owned())
+    }
+}
+
+fn have_pairs(specs: &[Spec]) -> bool {
+    specs.iter().any(|spec| !spec.pairs.is_empty())
 }
 
 fn pair_addresses(context: &Context, spec: &Spec) -> Result<Vec<IpAddr>> {
@@ -72,7 +86,7 @@ fn body(context: &Context, spec: &Spec, tags: Option<&[String]>) -> Result<Value
 }
 
 pub async fn create(context: &Context, specs: &[Spec]) -> Result<()> {
-    if specs.iter().any(|spec| !spec.pairs.is_empty()) {
+    if have_pairs(specs) {
         vips::mark_due(context).await?;
     }
     let per_call = if context.cloud.has_extension(BULK_IS_SOUND).await? { PORTS_PER_CALL } else { 1 };

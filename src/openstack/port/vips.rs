@@ -23,7 +23,7 @@ use crate::openstack::plan::{Draft, Planner};
 use crate::openstack::repair::{Repair, listed};
 use crate::openstack::{Context, Op, World, reference};
 
-const DUE_TAG: &str = "upi-vips=stale";
+pub(super) const DUE_TAG: &str = "upi-vips=stale";
 const QUIET_LIMIT: Duration = Duration::from_secs(10 * 60);
 
 pub fn record_holder(owner: &Owner) -> Key {

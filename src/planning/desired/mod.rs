@@ -30,6 +30,8 @@ use crate::openstack::{
 pub struct Graph {
     pub groups: Vec<security_group::Spec>,
     pub network: Networks,
+    /// What gives the nodes their way out.
+    pub routes: Vec<Key>,
     pub balancers: Vec<load_balancer::Spec>,
     pub ports: Vec<port::Spec>,
     pub trunks: Vec<trunk::Spec>,
@@ -59,7 +61,7 @@ struct Frame<'a> {
 /// `world` only supplies what the user brought: their subnets' ranges and their networks' IDs.
 pub fn desired(cluster: &Cluster, wish: Wish, world: &World) -> Result<Graph> {
     let (layout, network) = layout::layout(cluster, world)?;
-    let mut graph = Graph { network, ..Graph::default() };
+    let mut graph = Graph { network, routes: layout.routes.clone(), ..Graph::default() };
     let mut frame = Frame { cluster, layout, api: None, ingress: None };
     let (settings, names) = (&cluster.network, &cluster.network.names);
 

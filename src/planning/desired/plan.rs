@@ -120,7 +120,7 @@ pub fn plan(
     graph.server_groups.iter().for_each(|spec| server_group::plan(spec, world, planner));
     graph.balancers.iter().for_each(|spec| load_balancer::plan(spec, retired && has_masters(world), world, planner));
     let balancers = Vec::from_iter(graph.balancers.iter().map(|spec| spec.key(&world.owner)));
-    port::plan(&graph.ports, &balancers, world, planner);
+    port::plan(&graph.ports, &balancers, &graph.routes, world, planner);
     for spec in &graph.balancers {
         let serves = |machine: &str| serves(cluster, spec.purpose, world.owner.suffix(machine).unwrap_or_default());
         load_balancer::members::plan(spec, &machines, serves, Names::new(world, Some(cluster)), world, planner);
