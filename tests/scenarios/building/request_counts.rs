@@ -9,14 +9,15 @@ scenarios! {
     fake: [
         tags_in_the_creating_call_save_a_write_a_port, full_bulk_calls_go_one_after_another,
         an_approval_asks_nova_about_the_requesting_nodes_alone, looking_takes_two_round_trips_after_the_login,
-        the_shim_does_not_wait_for_the_network,
+        the_shim_does_not_wait_for_the_network, no_other_machines_port_comes_before_what_bootstrap_needs,
+        neighbours_cost_no_rules_and_reap_shares_its_listings,
     ],
     slow: [a_worker_costs_two_requests, a_crowded_project_costs_nothing, the_lease_is_renewed_ahead_of_a_long_queue],
 }
 
 const BUILD: &str = "up --until compute-nodes";
-/// An update of each VIP's port, and the tag that says meanwhile that they are due.
-const VIP_WRITES: usize = 4;
+/// An update of each VIP's port, and the removal of the tag that says meanwhile that they are due.
+const VIP_WRITES: usize = 3;
 
 #[track_caller]
 fn assert_at_most(limit: usize, what: &str, requests: &[&Logged]) {
@@ -49,7 +50,7 @@ fn counted(run: &Run, tier: Tier) -> Vec<&Logged> {
 fn the_default_cluster_stays_within_its_budget(tier: Tier) {
     let env = Env::new(tier);
     let build = env.upi(BUILD).ok();
-    assert_at_most(85, "requests to build", &counted(&build, tier));
+    assert_at_most(82, "requests to build", &counted(&build, tier));
     // The lab's Neutron drops the tags of a port's creating call, so each of the nine ports takes one more write.
     assert_at_most(35 + VIP_WRITES + 9, "writes to build", &writes(&build));
     assert!(build.logins() <= 2, "{} logins", build.logins());
@@ -145,6 +146,35 @@ fn the_shim_does_not_wait_for_the_network(tier: Tier) {
     env.upi("up --until network").ok();
     env.upi("down --yes").ok();
     env.assert_nothing_left();
+}
+
+fn no_other_machines_port_comes_before_what_bootstrap_needs(tier: Tier) {
+    let env = Env::small(tier);
+    env.faults(json!({"rules": [{"method": "PUT", "path": "/add_router_interface$", "action": "hang"}]}));
+    let (run, bootstrap) = (env.spawn(BUILD), env.name("bootstrap-port"));
+    let made = || env.api().list(Network, "/v2.0/ports");
+    let is_tagged = |port: &Value| port["name"] == *bootstrap && !port["tags"].items().is_empty();
+    run.until("bootstrap's port is tagged", || made().iter().any(is_tagged));
+    let is_nodes = |port: &Value| ["master-port", "worker-port"].iter().any(|name| port["name"].text().contains(name));
+    assert!(!made().iter().any(is_nodes), "{:#?}", made());
+}
+
+fn neighbours_cost_no_rules_and_reap_shares_its_listings(tier: Tier) {
+    let first = Env::small(tier);
+    let others = [(); 3].map(|()| first.neighbour(Setup::default()));
+    let of_project = |run: Run| {
+        let is_projects = |path: &String| path.contains("/security-groups?project_id=");
+        let paths: Vec<String> = run.requests.into_iter().map(|request| request.path).filter(is_projects).collect();
+        assert!(paths.iter().all(|path| !path.contains("security_group_rules")), "{paths:#?}");
+        paths.len()
+    };
+    for env in others.iter().chain([&first]) {
+        assert_eq!(of_project(env.upi("up --until network -e os_disposable=true").ok()), 1);
+    }
+    // One finds the clusters, and one serves all their plans.
+    assert_eq!(of_project(first.upi("reap --older-than 0s --dry-run").ok()), 2);
+    first.upi("reap --older-than 0s --yes").ok();
+    assert_eq!(first.upi("list").ok().never_says(&first.infra_id).writes(), 0);
 }
 
 /// The servers' calls take longer together than the 20 seconds after which the lease is renewed.

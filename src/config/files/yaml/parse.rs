@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScanError, StrInput, Tag};
+use granit_parser::{ErrorKind, Event, Parser, ScanError, StrInput, Tag};
 
 use super::{Node, Value};
 use crate::base::error::{Error, Problem, Result};
