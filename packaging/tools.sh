@@ -51,8 +51,8 @@ need_target() {
   has_target "$1" && return
   scratch=$(mktemp -d) libraries=$(rustc --print target-libdir --target "$1")
   cargo init --quiet --lib --vcs none --name empty "$scratch"
-  RUSTC_BOOTSTRAP=1 cargo build --release -Zbuild-std --target "$1" --manifest-path "$scratch/Cargo.toml" \
-    --target-dir "$scratch/target"
+  CARGO_PROFILE_RELEASE_PANIC=abort RUSTC_BOOTSTRAP=1 cargo build --release -Zbuild-std=std,panic_abort --target "$1" \
+    --manifest-path "$scratch/Cargo.toml" --target-dir "$scratch/target"
   mkdir -p "$libraries"
   cp "$scratch/target/$1/release/deps"/lib*.{rlib,rmeta} "$libraries"
   rm -rf "$scratch" "$libraries"/libempty-*
