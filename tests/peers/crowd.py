@@ -19,6 +19,8 @@ from cloud.client import Cloud
 from project import cluster, snapshot
 
 WORKERS = 3
+# Enough to keep the lab busy. With all at once some of its calls and servers fail, which the floor cannot mend.
+FLOORS_AT_ONCE = 3
 # What the default cluster takes. The project's `default` group comes on top.
 NOVA = {"instances": 7, "cores": 44, "ram": 90112, "server_groups": 2}
 NEUTRON = {"network": 1, "subnet": 1, "router": 1, "floatingip": 3, "security_group": 2, "port": 11}
@@ -34,12 +36,12 @@ def tight_project(clusters: int) -> str:
     return name
 
 
-def at_once(project: str, builds: list[Callable[[], object]], removals: list[Callable[[], object]]) -> float:
+def at_once(project: str, most: int, builds: list[Callable[[], object]], removals: list[Callable[[], object]]) -> float:
     """The seconds until the last is built and the last is removed."""
     seconds = 0.0
     for jobs, servers in ((builds, NOVA["instances"] * len(builds)), (removals, 0)):
         began = time.monotonic()
-        with ThreadPoolExecutor(len(jobs)) as pool:
+        with ThreadPoolExecutor(most) as pool:
             list(pool.map(lambda job: job(), jobs))
         seconds += time.monotonic() - began
         facts = snapshot.facts(project)
@@ -58,13 +60,13 @@ def run_upi(clusters: int, upi: Path, folder: Path) -> float:
     def runs(phase: str) -> list[Callable[[], object]]:
         return [partial(measure, [str(upi), *UPI[phase]], each / "upi.log", lab_environment()) for each in folders]
 
-    return at_once(project, runs("up"), runs("down"))
+    return at_once(project, clusters, runs("up"), runs("down"))
 
 
 def run_floor(clusters: int, *_: Path) -> float:
     project = tight_project(clusters)
     floors = [Floor(WORKERS, project) for _ in range(clusters)]
-    return at_once(project, [floor.up for floor in floors], [floor.down for floor in floors])
+    return at_once(project, FLOORS_AT_ONCE, [floor.up for floor in floors], [floor.down for floor in floors])
 
 
 def main() -> None:
