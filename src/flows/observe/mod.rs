@@ -1,4 +1,5 @@
-//! One observation for `up`. Ports and servers are always filtered by the service, and the rest where their names are found.
+//! One observation for `up`. The service filters the long listings, of ports and servers. Other kinds are listed for
+//! the whole project until their names have been found.
 
 mod neutron;
 
