@@ -41,4 +41,4 @@ platform:
 publish: External
 pullSecret: '{"auths":{"registry.example.com":{"auth":"Q0FOQVJZLXB1bGwtc2VjcmV0"}}}'
 sshKey: |
-  ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 operator@example.com
+  ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIDVUsM41mrnGqZCAv4kPQXYE0nzXtar6uExAAwulBA6A operator@example.com

@@ -63,6 +63,8 @@ def faults(config: Json, release: str) -> list[str]:
     if not has_platform(config):
         return [*networking_faults(config, release), *platformless_faults(config)]
     found = [*networking_faults(config, release), *vip_faults(config)]
+    if release != "4.14" and config["controlPlane"]["replicas"] == 1:
+        found.append("controlPlane.replicas: a single master needs the platform none")
     if found:
         return found
     cloud = Session(config["platform"]["openstack"]["cloud"])
@@ -129,7 +131,8 @@ def port_faults(config: Json, cloud: Session, release: str) -> Iterator[str]:
     versions = [subnet["ip_version"] for subnet in subnets]
     if versions == [6] and (release == "4.14" or platform.get("externalNetwork")):
         yield f"{field}.fixedIPs: IPv6 alone needs a later release, and no externalNetwork"
-    for pool in subnets[0]["allocation_pools"] if versions == [4] else []:
+    shuns_pools = versions == [4] and (is_managed(platform) or release == "4.14")
+    for pool in subnets[0]["allocation_pools"] if shuns_pools else []:
         for vip in map(ip_address, platform["apiVIPs"] + platform["ingressVIPs"]):
             if vip.version == 4 and ip_address(pool["start"]) <= vip <= ip_address(pool["end"]):
                 yield f"platform.openstack: the VIP {vip} is in an allocation pool"

@@ -16,6 +16,7 @@ scenarios! {
         further_machine_networks_are_kept_in_order, ipv6_stays_the_primary_family, an_edit_keeps_what_it_need_not_change,
         what_the_installer_would_refuse_is_mended, an_earlier_clusters_files_are_never_written_over,
         a_linked_install_config_keeps_its_target, the_next_command_can_be_pasted, an_installer_that_floods_is_ended,
+        a_vip_in_the_subnets_pool_is_refused_before_its_port_is_made,
     ],
     lab: [from_an_install_config_to_a_finished_install_and_back, the_installer_destroys_a_cluster_of_ours],
 }
@@ -221,14 +222,38 @@ fn the_newer_generations_get_their_vips_from_the_ports(tier: Tier) {
     );
 }
 
+fn own_subnet(env: &Env) -> Value {
+    let network = env.add("network", json!({"name": "mine"}));
+    let subnet = json!({
+        "name": "mine", "network_id": network["id"], "cidr": "198.19.0.0/22", "ip_version": 4,
+        "allocation_pools": [{"start": "198.19.0.10", "end": "198.19.3.254"}],
+    });
+    env.add("subnet", subnet)
+}
+
+fn a_vip_in_the_subnets_pool_is_refused_before_its_port_is_made(tier: Tier) {
+    let env = fresh(tier, &[]);
+    let original = env.read("install-config.yaml");
+    env.write("inventory.yaml", include_str!("../../../inventory/existing-subnet.yaml"));
+    own_subnet(&env);
+    for generation in ["4.14", "4.21"] {
+        let flags = format!("-e os_machines_subnet=mine -e os_ingressVIP=198.19.0.10 -e os_generation={generation}");
+        let run = env.upi(&format!("prepare {flags}")).exits(2).writes_nothing().never_says("os_apiVIP");
+        run.blames("inventory.yaml: os_ingressVIP: 198.19.0.10 is inside the allocation pool of subnet `mine`");
+        assert_eq!(env.read("install-config.yaml"), original);
+    }
+    env.set(json!({"os_load_balancer": "UserManaged", "os_api_fip": null, "os_ingress_fip": null}));
+    env.upi("prepare -e os_machines_subnet=mine -e os_apiVIP=198.19.0.11 -e os_ingressVIP=198.19.0.10").ok();
+}
+
 fn an_existing_subnet_is_named_to_the_installer(tier: Tier) {
     let env = fresh(tier, &[("apiVIPs:\n    - 10.0.0.5", "apiVIP: 10.0.0.5")]);
     env.write("inventory.yaml", include_str!("../../../inventory/existing-subnet.yaml"));
     env.upi("prepare").exits(2).blames("no subnet `my-subnet`");
-    env.upi("prepare -e os_machines_subnet=radio").ok().writes_nothing();
+    let subnet = own_subnet(&env);
+    env.upi("prepare -e os_machines_subnet=mine").ok().writes_nothing();
     let config = parse(&env.read("install-config.yaml"));
     assert_eq!(config["networking"]["machineNetwork"], json!([{"cidr": "198.19.0.0/22"}]));
-    let subnet = env.api().named(Network, "/v2.0/subnets", "radio");
     let platform =
         json!({"machinesSubnet": subnet["id"], "apiVIP": "198.19.0.5", "apiVIPs": null, "externalDNS": null});
     assert_has(&config["platform"]["openstack"], platform);
@@ -328,7 +353,7 @@ fn an_edit_keeps_what_it_need_not_change(tier: Tier) {
     assert_eq!(prepared(&env, "")["networking"], networking);
 
     let pods = "    hostPrefix: 23\n  - cidr: 10.136.0.0/14\n    hostPrefix: 23\n";
-    let port = "    controlPlanePort: {fixedIPs: [{subnet: {name: radio}}]}\n    cloud:";
+    let port = "    controlPlanePort: {fixedIPs: [{subnet: {name: mine}}]}\n    cloud:";
     for (replacements, kept) in [
         (&[("OVNKubernetes", "Kuryr"), ("    hostPrefix: 23\n", pods)][..], "/networking"),
         (
@@ -343,6 +368,7 @@ fn an_edit_keeps_what_it_need_not_change(tier: Tier) {
     ] {
         let env = fresh(tier, replacements);
         let original = parse(&env.read("install-config.yaml"));
+        own_subnet(&env);
         env.upi("init").ok();
         assert_eq!(prepared(&env, "").pointer(kept).unwrap(), original.pointer(kept).unwrap());
     }
