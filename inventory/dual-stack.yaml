@@ -1,5 +1,6 @@
 # IPv4 and IPv6 on one network. Neutron picks the IPv6 VIPs, so the network comes before
 # the installer: `upi prepare` makes it and copies them into install-config.yaml.
+# The installer of 4.14 also needs `featureSet: TechPreviewNoUpgrade` there.
 all:
   hosts:
     localhost:

@@ -114,6 +114,8 @@ def port_faults(config: Json, cloud: Session, release: str) -> Iterator[str]:
     port, field = platform.get("controlPlanePort"), "platform.openstack.controlPlanePort"
     if not port:
         return
+    if release == "4.14" and "machinesSubnet" not in platform and config.get("featureSet") != "TechPreviewNoUpgrade":
+        yield f"{field}: in this release it needs the feature set TechPreviewNoUpgrade"
     if platform.get("externalDNS"):
         yield "platform.openstack.externalDNS: not supported beside controlPlanePort"
     matches = [cloud.list("network", "/v2.0/subnets", **entry["subnet"]) for entry in port["fixedIPs"]]
