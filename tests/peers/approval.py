@@ -3,7 +3,6 @@
 Both moments are those at which a watch on the Kubernetes API reports them.
 """
 
-import argparse
 import fcntl
 import json
 import shutil
@@ -16,7 +15,8 @@ from pathlib import Path
 from statistics import median
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "lab"))
-from process import LAB, lab, lab_environment, measure, prepared_upi
+import rounds
+from process import LAB, lab, lab_environment, measure
 
 from kube.api import CSRS, Kube, conditions
 from kube.paths import API_URL
@@ -69,20 +69,16 @@ def install(upi: Path, workers: int, folder: Path) -> list[float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/bench approval", description=__doc__)
-    parser.add_argument("--workers", type=int, default=3, metavar="N", help="default 3")
-    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="installs (default 3)")
-    parser.add_argument("--upi", type=Path, metavar="FILE", help="the binary to time (default: build a release)")
+    parser = rounds.parser("approval", __doc__, 3)
+    parser.add_argument("--workers", type=int, default=3, choices=range(1, 1000), metavar="N", help="default 3")
     args = parser.parse_args()
-    if min(args.workers, args.rounds) < 1:
-        parser.error("there must be at least one worker and one round")
-    upi = prepared_upi(args.upi)
-    lab("up")
+    rounds.prepare(args)
     # Kept after a failure, for its logs.
     scratch = Path(tempfile.mkdtemp(prefix="upi-bench-"))
     with (STATE / "kube.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        seconds = [each for number in range(args.rounds) for each in install(upi, args.workers, scratch / str(number))]
+        folders = [scratch / str(number) for number in range(args.rounds)]
+        seconds = [each for folder in folders for each in install(args.upi, args.workers, folder)]
     shutil.rmtree(scratch)
     print(
         f"From filing to approval, {len(seconds)} requests in {args.rounds} installs of {args.workers} workers: "
