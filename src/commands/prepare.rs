@@ -158,11 +158,9 @@ async fn prepare_install_config(app: &App, args: &Args) -> Result<Inventory> {
         run.checks = args.checks.clone();
         if !cluster.network.existing_subnets.is_empty() {
             let world = run.observe(&[]).await?;
-            config.check_ranges(
-                &inventory,
-                nodes_subnets(&cluster.network, &world)?.iter().map(|it| it.cidr).collect(),
-            )?;
-            refuse_pooled_vips(&cluster.network, &world, &app.inventory_file())?;
+            let subnets = nodes_subnets(&cluster.network, &world)?;
+            config.check_ranges(&inventory, subnets.iter().map(|it| it.cidr).collect())?;
+            refuse_pooled_vips(&cluster.network, &subnets, &world, &app.inventory_file())?;
         }
         // Saved before the network is made, which could not be found again without it.
         new_net_id.map_or(Ok(()), |id| inventory::save_net_id(dir, &id))?;
@@ -232,18 +230,16 @@ pub(super) fn nodes_subnets<'a>(network: &Network, world: &'a World) -> Result<V
 }
 
 /// The installer would refuse them, but only once their ports are made, and by keys that `prepare` writes over.
-fn refuse_pooled_vips(network: &Network, world: &World, inventory: &Path) -> Result<()> {
-    let subnet = match nodes_subnets(network, world)?.as_slice() {
+fn refuse_pooled_vips(network: &Network, subnets: &[&Subnet], world: &World, inventory: &Path) -> Result<()> {
+    let subnet = match subnets {
         [only] if only.cidr.addr().is_ipv4() && network.balancer == Balancer::BuiltIn => *only,
         _ => return Ok(()),
     };
     let Placement { api_vips, ingress_vips, .. } = observed_placement(network, world)?;
     let refusal = |(key, vips): (&str, Vec<IpAddr>)| {
-        let (vip, pool) = vips.iter().find_map(|vip| Some((vip, subnet.pool_with(*vip)?)))?;
-        let (file, label) = (inventory.display(), subnet.common.label());
-        let cause = format!("{vip} is inside the allocation pool of subnet `{label}`, {} to {}", pool.start, pool.end);
+        let (vip, pool) = vips.iter().find_map(|vip| Some((vip, subnet.describe_pool_with(*vip)?)))?;
         let hint = "the installer refuses such a VIP: set one outside the pool, or make the pool smaller";
-        Some(Problem::new(format!("{file}: {key}: {cause}")).hint(hint))
+        Some(Problem::new(format!("{}: {key}: {vip} is inside {pool}", inventory.display())).hint(hint))
     };
     let vips = [("os_apiVIP", api_vips), ("os_ingressVIP", ingress_vips)];
     Error::refuse_any(vips.into_iter().filter_map(refusal).collect())

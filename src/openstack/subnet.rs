@@ -78,6 +78,11 @@ impl Subnet {
         self.allocation_pools.iter().find(|pool| (pool.start..=pool.end).contains(&address))
     }
 
+    pub fn describe_pool_with(&self, address: IpAddr) -> Option<String> {
+        let Pool { start, end } = self.pool_with(address)?;
+        Some(format!("the allocation pool of subnet `{}`, {start} to {end}", self.common.label()))
+    }
+
     pub fn gateway(&self) -> Option<IpAddr> {
         self.gateway_ip.as_ref()?.parse().ok()
     }

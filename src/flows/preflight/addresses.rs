@@ -91,12 +91,11 @@ pub async fn check(case: &Case<'_>, findings: &mut Findings) -> Result<()> {
                 "Delete that port, or choose another address"
             };
             findings.fault(message, hint);
-        } else if let Some(pool) = subnet.pool_with(address)
+        } else if let Some(pool) = subnet.describe_pool_with(address)
             && shuns_pools
             && !case.world.owner.owns(&subnet.common, true)
         {
-            let message =
-                format!("{what} is inside the allocation pool of subnet `{label}`, {} to {}", pool.start, pool.end);
+            let message = format!("{what} is inside {pool}");
             findings.warn(message, "Its port is made before any node's, but the installer refuses such a VIP, and others may take it between clusters");
         }
     }
